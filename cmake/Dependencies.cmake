@@ -1,0 +1,8 @@
+find_package(Threads REQUIRED)
+find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(Deflate REQUIRED)
+find_package(DLPack REQUIRED)
+find_package(LibTorch REQUIRED)

@@ -1,0 +1,31 @@
+# Everything that ./dev needs on the conda route.
+name: weightport
+channels:
+  - conda-forge
+dependencies:
+  # GCC 12 and glibc 2.28 decide the oldest system that the packages run on.
+  - gcc_linux-64=12
+  - gxx_linux-64=12
+  - sysroot_linux-64=2.28
+  - cmake>=3.25
+  - ninja
+  - ccache
+  - patchelf
+  - libboost-devel
+  - nlohmann_json
+  - cli11
+  - gtest
+  - gmock
+  - fmt
+  - dlpack
+  - zlib
+  - libdeflate
+  - libcurl
+  - libtorch=2.8.*=cpu_generic*
+  - pytorch=2.8.*=cpu_generic*
+  - python=3.12
+  - pip
+  - nanobind
+  - scikit-build-core
+  - numpy
+  - pytest

@@ -1,0 +1,1 @@
+# One folder and one library a family.
