@@ -1,0 +1,182 @@
+// The embedding API. It never prints, exits or sets a signal handler. Every class is a cheap handle to
+// immutable state, so any number of threads may share one. Failures are weightport::Error.
+//
+// Reports are JSON text, with the fields that docs/cli.md gives for --json. Options are structs with
+// defaults: name the fields that you set, since later releases add more.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+#include <weightport/error.hpp>
+#include <weightport/monitor.hpp>
+#include <weightport/tensor.hpp>
+
+namespace weightport {
+
+WEIGHTPORT_API std::string_view version();
+
+// The text with its control characters and invalid UTF-8 escaped, for showing a name from a file.
+WEIGHTPORT_API std::string printable(std::string_view text);
+
+struct OpenOptions {
+  std::string select;  // the subtree that holds the weights: keys joined by ".", or "." for all
+  std::string prefix;  // keep only the names that start with this, without it
+  Monitor monitor;     // told of a download
+};
+
+// A tensor in the caller's memory, which must stay valid and unchanged while a handle made from it lives.
+struct MemoryTensor {
+  TensorInfo info;
+  Shape strides;  // in elements, none negative; empty for row-major
+  const void* data = nullptr;
+  // Stands in for `data` where that is costly to provide, as for a tensor on a GPU. It is called once, on
+  // any thread, and only if the values are needed.
+  std::function<const void*()> fetch;
+};
+
+// The weights that were found in a file, a folder or memory. Opening reads the index, not the data.
+class WEIGHTPORT_API Checkpoint {
+ public:
+  // `source` is a file, a folder, a shard index or an http(s) URL.
+  static Checkpoint open(const std::string& source, const OpenOptions& options = {});
+  static Checkpoint from_memory(std::vector<MemoryTensor> tensors, const OpenOptions& options = {});
+
+  std::vector<TensorInfo> tensors() const;
+
+  struct State;
+
+ private:
+  friend struct Access;
+  explicit Checkpoint(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  std::shared_ptr<const State> state_;
+};
+
+// What to make of a checkpoint. All that is left empty is detected, or takes the family's default.
+struct Request {
+  std::string target;  // a layout, or "as-is" to change the format alone
+  std::string family;
+  std::string source;                             // the input's layout
+  std::optional<DType> dtype;                     // cast floating-point tensors to f16, bf16 or f32
+  std::map<std::string, std::string> settings;    // what the tensors cannot tell, such as heads=8
+  std::optional<Checkpoint> template_checkpoint;  // gives the names and shapes that the output must have
+};
+
+struct Detection {
+  std::string family;
+  std::string layout;
+  std::string variant;
+  double score = 0;  // from 0 to 1
+  std::vector<std::string> evidence;
+  std::vector<std::string> against;
+};
+
+// One machine's share of a sharded output folder.
+struct Part {
+  unsigned number = 1;  // from 1
+  unsigned count = 1;
+};
+
+struct WriteOptions {
+  bool overwrite = false;
+  bool sync = false;                 // make the output durable before it takes its name
+  std::uint64_t max_shard_size = 0;  // bytes; 0 is one file, or shards of 5 GB in a folder
+  std::optional<Part> part;          // write this share alone; see Conversion::finish
+  unsigned threads = 0;              // 0 chooses by the machine
+  Monitor monitor;
+};
+
+struct CompareOptions {
+  // Values agree where |a - b| <= atol + rtol * |b|. With both at 0, their bytes must be equal.
+  double atol = 0;
+  double rtol = 0;
+  Monitor monitor;
+};
+
+struct Comparison {
+  bool same = false;
+  std::string report;  // JSON
+};
+
+// A checked plan, bound to its input.
+class WEIGHTPORT_API Conversion {
+ public:
+  // The output's tensors, in the plan's order.
+  const std::vector<TensorInfo>& tensors() const;
+  // The plan as JSON (docs/plans.md), which Host::load_plan takes.
+  std::string plan() const;
+  // The input's stem and the target's usual extension; "<stem>.<layout>.<ext>" where that would name the
+  // input within `folder`.
+  std::filesystem::path default_output(const std::filesystem::path& folder = {}) const;
+
+  // Makes one tensor in the caller's memory, row-major. `out` has exactly its byte_size.
+  void read(std::string_view name, std::span<std::byte> out, const Monitor& monitor = {}) const;
+
+  // Writes a file in the format that its extension names or, where `output` ends in "/", a folder that
+  // the target framework opens. Nothing takes its final name before it is whole. Returns a report.
+  std::string write(const std::filesystem::path& output, const WriteOptions& options = {}) const;
+  // Checks that every part of `output` is whole and from this plan, and writes the index. Returns a report.
+  std::string finish(const std::filesystem::path& output, const WriteOptions& options = {}) const;
+
+  // Whether `output` holds exactly this conversion's tensors.
+  Comparison verify(const Checkpoint& output, const Monitor& monitor = {}) const;
+
+  struct State;
+
+ private:
+  friend struct Access;
+  explicit Conversion(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  std::shared_ptr<const State> state_;
+};
+
+struct HostOptions {
+  // Folders of plugins and recipes, or single ones. The first of a name wins.
+  std::vector<std::filesystem::path> plugins;
+  // Then look in WEIGHTPORT_PLUGIN_PATH, the user's data folder and the installation.
+  bool default_plugins = true;
+};
+
+class WEIGHTPORT_API Host {
+ public:
+  // Loads the plugins. One that is broken is skipped, and listed by plugins().
+  explicit Host(const HostOptions& options = {});
+
+  // Reports on the plugins that were loaded and skipped, and where they were looked for.
+  std::string plugins() const;
+  // Reports on a checkpoint, whether or not a family claims it.
+  std::string inspect(const Checkpoint& input) const;
+
+  // The one clear match. Otherwise throws Failure::unknown_family or Failure::ambiguous.
+  Detection detect(const Checkpoint& input, const Request& request = {}) const;
+  Conversion plan(const Checkpoint& input, const Request& request = {}) const;
+  // Checks a saved, perhaps edited, plan against `input`.
+  Conversion load_plan(const Checkpoint& input, std::string_view plan) const;
+
+  // Opens, plans and writes. `source` may also be a pipeline: a folder of models with a model_index.json.
+  // An empty `output` takes Conversion::default_output. Returns a report.
+  std::string convert(const std::string& source, const std::filesystem::path& output,
+                      const Request& request = {}, const WriteOptions& write = {},
+                      const OpenOptions& open = {}) const;
+
+  // Conversion::verify, with the target and dtype taken from `output` where the request leaves them out.
+  Comparison verify(const Checkpoint& input, const Checkpoint& output, const Request& request = {},
+                    const Monitor& monitor = {}) const;
+
+  struct State;
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+// Compares names, shapes, dtypes and values, across formats.
+WEIGHTPORT_API Comparison diff(const Checkpoint& a, const Checkpoint& b, const CompareOptions& options = {});
+
+}  // namespace weightport

@@ -1,0 +1,91 @@
+#include "base/text.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <boost/locale/utf.hpp>
+
+namespace weightport {
+namespace {
+
+namespace utf = boost::locale::utf;
+
+bool is_invalid(utf::code_point point) { return point == utf::illegal || point == utf::incomplete; }
+
+bool is_control(utf::code_point point) { return point < 0x20 || (point >= 0x7f && point < 0xa0); }
+
+bool reorders_text(utf::code_point point) {
+  return (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+}
+
+}  // namespace
+
+std::string text_of_packed(fmt::string_view pattern, fmt::format_args arguments) {
+  return fmt::vformat(pattern, arguments);
+}
+
+std::string escape(std::string_view text) {
+  std::string result;
+  result.reserve(text.size());
+  for (const auto* next = text.begin(); next != text.end();) {
+    const auto* const start = next;
+    const utf::code_point point = utf::utf_traits<char>::decode(next, text.end());
+    if (is_invalid(point)) {
+      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(*start));
+      next = start + 1;
+    } else if (is_control(point)) {
+      result += fmt::format("\\x{:02x}", point);
+    } else if (reorders_text(point)) {
+      result += fmt::format("\\u{:04x}", point);
+    } else {
+      result.append(start, next);
+    }
+  }
+  return result;
+}
+
+std::string quote(std::string_view name) {
+  constexpr std::size_t longest = 300;
+  return fmt::format("'{}{}'", escape(name.substr(0, longest)), name.size() > longest ? "..." : "");
+}
+
+std::string quote_some(const std::vector<std::string>& names, std::size_t most) {
+  std::string result;
+  for (std::size_t i = 0; i < std::min(most, names.size()); ++i) {
+    result += (i == 0 ? "" : ", ") + quote(names[i]);
+  }
+  if (names.size() > most) result += fmt::format(" and {} more", names.size() - most);
+  return result;
+}
+
+bool is_utf8(std::string_view text) {
+  for (const auto* next = text.begin(); next != text.end();) {
+    if (is_invalid(utf::utf_traits<char>::decode(next, text.end()))) return false;
+  }
+  return true;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return result;
+}
+
+std::string shape_text(std::span<const std::int64_t> shape) {
+  return fmt::format("[{}]", fmt::join(shape, ", "));
+}
+
+std::string size_text(std::uint64_t bytes) {
+  if (bytes < 1000) return fmt::format("{} bytes", bytes);
+  constexpr std::array units{"kB", "MB", "GB", "TB", "PB", "EB"};
+  double value = static_cast<double>(bytes) / 1000;
+  std::size_t unit = 0;
+  for (; value >= 999.95; ++unit) value /= 1000;
+  return fmt::format("{:.1f} {}", value, units.at(unit));
+}
+
+}  // namespace weightport

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weightport {
+
+std::string text_of_packed(fmt::string_view pattern, fmt::format_args arguments);
+
+// fmt::format, with the formatter compiled once and not in every file.
+template <class... Arguments>
+std::string text_of(fmt::format_string<Arguments...> pattern, Arguments&&... arguments) {
+#if FMT_VERSION >= 100000
+  return text_of_packed(pattern.get(), fmt::make_format_args(arguments...));
+#else
+  return text_of_packed(pattern, fmt::make_format_args(arguments...));
+#endif
+}
+
+// Spells out what could drive a terminal or disguise a name: control characters, bidirectional overrides
+// and invalid UTF-8. Text that was escaped once is left as it is.
+std::string escape(std::string_view text);
+
+// A name for a message: escaped, in quotes, and cut short if it is absurdly long.
+std::string quote(std::string_view name);
+
+// "'a', 'b', 'c' and 7 more".
+std::string quote_some(const std::vector<std::string>& names, std::size_t most = 3);
+
+bool is_utf8(std::string_view text);
+std::string lower_case(std::string_view text);
+
+// "[384, 3, 14, 14]"
+std::string shape_text(std::span<const std::int64_t> shape);
+
+// "1.2 GB"
+std::string size_text(std::uint64_t bytes);
+
+}  // namespace weightport

@@ -1,0 +1,59 @@
+// A writer moves no tensor data. It says where each tensor's bytes go and writes what frames them, so
+// that the engine can fill a file in any order, from any thread.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/json.hpp"
+#include "tensor/dtype.hpp"
+
+namespace weightport {
+
+// A PyTorch file that is {key: the tensors, ...beside} and not a flat mapping.
+struct Wrapper {
+  std::string key;
+  Json beside = Json::object();
+};
+
+struct FileContents {
+  std::span<const TensorInfo> tensors;          // unique names; they outlive the layout
+  std::map<std::string, std::string> metadata;  // kept by safetensors alone
+  std::optional<Wrapper> wrapper;               // kept by PyTorch alone
+};
+
+struct Extent {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+using WriteAt = std::function<void(std::uint64_t offset, std::span<const std::byte> bytes)>;
+
+struct FileLayout {
+  std::uint64_t size = 0;
+  // For each tensor, in the order given, the places that take its row-major bytes one after another.
+  std::vector<std::vector<Extent>> extents;
+  bool needs_crcs = false;
+  // Writes all else, once the data is there. `crcs` has each tensor's CRC-32 if needs_crcs is set.
+  // Bytes that nobody writes are zero.
+  std::function<void(const WriteAt& write, std::span<const std::uint32_t> crcs)> write_framing;
+};
+
+struct Writer {
+  std::string_view format;  // as in Weights
+  bool keeps_wrapper = false;
+  // Throws Failure::unsupported, naming the tensor, for what the format cannot hold.
+  FileLayout (*lay_out)(const FileContents& contents) = nullptr;
+};
+
+// The writer that the extension names, in either case. Otherwise throws Failure::usage.
+const Writer& writer_for(const std::filesystem::path& output);
+
+}  // namespace weightport

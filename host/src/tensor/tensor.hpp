@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/storage.hpp"
+#include "tensor/dtype.hpp"
+
+namespace weightport {
+
+// A strided view of a storage, whose bytes are little-endian values ready to use.
+struct Tensor : TensorInfo {
+  Shape strides;  // in elements, one an axis, none negative
+  StoragePtr storage;
+  std::uint64_t offset = 0;  // of the first element, in bytes
+};
+
+// The bytes from a view's first element to the end of its last; 0 for an empty one.
+// Throws where the strides do not go with the shape, or the result overflows.
+std::uint64_t reach_of(DType dtype, const Shape& shape, const Shape& strides);
+
+}  // namespace weightport

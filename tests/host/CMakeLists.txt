@@ -1,0 +1,1 @@
+weightport_add_test(base_test FOLDER base LINK weightport_core)

@@ -1,0 +1,74 @@
+#include <gmock/gmock.h>
+
+#include <string>
+
+#include "base/checked.hpp"
+#include "base/child_process.hpp"
+#include "base/crc.hpp"
+#include "base/input_file.hpp"
+#include "base/json.hpp"
+#include "base/text.hpp"
+#include "support/refusal.hpp"
+#include "support/scratch.hpp"
+#include "tensor/tensor.hpp"
+
+namespace weightport::test {
+namespace {
+
+std::span<const std::byte> bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
+
+TEST(Text, EscapesWhatCouldDriveATerminal) {
+  EXPECT_EQ(escape("a\x1b[2J\n\x7f"), R"(a\x1b[2J\x0a\x7f)");
+  EXPECT_EQ(escape("\xc2\x9b"), R"(\x9b)");
+  EXPECT_EQ(escape(std::string{'\xe2', '\x80', '\xae'}), "\\u202e");
+  EXPECT_EQ(escape("\xff\xe6\xa8"), R"(\xff\xe6\xa8)");
+  EXPECT_EQ(escape("模型 é"), "模型 é");
+}
+
+TEST(Text, WritesSizesInDecimalUnits) {
+  EXPECT_EQ(size_text(999), "999 bytes");
+  EXPECT_EQ(size_text(999'999), "1.0 MB");
+  EXPECT_EQ(size_text(1'217'000'000), "1.2 GB");
+}
+
+TEST(Checked, RefusesSizesThatWouldWrap) {
+  EXPECT_THAT([] { checked_add(~std::uint64_t{0}, 2); }, Refuses(Failure::limit, "too large"));
+  EXPECT_THAT([] { byte_size(DType::f32, {1LL << 40, 0, 1LL << 40}); }, Refuses(Failure::limit, "too large"));
+  EXPECT_FALSE(lies_within(8, ~std::uint64_t{0}, 16));
+  EXPECT_EQ(reach_of(DType::f32, {2, 3}, {10, 2}), 60);
+}
+
+TEST(Crc, PiecesInAnyOrderGiveTheStandardCheckValue) {
+  ScatteredCrc crc;
+  crc.add(bytes_of("789"), 0);
+  crc.add(bytes_of("12"), 7);
+  crc.add(bytes_of("3456"), 3);
+  EXPECT_EQ(crc.value(), 0xCBF43926);
+}
+
+TEST(Json, RefusesRepeatedKeysAndDeepNesting) {
+  EXPECT_EQ(parse_json("\xef\xbb\xbf{\"a\": [1, {\"b\": null}, []]}", "f", Failure::damaged).dump(),
+            R"({"a":[1,{"b":null},[]]})");
+  EXPECT_THAT([] { parse_json(R"({"a": 1, "a": 2})", "f", Failure::damaged); },
+              Refuses(Failure::damaged, "'a'", "twice"));
+  EXPECT_THAT([] { parse_json(std::string(100'000, '['), "f", Failure::damaged); },
+              Refuses(Failure::limit, "nested"));
+}
+
+TEST(InputFile, NoticesThatItShrank) {
+  const Scratch scratch;
+  const InputFile file(scratch.write("in", "12345678"));
+  std::filesystem::resize_file(file.path(), 4);
+  std::array<std::byte, 8> buffer{};
+  EXPECT_THAT([&] { file.read_at(0, buffer); }, Refuses(Failure::io, "changed"));
+  EXPECT_THAT([&] { file.check_unchanged(); }, Refuses(Failure::io, "changed"));
+}
+
+TEST(ChildProcess, ReportsHowAHelperEnded) {
+  ChildProcess child("/bin/sh", {"-c", "echo ready; echo broken >&2; exit 3"});
+  EXPECT_EQ(child.receive_line(), "ready");
+  EXPECT_THAT([&] { child.receive_line(); }, Refuses(Failure::helper, "exit status 3", "broken"));
+}
+
+}  // namespace
+}  // namespace weightport::test
