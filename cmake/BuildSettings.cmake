@@ -20,3 +20,14 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-con
 # GCC 12 reports overlaps in std::string's own operator+ that cannot happen (GCC bug 105329).
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${WEIGHTPORT_WARNINGS_AS_ERRORS})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set_property(CACHE CMAKE_BUILD_TYPE PROPERTY VALUE Release)
+endif()
+# The loops that matter are vectorised by hand, so -O3 would only make the build slower and larger.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+if(WEIGHTPORT_SANITIZE)
+  add_compile_options(-fsanitize=${WEIGHTPORT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${WEIGHTPORT_SANITIZE})
+endif()

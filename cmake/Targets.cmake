@@ -1,0 +1,36 @@
+# Sets `result` to every target that is defined in the folder or below it.
+function(weightport_targets_in result folder)
+  get_directory_property(targets DIRECTORY "${folder}" BUILDSYSTEM_TARGETS)
+  get_directory_property(children DIRECTORY "${folder}" SUBDIRECTORIES)
+  foreach(child IN LISTS children)
+    weightport_targets_in(below "${child}")
+    list(APPEND targets ${below})
+  endforeach()
+  set(${result} ${targets} PARENT_SCOPE)
+endfunction()
+
+# Most of a source's compile time goes on nlohmann/json and GoogleTest, which a folder then pays once.
+# The price: names in the unnamed namespaces of one folder must differ.
+function(weightport_compile_by_folder)
+  weightport_targets_in(targets "${PROJECT_SOURCE_DIR}")
+  foreach(target IN LISTS targets)
+    get_target_property(type ${target} TYPE)
+    if(type MATCHES "INTERFACE_LIBRARY|UTILITY")
+      continue()
+    endif()
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    # GCC takes an included source for a header, whose unnamed types would differ from unit to unit.
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+
+    get_target_property(base ${target} SOURCE_DIR)
+    get_target_property(sources ${target} SOURCES)
+    foreach(source IN LISTS sources)
+      cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${base}" NORMALIZE)
+      cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${PROJECT_SOURCE_DIR}" OUTPUT_VARIABLE path)
+      if(path MATCHES "^((host|plugins|sdk|tests)/.*)/[^/]+\\.cpp$")
+        string(MAKE_C_IDENTIFIER "${CMAKE_MATCH_1}" group)
+        set_source_files_properties("${source}" TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
+      endif()
+    endforeach()
+  endforeach()
+endfunction()
