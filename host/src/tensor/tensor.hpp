@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "base/storage.hpp"
 #include "tensor/dtype.hpp"
@@ -13,6 +14,12 @@ struct Tensor : TensorInfo {
   StoragePtr storage;
   std::uint64_t offset = 0;  // of the first element, in bytes
 };
+
+// A whole storage as a tensor of bytes, for the engine to stream.
+inline Tensor tensor_of_bytes(StoragePtr storage) {
+  const auto size = static_cast<std::int64_t>(storage->size());
+  return {{.dtype = DType::u8, .shape = {size}}, {1}, std::move(storage)};
+}
 
 // The bytes from a view's first element to the end of its last; 0 for an empty one.
 // Throws where the strides do not go with the shape, or the result overflows.
