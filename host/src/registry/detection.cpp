@@ -1,0 +1,135 @@
+#include "registry/detection.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace weightport {
+namespace {
+
+constexpr double least_score = 0.75;
+constexpr double least_margin = 0.1 - 1e-9;  // 0.9 - 0.8 is a hair under 0.1 in binary
+
+std::string layouts_text(const Plugin& plugin) { return quote_some(layout_names(plugin), 20); }
+
+bool any_plugin_has(const Registry& registry, std::string_view layout) {
+  return std::ranges::any_of(registry.plugins,
+                             [&](const Plugin& plugin) { return find_layout(plugin, layout) != nullptr; });
+}
+
+void check_request(const Registry& registry, const Request& request) {
+  if (request.family.empty()) {
+    if (!request.source.empty() && !any_plugin_has(registry, request.source)) {
+      fail(Failure::usage, "no plugin has the layout {}{}", quote(request.source), search_account(registry));
+    }
+    return;
+  }
+  const Plugin* plugin = find_plugin(registry, request.family);
+  if (plugin == nullptr) {
+    fail(Failure::unknown_family, "unknown family {}: no plugin has that name{}", quote(request.family),
+         search_account(registry));
+  }
+  if (!request.source.empty() && find_layout(*plugin, request.source) == nullptr) {
+    fail(Failure::usage, "{} has no layout {}. It has {}", plugin->name, quote(request.source),
+         layouts_text(*plugin));
+  }
+  if (request.template_checkpoint && !plugin->takes_template) {
+    fail(Failure::usage, "{} takes no template", plugin->name);
+  }
+}
+
+bool is_asked(const Plugin& plugin, const Request& request) {
+  return (request.family.empty() || request.family == plugin.name) &&
+         (request.source.empty() || find_layout(plugin, request.source) != nullptr) &&
+         (!request.template_checkpoint || plugin.takes_template);
+}
+
+[[noreturn]] void fail_unknown(const Registry& registry, const Survey& survey, const Request& request) {
+  std::string details;
+  for (const Detection& miss :
+       std::span(survey.candidates).first(std::min<std::size_t>(3, survey.candidates.size()))) {
+    details += text_of("\n  near {} ({}), score {:.2f}", miss.family, miss.layout, miss.score);
+    for (const std::string& reason : miss.against) details += "\n    but " + reason;
+  }
+  for (const std::string& fault : survey.faults) details += "\n  " + fault;
+  if (!request.family.empty()) {
+    fail(Failure::unknown_family, "unknown family: {} does not recognise it. Name its layout with --source{}",
+         request.family, details);
+  }
+  fail(Failure::unknown_family,
+       "unknown family: no plugin recognises its tensors{}{}\n"
+       "  Use --target as-is to change the format alone, --prefix to take out a part, or --plugins to add a "
+       "plugin",
+       details, search_account(registry));
+}
+
+}  // namespace
+
+Survey survey_plugins(const Registry& registry, const PluginInput& input, const Request& request) {
+  check_request(registry, request);
+  Survey survey;
+  for (const Plugin& plugin : registry.plugins) {
+    if (!is_asked(plugin, request)) continue;
+    try {
+      Detection detection = call_detect(plugin, input);
+      if (detection.score > 0 && (request.source.empty() || request.source == detection.layout)) {
+        survey.candidates.push_back(std::move(detection));
+      }
+    } catch (const Error& error) {
+      survey.faults.push_back(error.kind() == Failure::plugin
+                                  ? error.what()
+                                  : text_of("the plugin '{}' refused: {}", plugin.name, error.what()));
+    }
+  }
+  std::ranges::stable_sort(survey.candidates, std::greater(), &Detection::score);
+  return survey;
+}
+
+Detection clear_match(const Registry& registry, const Survey& survey, const Request& request) {
+  if (!request.family.empty()) {
+    if (!survey.candidates.empty()) return survey.candidates.front();
+    if (request.source.empty()) fail_unknown(registry, survey, request);
+    return {
+        .family = request.family, .layout = request.source, .evidence = {"named by --family and --source"}};
+  }
+  if (survey.candidates.empty() || survey.candidates.front().score < least_score) {
+    fail_unknown(registry, survey, request);
+  }
+
+  // A family that cannot reach the target is no rival to one that can.
+  std::vector<Detection> rivals = survey.candidates;
+  std::erase_if(rivals, [&](const Detection& candidate) {
+    return find_layout(*find_plugin(registry, candidate.family), request.target) == nullptr;
+  });
+  if (rivals.empty() || rivals.front().score < least_score) rivals = survey.candidates;
+
+  const double best = rivals.front().score;
+  std::erase_if(rivals, [&](const Detection& rival) { return best - rival.score >= least_margin; });
+  if (rivals.size() == 1) return rivals.front();
+  std::string claims;
+  for (const Detection& rival : rivals) {
+    claims += text_of("\n  {} ({}), score {:.2f}, from {}", rival.family, rival.layout, rival.score,
+                      escape(find_plugin(registry, rival.family)->path.string()));
+  }
+  fail(Failure::ambiguous, "more than one plugin claims it. Choose one with --family{}", claims);
+}
+
+std::string choose_target(const Registry& registry, const Detection& match, const Request& request) {
+  const Plugin& plugin = *find_plugin(registry, match.family);
+  if (request.target.empty()) {
+    if (!plugin.default_route.empty() && plugin.default_route[0] == match.layout)
+      return plugin.default_route[1];
+    fail(Failure::ambiguous,
+         "it is {} in the layout '{}', which has no default target. Give --target: {} or "
+         "'as-is'",
+         plugin.name, match.layout, layouts_text(plugin));
+  }
+  if (find_layout(plugin, request.target) == nullptr) {
+    fail(any_plugin_has(registry, request.target) ? Failure::misfit : Failure::usage,
+         "it is {}, which has no layout {}. Give --target: {} or 'as-is'", plugin.name, quote(request.target),
+         layouts_text(plugin));
+  }
+  return request.target;
+}
+
+}  // namespace weightport

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "registry/plugin.hpp"
+
+namespace weightport {
+
+struct SkippedPlugin {
+  std::filesystem::path path;
+  std::string reason;
+};
+
+struct Registry {
+  std::vector<Plugin> plugins;  // with unique names
+  std::vector<SkippedPlugin> skipped;
+  std::vector<std::filesystem::path> searched;
+};
+
+// Loads libraries (*.so) and recipes (*.json). Throws only for a place that was asked for and is not there.
+Registry load_plugins(const HostOptions& options);
+
+const Plugin* find_plugin(const Registry& registry, std::string_view name);
+
+// Lines for a message: which plugins there are, where they were looked for, and which were skipped.
+std::string search_account(const Registry& registry);
+
+}  // namespace weightport
