@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <new>
+
+namespace weightport {
+
+// Working memory that starts on a cache line and is never cleared.
+class Buffer {
+ public:
+  // What it held before is lost.
+  std::byte* with_room_for(std::size_t bytes) {
+    if (bytes > size_) {
+      data_.reset();
+      size_ = 0;
+      data_.reset(static_cast<std::byte*>(operator new(bytes, alignment)));
+      size_ = bytes;
+    }
+    return data_.get();
+  }
+
+ private:
+  static constexpr std::align_val_t alignment{64};
+  struct Release {
+    void operator()(std::byte* data) const { operator delete(data, alignment); }
+  };
+
+  std::unique_ptr<std::byte, Release> data_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace weightport

@@ -1,0 +1,177 @@
+#include "engine/cast.hpp"
+
+#include <c10/util/BFloat16.h>
+#include <c10/util/Half.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <tuple>
+
+#include "tensor/dtype.hpp"
+
+namespace weightport {
+namespace {
+
+// Each type is handled as its bits. `exponent` has those set that are all set in an infinity or a NaN.
+struct F64 {
+  using Bits = std::uint64_t;
+  static constexpr Bits exponent = 0x7ff0'0000'0000'0000;
+  static float to_float(Bits bits) { return static_cast<float>(std::bit_cast<double>(bits)); }
+  static Bits from_float(float value) { return std::bit_cast<Bits>(static_cast<double>(value)); }
+};
+
+struct F32 {
+  using Bits = std::uint32_t;
+  static constexpr Bits exponent = 0x7f80'0000;
+  static float to_float(Bits bits) { return std::bit_cast<float>(bits); }
+  static Bits from_float(float value) { return std::bit_cast<Bits>(value); }
+};
+
+template <class Scalar, std::uint16_t Exponent>
+struct Float16 {
+  using Bits = std::uint16_t;
+  static constexpr Bits exponent = Exponent;
+  static float to_float(Bits bits) { return Scalar(bits, Scalar::from_bits()); }
+  static Bits from_float(float value) { return Scalar(value).x; }
+};
+using F16 = Float16<c10::Half, 0x7c00>;
+using BF16 = Float16<c10::BFloat16, 0x7f80>;
+
+// By table, since older LibTorch has no fp8.
+template <int MantissaBits, std::uint8_t NonFinite>
+struct Float8 {
+  using Bits = std::uint8_t;
+  static constexpr Bits exponent = NonFinite;
+  static constexpr std::array<float, 256> values = [] {
+    constexpr int bias = (1 << (6 - MantissaBits)) - 1;
+    std::array<float, 256> table{};
+    for (int bits = 0; bits < 128; ++bits) {
+      const int power = bits >> MantissaBits;
+      const int mantissa = bits & ((1 << MantissaBits) - 1);
+      const std::int64_t units =
+          power == 0 ? mantissa : std::int64_t{mantissa + (1 << MantissaBits)} << (power - 1);
+      float value = static_cast<float>(units) / static_cast<float>(1 << (bias - 1 + MantissaBits));
+      if ((bits & NonFinite) == NonFinite) {
+        value =
+            mantissa == 0 ? std::numeric_limits<float>::infinity() : std::numeric_limits<float>::quiet_NaN();
+      }
+      table[bits] = value;
+      table[bits + 128] = -value;
+    }
+    return table;
+  }();
+  static float to_float(Bits bits) { return values[bits]; }
+};
+using F8E4M3 = Float8<3, 0x7f>;
+using F8E5M2 = Float8<2, 0x7c>;
+
+template <class Use>
+[[gnu::always_inline]] inline auto with_wide_type(DType dtype, const Use& use) {
+  switch (dtype) {
+    case DType::f64: return use(F64{});
+    case DType::f16: return use(F16{});
+    case DType::bf16: return use(BF16{});
+    default: return use(F32{});
+  }
+}
+
+// Complex numbers count as pairs of f32.
+template <class Use>
+[[gnu::always_inline]] inline auto with_type(DType dtype, const Use& use) {
+  if (dtype == DType::f8_e4m3) return use(F8E4M3{});
+  if (dtype == DType::f8_e5m2) return use(F8E5M2{});
+  return with_wide_type(dtype, use);
+}
+
+template <class Value>
+[[gnu::always_inline]] inline Value load(const std::byte* values, std::size_t index) {
+  Value value;
+  std::memcpy(&value, values + (index * sizeof value), sizeof value);
+  return value;
+}
+
+template <class Type>
+[[gnu::always_inline]] inline unsigned non_finite(typename Type::Bits bits) {
+  return (bits & Type::exponent) == Type::exponent ? 1 : 0;
+}
+
+// Through f32, as in PyTorch, so f64 rounds twice. No branch, so that it vectorises.
+template <class From, class To>
+[[gnu::always_inline]] inline bool cast_loop(const std::byte* __restrict in, std::byte* __restrict out,
+                                             std::size_t count) {
+  unsigned overflowed = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto before = load<typename From::Bits>(in, i);
+    const auto after = To::from_float(From::to_float(before));
+    overflowed |= non_finite<To>(after) & ~non_finite<From>(before);
+    std::memcpy(out + (i * sizeof after), &after, sizeof after);
+  }
+  return overflowed == 0;
+}
+
+template <class From, class To>
+[[gnu::flatten]] WEIGHTPORT_AVX512 bool cast_avx512(const std::byte* in, std::byte* out, std::size_t count) {
+  return cast_loop<From, To>(in, out, count);
+}
+
+template <class From, class To>
+[[gnu::flatten]] WEIGHTPORT_AVX2 bool cast_avx2(const std::byte* in, std::byte* out, std::size_t count) {
+  return cast_loop<From, To>(in, out, count);
+}
+
+template <class Value>
+void widen(std::span<const std::byte> in, double* out) {
+  for (std::size_t i = 0; i < in.size() / sizeof(Value); ++i)
+    out[i] = static_cast<double>(load<Value>(in.data(), i));
+}
+
+}  // namespace
+
+bool cast_values(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count, Simd simd) {
+  if (from == to) {
+    std::copy_n(in, count * element_size(to), out);
+    return true;
+  }
+  return with_type(from, [&]<class From>(From) {
+    return with_wide_type(to, [&]<class To>(To) {
+      if (simd == Simd::avx512) return cast_avx512<From, To>(in, out, count);
+      return simd == Simd::avx2 ? cast_avx2<From, To>(in, out, count) : cast_loop<From, To>(in, out, count);
+    });
+  });
+}
+
+void values_as_doubles(DType dtype, std::span<const std::byte> in, double* out) {
+  switch (dtype) {
+    case DType::c64: return widen<float>(in, out);
+    case DType::i64: return widen<std::int64_t>(in, out);
+    case DType::i32: return widen<std::int32_t>(in, out);
+    case DType::i16: return widen<std::int16_t>(in, out);
+    case DType::i8: return widen<std::int8_t>(in, out);
+    case DType::u64: return widen<std::uint64_t>(in, out);
+    case DType::u32: return widen<std::uint32_t>(in, out);
+    case DType::u16: return widen<std::uint16_t>(in, out);
+    case DType::u8:
+    case DType::boolean: return widen<std::uint8_t>(in, out);
+    default:
+      // Nothing overflows f64.
+      std::ignore = cast_values(dtype, in.data(), DType::f64, reinterpret_cast<std::byte*>(out),
+                                in.size() / element_size(dtype));
+  }
+}
+
+bool has_non_finite(DType dtype, std::span<const std::byte> values) {
+  if (!is_floating(dtype) && dtype != DType::c64) return false;
+  return with_type(dtype, [&]<class Type>(Type) {
+    using Bits = typename Type::Bits;
+    unsigned found = 0;
+    for (std::size_t i = 0; i < values.size() / sizeof(Bits); ++i)
+      found |= non_finite<Type>(load<Bits>(values.data(), i));
+    return found != 0;
+  });
+}
+
+}  // namespace weightport

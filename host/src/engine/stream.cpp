@@ -1,0 +1,170 @@
+#include "engine/stream.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+#include <numeric>
+#include <optional>
+
+#include "base/checked.hpp"
+#include "engine/buffer.hpp"
+#include "engine/gather.hpp"
+#include "engine/strided_copy.hpp"
+
+namespace weightport {
+namespace {
+
+// A tile that is read in order stays in a core's own cache until it is written.
+constexpr std::uint64_t straight_tile_bytes = 512 << 10;
+// A transposed tile is read or written in short runs, which grow with it.
+constexpr std::uint64_t transposing_tile_bytes = 4 << 20;
+constexpr std::uint64_t all_tiles_bytes = 16 << 20;
+// In short runs, a write costs about this many reads.
+constexpr double write_cost = 8;
+
+struct Tile {
+  std::size_t index = 0;
+  std::shared_ptr<const Mosaic> mosaic;
+  Box box;
+};
+
+// Deals out the tiles of one value after another. A value is lowered only when its turn comes, and
+// released with its last tile.
+class Dealer {
+ public:
+  Dealer(std::span<const Expression> values, const CustomRunner& custom, std::uint64_t tile_bytes)
+      : values_(values), custom_(custom), tile_bytes_(tile_bytes) {}
+
+  std::optional<Tile> next() {
+    const std::scoped_lock lock(mutex_);
+    for (; !mosaic_; ++index_) {
+      if (index_ == values_.size()) return std::nullopt;
+      if (element_count(values_[index_].shape) == 0) continue;
+      mosaic_ = std::make_shared<Mosaic>(lower(values_[index_], custom_));
+      size_ = tile_size(*mosaic_, tile_bytes_);
+      start_.assign(size_.size(), 0);
+    }
+    Tile tile{index_ - 1, mosaic_, {start_, size_}};
+    for (std::size_t axis = 0; axis < size_.size(); ++axis) {
+      tile.box.size[axis] = std::min(size_[axis], mosaic_->shape[axis] - start_[axis]);
+    }
+    if (!step()) mosaic_.reset();
+    return tile;
+  }
+
+ private:
+  bool step() {
+    for (std::size_t axis = size_.size(); axis-- > 0; start_[axis] = 0) {
+      start_[axis] += size_[axis];
+      if (start_[axis] < mosaic_->shape[axis]) return true;
+    }
+    return false;
+  }
+
+  std::span<const Expression> values_;
+  const CustomRunner& custom_;
+  std::uint64_t tile_bytes_;
+  std::mutex mutex_;
+  std::size_t index_ = 0;  // of the next value to lower
+  std::shared_ptr<const Mosaic> mosaic_;
+  Shape size_;
+  Shape start_;
+};
+
+// Hands a gathered tile to the sink, in runs that are contiguous in the whole tensor.
+void deliver(const Tile& tile, const std::byte* bytes, const Sink& sink) {
+  const Shape in_tile = row_major_strides(tile.box.size);
+  const Shape in_tensor = row_major_strides(tile.mosaic->shape);
+  CopyAxes axes;
+  std::int64_t first = 0;
+  for (std::size_t axis = 0; axis < in_tile.size(); ++axis) {
+    axes.push_back({tile.box.size[axis], in_tile[axis], in_tensor[axis]});
+    first += tile.box.start[axis] * in_tensor[axis];
+  }
+  axes = in_source_order(std::move(axes));
+  const std::size_t size = element_size(tile.mosaic->dtype);
+  std::size_t run_bytes = size;
+  if (!axes.empty() && axes.back().to == 1) {
+    run_bytes *= static_cast<std::size_t>(axes.back().length);
+    axes.pop_back();
+  }
+  for_each_position(axes, [&](std::int64_t from, std::int64_t to) {
+    sink(tile.index, (first + to) * size, {bytes + (from * size), run_bytes});
+  });
+}
+
+// Widens the tile along these axes in turn, until it has about `elements`.
+void widen(Shape& tile, const Shape& shape, const std::vector<std::size_t>& axes, std::int64_t elements) {
+  for (const std::size_t axis : axes) {
+    const auto others = static_cast<std::int64_t>(element_count(tile)) / tile[axis];
+    std::int64_t length = std::min(shape[axis], elements / others);
+    if (length < shape[axis] && length > 32) length -= length % 32;  // whole cache lines
+    tile[axis] = std::max(tile[axis], length);
+    if (tile[axis] < shape[axis]) return;
+  }
+}
+
+}  // namespace
+
+Shape tile_size(const Mosaic& mosaic, std::uint64_t transposing_bytes) {
+  const Block& largest = *std::ranges::max_element(
+      mosaic.blocks, {}, [](const Block& block) { return element_count(block.box.size); });
+  std::vector<std::size_t> output_order(mosaic.shape.size());  // the innermost first
+  std::iota(output_order.rbegin(), output_order.rend(), 0);
+  std::vector<std::size_t> source_order = output_order;
+  std::erase_if(source_order,
+                [&](std::size_t axis) { return largest.box.size[axis] == 1 || largest.strides[axis] == 0; });
+  const auto stride_of = [&](std::size_t axis) { return largest.strides[axis]; };
+
+  Shape tile(mosaic.shape.size(), 1);
+  const std::size_t size = element_size(mosaic.dtype);
+  auto elements = static_cast<std::int64_t>(std::min(straight_tile_bytes, transposing_bytes) / size);
+  if (!std::ranges::is_sorted(source_order, {}, stride_of)) {
+    std::ranges::stable_sort(source_order, {}, stride_of);
+    elements = static_cast<std::int64_t>(transposing_bytes / size);
+    // The length of read at which the calls to read and to write cost the same.
+    widen(tile, mosaic.shape, source_order,
+          std::llround(std::sqrt(static_cast<double>(elements) / write_cost)));
+  }
+  widen(tile, mosaic.shape, output_order, elements);
+  return tile;
+}
+
+std::uint64_t total_bytes(std::span<const Expression> values) {
+  std::uint64_t total = 0;
+  for (const Expression& value : values) total = checked_add(total, byte_size(value.dtype, value.shape));
+  return total;
+}
+
+void stream_values(std::span<const Expression> values, const CustomRunner& custom, Crew& crew,
+                   const Sink& sink) {
+  Dealer dealer(values, custom, std::min(transposing_tile_bytes, all_tiles_bytes / crew.size()));
+  crew.run(total_bytes(values), [&] {
+    Buffer buffer;
+    while (const std::optional<Tile> tile = dealer.next()) {
+      const std::uint64_t bytes = byte_size(tile->mosaic->dtype, tile->box.size);
+      std::byte* gathered = buffer.with_room_for(bytes);
+      gather_box(*tile->mosaic, tile->box, gathered);
+      deliver(*tile, gathered, sink);
+      crew.advance(bytes);
+    }
+  });
+}
+
+void check_sources(std::span<const Expression> values, Crew& crew) {
+  std::vector<const Storage*> storages;
+  for (const Expression& value : values) {
+    for_each_source(value, [&](const Tensor& tensor) { storages.push_back(tensor.storage.get()); });
+  }
+  std::ranges::sort(storages);
+  storages.erase(std::unique(storages.begin(), storages.end()), storages.end());
+  const std::function<void()> on_progress = [&] { crew.advance(0); };
+  std::atomic<std::size_t> next{0};
+  crew.run(total_bytes(values), [&] {
+    for (std::size_t i = next++; i < storages.size(); i = next++) {
+      if (storages[i] != nullptr) storages[i]->check(on_progress);
+    }
+  });
+}
+
+}  // namespace weightport

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "engine/crew.hpp"
+#include "engine/mosaic.hpp"
+
+namespace weightport {
+
+// Takes whole elements of the row-major bytes of value number `index`, which start at `offset`.
+using Sink = std::function<void(std::size_t index, std::uint64_t offset, std::span<const std::byte> bytes)>;
+
+// Hands each byte of the values to `sink` exactly once, in any order and on the crew's threads, in memory
+// that does not grow with them.
+void stream_values(std::span<const Expression> values, const CustomRunner& custom, Crew& crew,
+                   const Sink& sink);
+
+// Has each storage that the values were read from check its bytes.
+void check_sources(std::span<const Expression> values, Crew& crew);
+
+std::uint64_t total_bytes(std::span<const Expression> values);
+
+// The size of the boxes in which a mosaic is best moved, with up to `transposing_bytes` in each.
+Shape tile_size(const Mosaic& mosaic, std::uint64_t transposing_bytes);
+
+}  // namespace weightport

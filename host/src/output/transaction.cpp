@@ -1,0 +1,114 @@
+#include "output/transaction.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "base/error.hpp"
+
+namespace weightport {
+namespace {
+
+Descriptor open_folder(const std::filesystem::path& folder) {
+  return Descriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
+
+// Some file systems fill the disk before they refuse a reservation, and some reserve nothing.
+void check_space(const std::filesystem::path& path, std::uint64_t size) {
+  struct statvfs disk{};
+  if (statvfs(folder_of(path).c_str(), &disk) != 0 || disk.f_blocks == 0) return;
+  const std::uint64_t available = disk.f_bavail * disk.f_frsize;
+  if (size > available) {
+    fail_io(path.native(), text_of("write {} where {} are free", size_text(size), size_text(available)),
+            ENOSPC);
+  }
+}
+
+}  // namespace
+
+Transaction::Transaction(const OutputRules& rules) : overwrite_(rules.overwrite), sync_(rules.sync) {
+  for (const std::filesystem::path& input : rules.inputs) {
+    if (struct stat status{}; stat(input.c_str(), &status) == 0)
+      inputs_.emplace(status.st_dev, status.st_ino);
+  }
+}
+
+Transaction::~Transaction() {
+  files_.clear();
+  for (auto folder = made_folders_.rbegin(); folder != made_folders_.rend(); ++folder) rmdir(folder->c_str());
+}
+
+void Transaction::check_name(const std::filesystem::path& path) const {
+  struct stat status{};
+  if (lstat(path.c_str(), &status) != 0) {
+    if (errno == ENOENT) return;
+    fail_io(path.native(), "write");
+  }
+  const bool dangling = stat(path.c_str(), &status) != 0;
+  if (!dangling && inputs_.contains({status.st_dev, status.st_ino})) {
+    fail(Failure::exists, "{} is the input, or part of it, which is never overwritten. Choose another output",
+         escape(path.string()));
+  }
+  if (!dangling && !S_ISREG(status.st_mode)) {
+    fail(Failure::exists, "{} already exists and is not a regular file.{}", escape(path.string()),
+         S_ISDIR(status.st_mode) ? " To write into a folder, end its name with /" : "");
+  }
+  if (!overwrite_) fail_exists(path);
+}
+
+void Transaction::make_folder(const std::filesystem::path& folder) {
+  if (access(folder.c_str(), F_OK) == 0) return;
+  if (folder_of(folder) != folder) make_folder(folder_of(folder));
+  if (mkdir(folder.c_str(), 0777) == 0) {
+    made_folders_.push_back(folder);
+  } else if (errno != EEXIST) {
+    fail_io(folder.native(), "make this folder");
+  }
+}
+
+StagedFile& Transaction::stage(const std::filesystem::path& path, std::uint64_t size) {
+  check_name(path);
+  make_folder(folder_of(path));
+  if (folders_.insert(folder_of(path)).second) remove_abandoned_files(folder_of(path));
+  check_space(path, size);
+  return files_.emplace_back(path, size);
+}
+
+void Transaction::stage_text(const std::filesystem::path& path, std::string_view text) {
+  stage(path, text.size()).write_at(0, std::as_bytes(std::span(text)));
+}
+
+void Transaction::retire(const std::filesystem::path& path) {
+  check_name(path);
+  retired_.push_back(path);
+}
+
+std::vector<std::filesystem::path> Transaction::commit() {
+  for (const StagedFile& file : files_) file.flush(sync_);
+  // Another run that failed may have removed a folder that it made and that looked empty.
+  for (const std::filesystem::path& folder : folders_) make_folder(folder);
+
+  // Two runs with one output take turns here, so that it never holds files from both.
+  const Descriptor turn = files_.size() > 1 ? open_folder(*folders_.begin()) : Descriptor();
+  while (turn && flock(turn.get(), LOCK_EX) != 0 && errno == EINTR) {
+  }
+  for (const StagedFile& file : files_) check_name(file.destination());
+  for (const std::filesystem::path& path : retired_) {
+    if (unlink(path.c_str()) != 0 && errno != ENOENT) fail_io(path.native(), "remove");
+  }
+  std::vector<std::filesystem::path> written;
+  for (StagedFile& file : files_) {
+    file.commit(overwrite_);
+    written.push_back(file.destination());
+  }
+
+  for (const std::filesystem::path& made : std::exchange(made_folders_, {})) folders_.insert(folder_of(made));
+  for (const std::filesystem::path& folder : folders_) {
+    // Some file systems have no need to sync a folder, and say so with EINVAL.
+    if (sync_ && fsync(open_folder(folder).get()) != 0 && errno != EINVAL) fail_io(folder.native(), "sync");
+  }
+  return written;
+}
+
+}  // namespace weightport

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <deque>
+#include <filesystem>
+#include <set>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "output/staged_file.hpp"
+
+namespace weightport {
+
+struct OutputRules {
+  bool overwrite = false;
+  bool sync = false;
+  std::vector<std::filesystem::path> inputs;  // never replaced or removed, by whatever name
+};
+
+// Files that take their names together, once all are whole. Until then nothing that was there is touched,
+// and without a commit nothing is left, not even the folders that were made.
+class Transaction {
+ public:
+  explicit Transaction(const OutputRules& rules);
+  Transaction(const Transaction&) = delete;
+  Transaction& operator=(const Transaction&) = delete;
+  ~Transaction();
+
+  // Throws Failure::exists unless the name is free or may be replaced.
+  void check_name(const std::filesystem::path& path) const;
+
+  // Files take their names in the order in which they were staged.
+  StagedFile& stage(const std::filesystem::path& path, std::uint64_t size);
+  void stage_text(const std::filesystem::path& path, std::string_view text);
+  // Removes a file of an earlier output, before any new file takes its name.
+  void retire(const std::filesystem::path& path);
+
+  // Returns the files that were written.
+  std::vector<std::filesystem::path> commit();
+
+ private:
+  void make_folder(const std::filesystem::path& folder);
+
+  bool overwrite_;
+  bool sync_;
+  std::set<std::pair<dev_t, ino_t>> inputs_;
+  std::deque<StagedFile> files_;
+  std::vector<std::filesystem::path> retired_;
+  std::set<std::filesystem::path> folders_;
+  std::vector<std::filesystem::path> made_folders_;
+};
+
+}  // namespace weightport

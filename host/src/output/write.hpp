@@ -1,0 +1,38 @@
+#pragma once
+
+#include "engine/crew.hpp"
+#include "engine/mosaic.hpp"
+#include "formats/weights.hpp"
+#include "output/blueprint.hpp"
+#include "output/transaction.hpp"
+
+namespace weightport {
+
+// A plan with all that running it takes.
+struct Job {
+  const Weights& input;
+  const Plan& plan;
+  const CustomRunner& custom;
+};
+
+// A shard that has its space on the disk and nothing in it yet.
+struct ReservedShard {
+  const Shard& shard;
+  FileLayout layout;
+  const StagedFile& file;
+};
+
+ReservedShard reserve_shard(const Job& job, const Blueprint& blueprint, const Shard& shard,
+                            Transaction& transaction);
+void fill_shard(const Job& job, const ReservedShard& reserved, Crew& crew);
+
+// Stages the whole output but for its tensors, so that whatever stands in the way shows before any is moved.
+std::vector<ReservedShard> reserve_output(const Job& job, const Blueprint& blueprint,
+                                          Transaction& transaction);
+// Moves the tensors, and checks the input.
+void fill_output(const Job& job, const std::vector<ReservedShard>& shards, Crew& crew);
+
+// Throws unless these values were read from bytes that are as they were saved and that stood still.
+void check_input(const Weights& input, std::span<const Expression> values, Crew& crew);
+
+}  // namespace weightport

@@ -1,0 +1,99 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <random>
+
+#include "engine/cast.hpp"
+#include "engine/strided_copy.hpp"
+#include "tensor/dtype.hpp"
+
+namespace weightport::test {
+namespace {
+
+using testing::ElementsAre;
+
+class EverySimd : public testing::TestWithParam<Simd> {
+ protected:
+  void SetUp() override {
+    if (GetParam() > best_simd()) GTEST_SKIP() << "this processor lacks these instructions";
+  }
+
+  // Repeated, so that the vector loop sees each value too. Empty where the cast overflows.
+  template <class To, class From>
+  std::vector<To> cast(DType from, const std::vector<From>& values, DType to) {
+    std::vector<From> repeated;
+    for (int i = 0; i < 100; ++i) repeated.insert(repeated.end(), values.begin(), values.end());
+    std::vector<To> result(repeated.size());
+    const bool finite = cast_values(from, reinterpret_cast<const std::byte*>(repeated.data()), to,
+                                    reinterpret_cast<std::byte*>(result.data()), result.size(), GetParam());
+    result.resize(finite ? values.size() : 0);
+    return result;
+  }
+};
+
+// The expected values in these tests are PyTorch 2.8's.
+TEST_P(EverySimd, RoundsAsPyTorchDoes) {
+  const std::vector<float> values{1 + 0x1p-11F, 1 + 0x3p-11F, 0x1p-25F,    0x1.8p-25F,  -0.0F,
+                                  65519,        INFINITY,     1 + 0x1p-8F, 1 + 0x3p-8F, 1e-40F};
+  EXPECT_THAT(cast<std::uint16_t>(DType::f32, values, DType::f16),
+              ElementsAre(0x3c00, 0x3c02, 0, 1, 0x8000, 0x7bff, 0x7c00, 0x3c04, 0x3c0c, 0));
+  EXPECT_THAT(cast<std::uint16_t>(DType::f32, values, DType::bf16),
+              ElementsAre(0x3f80, 0x3f80, 0x3300, 0x3340, 0x8000, 0x4780, 0x7f80, 0x3f80, 0x3f82, 1));
+}
+
+TEST_P(EverySimd, WidensFp8) {
+  const std::vector<std::uint8_t> bits{1, 8, 0x7b, 0x80, 0xc3};
+  EXPECT_THAT(cast<float>(DType::f8_e4m3, bits, DType::f32), ElementsAre(0x1p-9F, 0x1p-6F, 352, 0, -2.75F));
+  EXPECT_THAT(cast<float>(DType::f8_e5m2, bits, DType::f32),
+              ElementsAre(0x1p-16F, 0x1p-13F, 57344, 0, -3.5F));
+  EXPECT_THAT(cast<float>(DType::f8_e4m3, std::vector<std::uint8_t>{0x7e, 0x7f}, DType::f32),
+              ElementsAre(448, testing::IsNan()));
+}
+
+TEST_P(EverySimd, NoticesOverflowAndKeepsNaN) {
+  EXPECT_THAT(cast<std::uint16_t>(DType::f32, std::vector{1.0F, -65520.0F}, DType::f16), testing::IsEmpty());
+  EXPECT_THAT(cast<std::uint16_t>(DType::f32, std::vector{3.4e38F}, DType::bf16), testing::IsEmpty());
+  EXPECT_THAT(cast<float>(DType::f64, std::vector{1e39}, DType::f32), testing::IsEmpty());
+  // Its payload lies wholly in the bits that a narrower type drops.
+  const std::vector<std::uint32_t> nan{0x7f80'0001};
+  for (const DType narrow : {DType::f16, DType::bf16}) {
+    EXPECT_THAT(cast<float>(narrow, cast<std::uint16_t>(DType::f32, nan, narrow), DType::f32),
+                ElementsAre(testing::IsNan()));
+  }
+}
+
+TEST_P(EverySimd, PermutesLikeAPlainLoop) {
+  std::mt19937 random(7);
+  for (int round = 0; round < 200; ++round) {
+    const std::size_t size = std::size_t{1} << (random() % 4);
+    Shape shape(1 + (random() % 4));
+    for (auto& length : shape) length = 1 + static_cast<std::int64_t>(random() % (shape.size() > 2 ? 9 : 70));
+    std::vector<std::size_t> order(shape.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::shuffle(order, random);
+
+    const Shape from_strides = row_major_strides(shape);
+    CopyAxes axes;
+    std::int64_t count = 1;
+    for (const std::size_t axis : order) {
+      axes.push_back({shape[axis], from_strides[axis], count});
+      count *= shape[axis];
+    }
+    std::vector<std::byte> from(count * size);
+    for (std::byte& byte : from) byte = static_cast<std::byte>(random());
+    std::vector<std::byte> expected(from.size());
+    for_each_position(axes,
+                      [&](auto in, auto out) { std::copy_n(&from[in * size], size, &expected[out * size]); });
+    std::vector<std::byte> actual(from.size());
+    strided_copy(from.data(), actual.data(), axes, size, GetParam());
+    ASSERT_TRUE(actual == expected) << "round " << round;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernels, EverySimd, testing::Values(Simd::baseline, Simd::avx2, Simd::avx512),
+                         [](const auto& level) { return std::to_string(static_cast<int>(level.param)); });
+
+}  // namespace
+}  // namespace weightport::test
