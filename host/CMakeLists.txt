@@ -9,3 +9,17 @@ target_link_libraries(weightport_core
 target_compile_definitions(weightport_core PRIVATE BOOST_DLL_USE_STD_FS)
 set_property(SOURCE src/base/installation.cpp
              PROPERTY COMPILE_DEFINITIONS WEIGHTPORT_VERSION="${PROJECT_VERSION}")
+# The compiler vectorises these loops, and a fused multiply-add must not change their rounding.
+set_property(SOURCE src/engine/cast.cpp PROPERTY COMPILE_OPTIONS -O3 -ffp-contract=off)
+
+file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
+add_library(weightport_host SHARED ${api_sources})
+add_library(weightport::host ALIAS weightport_host)
+set_target_properties(weightport_host PROPERTIES OUTPUT_NAME weightport)
+target_include_directories(weightport_host PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(weightport_host PRIVATE weightport_core)
+target_compile_features(weightport_host PUBLIC cxx_std_20)
+
+if(WEIGHTPORT_BUILD_COMPUTE)
+  add_subdirectory(compute)
+endif()

@@ -176,6 +176,9 @@ class WEIGHTPORT_API Host {
   std::shared_ptr<const State> state_;
 };
 
+// Conversion::finish for a machine that has no input: the parts are checked only against each other.
+WEIGHTPORT_API std::string finish(const std::filesystem::path& output, const WriteOptions& options = {});
+
 // Compares names, shapes, dtypes and values, across formats.
 WEIGHTPORT_API Comparison diff(const Checkpoint& a, const Checkpoint& b, const CompareOptions& options = {});
 
