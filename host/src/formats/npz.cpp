@@ -1,0 +1,167 @@
+#include <algorithm>
+#include <charconv>
+#include <unordered_set>
+
+#include "formats/arrays.hpp"
+#include "formats/bytes/cursor.hpp"
+#include "formats/bytes/framing.hpp"
+#include "formats/bytes/storages.hpp"
+#include "formats/faults.hpp"
+#include "formats/limits.hpp"
+#include "formats/readers.hpp"
+#include "formats/writers.hpp"
+#include "formats/zip/archive.hpp"
+#include "formats/zip/layout.hpp"
+
+namespace weightport {
+namespace {
+
+constexpr std::string_view npy_magic = "\x93NUMPY";
+constexpr std::string_view npy_suffix = ".npy";
+
+// macOS adds a file of attributes for each one that it zips.
+bool is_array(const ZipEntry& entry) {
+  return entry.name.ends_with(npy_suffix) && !entry.name.starts_with("__MACOSX/");
+}
+
+[[noreturn]] void fail_header() { fail(Failure::damaged, "its npy header is damaged"); }
+
+std::string_view without_leading(std::string_view text, std::string_view characters) {
+  return text.substr(std::min(text.size(), text.find_first_not_of(characters)));
+}
+
+// The header is a Python dict with three keys. Gives the text from the value of one onwards.
+std::string_view value_in(std::string_view header, const std::string& key) {
+  for (const char mark : {'\'', '"'}) {
+    if (const std::size_t at = header.find(mark + key + mark); at != std::string_view::npos) {
+      return without_leading(header.substr(at + key.size() + 2), ": \t\n");
+    }
+  }
+  fail_header();
+}
+
+std::string_view quoted_at(std::string_view text) {
+  const std::size_t end = text.find_first_of("'\"") == 0 ? text.find(text[0], 1) : std::string_view::npos;
+  if (end == std::string_view::npos) fail_header();
+  return text.substr(1, end - 1);
+}
+
+Shape shape_at(std::string_view text) {
+  if (!text.starts_with('(')) fail_header();
+  Shape shape;
+  for (text = without_leading(text.substr(1), " "); !text.starts_with(')');) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), shape.emplace_back());
+    if (error != std::errc()) fail_header();
+    text = without_leading(text.substr(end - text.data()), "L, ");  // Python 2 wrote 3L
+  }
+  return shape;
+}
+
+Order order_at(std::string_view text) {
+  if (!text.starts_with("True") && !text.starts_with("False")) fail_header();
+  return text.starts_with("True") ? Order::column_major : Order::row_major;
+}
+
+// Nothing for text, objects and records. The header is read exactly, so that it counts towards the CRC.
+std::optional<Tensor> read_npy(const StoragePtr& record) {
+  const std::string start = read_bytes(*record, 0, npy_magic.size() + 2);
+  const int version = static_cast<unsigned char>(start[npy_magic.size()]);
+  if (!start.starts_with(npy_magic) || version < 1 || version > 3) fail_header();
+  const std::string length = read_bytes(*record, start.size(), version == 1 ? 2 : 4);
+  std::uint32_t header_size = 0;
+  std::memcpy(&header_size, length.data(), length.size());
+  constexpr std::uint32_t largest_header = 1'000'000;
+  if (header_size > largest_header) fail_header();
+  const std::string header = read_bytes(*record, start.size() + length.size(), header_size);
+
+  const std::string_view description = value_in(header, "descr");
+  if (description.starts_with('[')) return std::nullopt;
+  const std::string_view code = without_leading(quoted_at(description), "<>|=");
+  if (is_code_of_non_numbers(code)) return std::nullopt;
+
+  const DType dtype = require_dtype_by(&DTypeSpelling::numpy_code, code);
+  const std::uint64_t offset = start.size() + length.size() + header.size();
+  Tensor tensor = dense_tensor(dtype, shape_at(value_in(header, "shape")),
+                               range_of(record, offset, record->size() - offset),
+                               order_at(value_in(header, "fortran_order")));
+  if (description[1] == '>') tensor.storage = byte_swapped(tensor.storage, dtype);
+  return tensor;
+}
+
+std::string npy_header_for(const TensorInfo& tensor) {
+  const std::string_view code = spelling_of(tensor.dtype).numpy_code;
+  if (code.empty()) {
+    fail(Failure::unsupported,
+         "{} is {} ({}), which npz cannot hold. Add --dtype f32, or write another format", quote(tensor.name),
+         name_of(tensor.dtype), spelling_of(tensor.dtype).name);
+  }
+  const std::string axes = shape_text(tensor.shape);
+  std::string dict = text_of("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                             element_size(tensor.dtype) == 1 ? '|' : '<', code,
+                             axes.substr(1, axes.size() - 2), tensor.shape.size() == 1 ? "," : "");
+  std::string header(npy_magic);
+  put_little_endian(header, 1, 2);  // version 1.0
+  dict.append(padding_after(header.size() + 2 + dict.size() + 1, 64), ' ') += '\n';
+  put_little_endian(header, dict.size(), 2);
+  return header + dict;
+}
+
+void check_names(std::span<const TensorInfo> tensors) {
+  std::unordered_set<std::string_view> shadowing;
+  for (const TensorInfo& tensor : tensors) {
+    const std::string_view name = tensor.name;
+    if (name.find('\0') != std::string_view::npos || name.size() > longest_name ||
+        name.starts_with("__MACOSX/")) {
+      fail(Failure::unsupported,
+           "npz cannot hold the name {}: it has a NUL or over {} bytes, or is reserved. Write another format",
+           quote(name), longest_name);
+    }
+    if (name.ends_with(npy_suffix)) shadowing.insert(name.substr(0, name.size() - npy_suffix.size()));
+  }
+  for (const TensorInfo& tensor : tensors) {
+    if (shadowing.contains(tensor.name)) {
+      fail(Failure::unsupported, "NumPy would load {} when asked for {}. Write another format",
+           quote(tensor.name), quote(tensor.name + std::string(npy_suffix)));
+    }
+  }
+}
+
+}  // namespace
+
+bool is_npz(const ZipArchive& archive) { return std::ranges::any_of(archive.entries(), is_array); }
+
+Weights read_npz(ZipArchive& archive) {
+  Weights weights{.format = "npz"};
+  for (const ZipEntry& entry : archive.entries()) {
+    if (entry.name.ends_with('/')) continue;
+    std::string name = entry.name;
+    std::optional<Tensor> tensor;
+    if (is_array(entry)) {
+      name.resize(name.size() - npy_suffix.size());
+      tensor = in_tensor(name, [&] { return read_npy(archive.open(entry)); });
+      // A flipped bit in a dtype must not pass for an array of text.
+      if (!tensor) archive.open(entry)->check({});
+    }
+    if (tensor) {
+      tensor->name = std::move(name);
+      weights.tensors.push_back(std::move(*tensor));
+    } else {
+      weights.left_out.push_back({.name = is_utf8(name) ? name : escape(name)});
+    }
+  }
+  return weights;
+}
+
+FileLayout lay_out_npz(const FileContents& contents) {
+  check_names(contents.tensors);
+  std::vector<ZipRecord> records;
+  records.reserve(contents.tensors.size());
+  for (const TensorInfo& tensor : contents.tensors) {
+    records.push_back({.name = tensor.name + std::string(npy_suffix),
+                       .lead = npy_header_for(tensor),
+                       .tensor = records.size()});
+  }
+  return lay_out_zip(std::move(records), contents.tensors);
+}
+
+}  // namespace weightport

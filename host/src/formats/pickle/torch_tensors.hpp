@@ -1,0 +1,37 @@
+// PyTorch's tensors in a pickle.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "formats/tree/graph.hpp"
+#include "tensor/tensor.hpp"
+
+namespace weightport {
+
+// The persistent id ("storage", class, key, location, count).
+struct StorageId {
+  std::string_view type;  // the class, without its module
+  std::string key;
+  std::uint64_t count = 0;  // of elements
+  Value view;  // (key, offset, count) in the oldest files, where a storage may be part of another
+
+  explicit StorageId(Graph& graph, Value id);
+  std::size_t element_size() const;
+  // Its own part of the bytes that were saved under its key.
+  StoragePtr within(StoragePtr saved) const;
+};
+
+struct TorchStorage {
+  std::string_view type;
+  StoragePtr bytes;
+  bool big_endian = false;
+};
+
+// Finds the bytes for what a pickle gives a tensor as its storage.
+using OpenStorage = std::function<TorchStorage(const Node& storage)>;
+
+// Any node of the kind `tensor`, NumPy's included. Refuses those that cannot be converted.
+Tensor pickled_tensor(Graph& graph, const Node& node, const OpenStorage& open, const std::string& file_name);
+
+}  // namespace weightport

@@ -1,0 +1,217 @@
+#include <algorithm>
+#include <numeric>
+
+#include "formats/arrays.hpp"
+#include "formats/bytes/cursor.hpp"
+#include "formats/bytes/framing.hpp"
+#include "formats/bytes/json_events.hpp"
+#include "formats/faults.hpp"
+#include "formats/limits.hpp"
+#include "formats/readers.hpp"
+#include "formats/writers.hpp"
+
+namespace weightport {
+namespace {
+
+constexpr std::string_view metadata_key = "__metadata__";
+constexpr std::size_t length_size = 8;
+
+// Collects the tensors, with offsets that count from the start of the data and no storage yet.
+class HeaderReader {
+ public:
+  using Kind = JsonEvent::Kind;
+
+  explicit HeaderReader(Weights& weights) : weights_(&weights) {}
+
+  void operator()(const JsonEvent& event) {
+    if (event.depth == 0) {
+      if (event.kind != Kind::object && event.kind != Kind::end) fail_header("it is not a JSON object");
+    } else if (event.depth == 1) {
+      on_entry(event);
+    } else if (event.kind == Kind::end) {
+      list_ = nullptr;
+    } else if (name_ == metadata_key) {
+      on_metadata(event);
+    } else if (event.depth == 2) {
+      on_field(event);
+    } else if (list_ != nullptr) {
+      on_number(event);
+    }
+  }
+
+ private:
+  [[noreturn]] static void fail_header(std::string_view reason) {
+    fail(Failure::damaged, "the safetensors header is damaged: {}", reason);
+  }
+  [[noreturn]] void fail_entry(std::string_view fault) const {
+    fail_header(text_of("{} {}", quote(name_), fault));
+  }
+
+  void on_entry(const JsonEvent& event) {
+    if (event.kind == Kind::end) {
+      if (name_ != metadata_key) add_tensor();
+      return;
+    }
+    name_ = event.key;
+    if (event.kind != Kind::object && (event.kind != Kind::null || name_ != metadata_key)) {
+      fail_entry("is not an object");
+    }
+    dtype_.reset();
+    shape_.reset();
+    range_.reset();
+  }
+
+  void on_metadata(const JsonEvent& event) {
+    if (event.kind != Kind::text)
+      fail_entry(text_of("has a value under {} that is not text", quote(event.key)));
+    if (weights_->metadata.size() == most_metadata_entries) {
+      fail(Failure::limit, "its metadata passes the limit of {} entries", most_metadata_entries);
+    }
+    weights_->metadata[std::string(event.key)] = event.text;
+  }
+
+  // Like the format's own library, we pass over unknown fields.
+  void on_field(const JsonEvent& event) {
+    if (event.key == "dtype") {
+      if (dtype_ || event.kind != Kind::text) fail_entry("needs one dtype, as text");
+      dtype_ = find_dtype(event.text);
+      if (!dtype_) in_tensor(name_, [&] { fail_dtype(event.text); });
+    } else if (event.key == "shape" || event.key == "data_offsets") {
+      std::optional<Shape>& field = event.key == "shape" ? shape_ : range_;
+      if (field || event.kind != Kind::array) fail_entry(text_of("needs one list as its {}", event.key));
+      list_ = &field.emplace();
+    }
+  }
+
+  void on_number(const JsonEvent& event) {
+    if (event.kind != Kind::count) fail_entry("has a size or offset that is not a whole number below 2^62");
+    if (list_->size() == highest_rank) {
+      fail(Failure::limit, "{} passes the limit of {} axes", quote(name_), highest_rank);
+    }
+    list_->push_back(event.count);
+  }
+
+  void add_tensor() {
+    if (!dtype_ || !shape_ || !range_ || range_->size() != 2) {
+      fail_entry("needs a dtype, a shape and two data_offsets");
+    }
+    Tensor tensor{{.name = name_, .dtype = *dtype_, .shape = std::move(*shape_)}};
+    const std::uint64_t size = in_tensor(name_, [&] { return byte_size(tensor); });
+    if (range_->back() - range_->front() != static_cast<std::int64_t>(size)) {
+      fail_entry(text_of("is {} {}, which takes {} bytes, but its data_offsets are {}", name_of(tensor.dtype),
+                         shape_text(tensor.shape), size, shape_text(*range_)));
+    }
+    tensor.strides = row_major_strides(tensor.shape);
+    tensor.offset = range_->front();
+    weights_->tensors.push_back(std::move(tensor));
+  }
+
+  Weights* weights_;
+  std::string name_;
+  std::optional<DType> dtype_;
+  std::optional<Shape> shape_;
+  std::optional<Shape> range_;
+  Shape* list_ = nullptr;  // the one of those two that is being read
+};
+
+void check_coverage(const std::vector<Tensor>& tensors, std::uint64_t data_size) {
+  std::vector<std::tuple<std::uint64_t, std::uint64_t, const Tensor*>> ranges;
+  ranges.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) ranges.emplace_back(tensor.offset, byte_size(tensor), &tensor);
+  std::ranges::sort(ranges);
+
+  std::uint64_t covered = 0;
+  for (const auto& [offset, size, tensor] : ranges) {
+    if (offset != covered) {
+      fail(Failure::damaged, "the safetensors header is damaged: {} starts at offset {}, not {}, so {}",
+           quote(tensor->name), offset, covered, offset < covered ? "two tensors overlap" : "there is a gap");
+    }
+    if (!lies_within(offset, size, data_size)) {
+      fail_truncated(text_of("{} ends at byte {} of the data, which has {}", quote(tensor->name),
+                             offset + size, data_size));
+    }
+    covered += size;
+  }
+  if (covered != data_size) {
+    fail(Failure::damaged, "it is damaged: {} bytes follow the last tensor", data_size - covered);
+  }
+}
+
+std::string header_for(const FileContents& contents, const std::vector<std::vector<Extent>>& extents) {
+  std::string header = "{";
+  if (!contents.metadata.empty())
+    header += text_of(R"("{}":{},)", metadata_key, json_text(contents.metadata));
+  for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
+    const TensorInfo& tensor = contents.tensors[i];
+    if (tensor.name == metadata_key) {
+      fail(Failure::unsupported, "safetensors keeps the name {} for itself. Write another format",
+           quote(tensor.name));
+    }
+    std::string shape = shape_text(tensor.shape);
+    std::erase(shape, ' ');
+    const Extent& extent = extents[i].front();
+    header += text_of(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}},)", json_text(tensor.name),
+                      name_of(tensor.dtype), shape, extent.offset, extent.offset + extent.size);
+  }
+  if (header.back() == ',') header.pop_back();
+  header += '}';
+  header.append(padding_after(header.size(), 8), ' ');
+  if (header.size() > largest_safetensors_header) {
+    fail(Failure::unsupported, "the header would take {}, and safetensors allows {}. Use --max-shard-size",
+         size_text(header.size()), size_text(largest_safetensors_header));
+  }
+  return header;
+}
+
+}  // namespace
+
+Weights read_safetensors(const Input& input) {
+  Cursor cursor(input.bytes);
+  const std::uint64_t header_size = cursor.little_endian(length_size);
+  if (header_size > cursor.remaining()) {
+    fail_truncated(
+        text_of("its safetensors header claims {} bytes, but {} follow", header_size, cursor.remaining()));
+  }
+  if (header_size > largest_safetensors_header) {
+    fail(Failure::limit, "its header has {}; the limit is {}", size_text(header_size),
+         size_text(largest_safetensors_header));
+  }
+  Weights weights{.format = "safetensors"};
+  scan_json(cursor.take(header_size), "the safetensors header", HeaderReader(weights));
+  check_coverage(weights.tensors, cursor.remaining());
+  for (Tensor& tensor : weights.tensors) {
+    tensor.storage = input.bytes;
+    tensor.offset += cursor.position();
+  }
+  return weights;
+}
+
+FileLayout lay_out_safetensors(const FileContents& contents) {
+  // With wider dtypes first, every tensor is aligned.
+  std::vector<std::size_t> order(contents.tensors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](std::size_t index) { return element_size(contents.tensors[index].dtype); });
+
+  FileLayout layout;
+  layout.extents.resize(order.size());
+  for (const std::size_t index : order) {
+    const std::uint64_t size = byte_size(contents.tensors[index]);
+    layout.extents[index] = {{layout.size, size}};
+    layout.size = checked_add(layout.size, size);
+  }
+
+  std::string head = header_for(contents, layout.extents);
+  std::string length;
+  put_little_endian(length, head.size(), length_size);
+  head.insert(0, length);
+  for (std::vector<Extent>& extents : layout.extents) extents.front().offset += head.size();
+  layout.size += head.size();
+  layout.write_framing = [head = std::move(head)](const WriteAt& write,
+                                                  std::span<const std::uint32_t> /*crcs*/) {
+    write(0, bytes_of(head));
+  };
+  return layout;
+}
+
+}  // namespace weightport

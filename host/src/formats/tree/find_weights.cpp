@@ -1,0 +1,235 @@
+#include "formats/tree/find_weights.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "formats/faults.hpp"
+#include "formats/limits.hpp"
+#include "formats/tree/left_out.hpp"
+
+namespace weightport {
+namespace {
+
+constexpr std::array<std::string_view, 12> wrapper_keys{
+    "state_dict", "model_state_dict", "model",          "module",    "net", "params", "teacher", "student",
+    "ema",        "model_ema",        "state_dict_ema", "params_ema"};
+
+// Haiku and Flax keep running statistics beside "params".
+bool holds_statistics(std::string_view key) { return key == "state" || key == "batch_stats"; }
+
+bool is_module(Value value) { return value.node() != nullptr && value.node()->kind == Node::Kind::module; }
+
+// --select may step into an object that is otherwise inert.
+Value opened(Value value) {
+  const Node* node = value.node();
+  return node != nullptr && node->kind == Node::Kind::object && node->state.is_mapping() ? node->state
+                                                                                         : value;
+}
+
+void check_depth(int depth) {
+  if (depth > deepest_tree) fail(Failure::limit, "it is nested more than {} levels deep", deepest_tree);
+}
+
+class Search {
+ public:
+  Search(Graph& graph, const TreeRules& rules) : graph_(&graph), rules_(&rules), left_out_(graph, weights_) {}
+
+  Weights run(Value root, const std::string& select) {
+    Value chosen = select.empty() ? root : opened(select == "." ? root : follow(root, select));
+    if (select != ".") chosen = unwrap(chosen);
+    weights_.found_under = path_.empty() ? "" : path_.substr(0, path_.size() - 1);
+
+    if (chosen.is_tensor()) {
+      add_tensor("tensor", *chosen.node());
+    } else if (names_tensors(chosen, 0)) {
+      flatten(chosen, 0);
+    } else {
+      fail_without_tensors(chosen);
+    }
+    for (const auto& [path, statistics] : merged_) {
+      path_ = path;
+      flatten(statistics, 0);
+    }
+    return std::move(weights_);
+  }
+
+ private:
+  std::string shown_key(Value key) { return graph_->name_of(key).value_or("?"); }
+  std::string place() const { return path_.empty() ? "the file" : quote(path_.substr(0, path_.size() - 1)); }
+
+  // Whether a tensor can be reached through mappings and sequences alone.
+  bool names_tensors(Value value, int depth) {
+    if (value.is_tensor()) return true;
+    const std::size_t count = entry_count(value);
+    if (count == 0) return false;
+    Marks& marks = *value.marks();
+    if (marks.searched == 0) {
+      check_depth(depth);
+      marks.searched = 1;
+      graph_->spend(count);
+      for (std::size_t i = 0; i < count && marks.names_tensors == 0; ++i) {
+        if (names_tensors(entry_at(value, i).value, depth + 1)) marks.names_tensors = 1;
+      }
+    }
+    return marks.names_tensors != 0;
+  }
+
+  bool is_mapping_of_tensors(Value value) { return value.is_mapping() && names_tensors(value, 0); }
+
+  // Steps into one entry, and leaves out its neighbours.
+  Value descend(Value container, std::size_t chosen, bool merge_statistics) {
+    check_depth(++levels_);
+    for (std::size_t i = 0; i < entry_count(container); ++i) {
+      if (i == chosen) continue;
+      const Entry entry = entry_at(container, i);
+      const std::string name = path_ + shown_key(entry.key);
+      graph_->spend(name.size() / 32);
+      if (merge_statistics && holds_statistics(entry.key.text()) && is_mapping_of_tensors(entry.value)) {
+        merged_.emplace_back(name + '.', entry.value);
+      } else {
+        left_out_.add(name, entry.value);
+      }
+    }
+    const Entry entry = entry_at(container, chosen);
+    path_ += shown_key(entry.key) + '.';
+    return entry.value;
+  }
+
+  // A key may itself hold dots, so the longest that fits is taken.
+  Value follow(Value value, const std::string& select) {
+    const std::string whole = select + '.';
+    while (path_.size() < whole.size()) {
+      value = opened(value);
+      const std::string_view rest = std::string_view(whole).substr(path_.size());
+      std::size_t best = 0;
+      std::size_t best_size = 0;
+      for (std::size_t i = 0; i < entry_count(value); ++i) {
+        const std::string key = shown_key(entry_at(value, i).key) + '.';
+        if (key.size() > best_size && rest.starts_with(key)) {
+          best = i;
+          best_size = key.size();
+        }
+      }
+      if (best_size == 0) fail_absent(value, select, rest.substr(0, rest.size() - 1));
+      value = descend(value, best, false);
+    }
+    return value;
+  }
+
+  [[noreturn]] void fail_absent(Value container, std::string_view select, std::string_view missing) {
+    constexpr std::size_t most_shown = 12;
+    std::vector<std::string> keys;
+    for (std::size_t i = 0; i < std::min(entry_count(container), most_shown); ++i) {
+      keys.push_back(shown_key(entry_at(container, i).key));
+    }
+    fail(Failure::misfit,
+         "--select {}: {} has no key {}{}{}{}. To choose by the start of a name, use --prefix", quote(select),
+         place(), quote(missing), keys.empty() ? "" : ", only ", quote_some(keys, most_shown),
+         entry_count(container) > most_shown ? " and more" : "");
+  }
+
+  bool is_wrapper(const Entry& entry) {
+    const std::string_view key = entry.key.text();
+    const bool listed =
+        rules_->only_params_wraps ? key == "params" : std::ranges::count(wrapper_keys, key) > 0;
+    return listed && is_mapping_of_tensors(entry.value);
+  }
+
+  // A module's state_dict() is flat, so a child named "model" wraps nothing.
+  Value unwrap(Value value) {
+    while (value.is_mapping() && !is_module(value)) {
+      std::vector<std::string> wrappers;
+      std::size_t chosen = 0;
+      for (std::size_t i = 0; i < entry_count(value) && wrappers.size() < wrapper_keys.size(); ++i) {
+        if (const Entry entry = entry_at(value, i); is_wrapper(entry)) {
+          wrappers.push_back(path_ + std::string(entry.key.text()));
+          chosen = i;
+        }
+      }
+      if (wrappers.empty()) break;
+      if (wrappers.size() > 1) {
+        fail(Failure::ambiguous,
+             "it holds several sets of weights: {}. Choose one with --select {}, or keep all with --select .",
+             quote_some(wrappers, wrapper_keys.size()), escape(wrappers.front()));
+      }
+      value = descend(value, chosen, entry_at(value, chosen).key.text() == "params");
+    }
+    return value;
+  }
+
+  void note_visit(Marks& marks) {
+    if (marks.visited != 0 && ++repeats_ > most_repeated_references) {
+      fail(Failure::limit, "its shared references multiply: the same objects are named over {} times again",
+           most_repeated_references);
+    }
+    marks.visited = 1;
+  }
+
+  void flatten(Value container, int depth) {
+    check_depth(depth);
+    Marks& marks = *container.marks();
+    marks.on_path = 1;
+    const std::size_t stem = name_.size();
+    for (std::size_t i = 0; i < entry_count(container); ++i) {
+      const auto [key, value] = entry_at(container, i);
+      const std::optional<std::string> part = graph_->name_of(key);
+      name_ += part.value_or("?");
+      graph_->spend((path_.size() + name_.size()) / 32);
+      if (!names_tensors(value, depth) || value.marks()->on_path != 0) {
+        left_out_.add(path_ + name_, value);
+      } else if (!part || name_.size() > longest_name) {
+        fail(Failure::unsupported,
+             "{}: a name must be made of text and integers, and be at most {} bytes long", quote(name_),
+             longest_name);
+      } else if (note_visit(*value.marks()); value.is_tensor()) {
+        add_tensor(name_, *value.node());
+      } else {
+        name_ += is_module(container) ? '.' : rules_->separator;
+        flatten(value, depth + 1);
+      }
+      name_.resize(stem);
+    }
+    marks.on_path = 0;
+  }
+
+  void add_tensor(const std::string& name, const Node& node) {
+    name_bytes_ += name.size();
+    if (weights_.tensors.size() == most_tensors || name_bytes_ > most_bytes_in_names) {
+      fail(Failure::limit, "it passes the limit of {} tensors, with {} of names", most_tensors,
+           size_text(most_bytes_in_names));
+    }
+    weights_.tensors.push_back(in_tensor(name, [&] { return rules_->tensor_of(node); }));
+    weights_.tensors.back().name = name;
+  }
+
+  [[noreturn]] void fail_without_tensors(Value value) {
+    if (const std::uint64_t hidden = count_tensors(*graph_, value); hidden > 0) {
+      fail(
+          Failure::unsupported,
+          "there are no tensors in {} but {} inside objects that are not mappings. --select PATH looks among "
+          "an object's attributes, and --select . among those of the outermost",
+          place(), hidden);
+    }
+    fail(Failure::unsupported, "there are no tensors in {}. Is it a configuration, or training arguments?",
+         place());
+  }
+
+  Graph* graph_;
+  const TreeRules* rules_;
+  Weights weights_;
+  LeftOutReport left_out_;
+  std::string path_;  // the keys that lead to the weights, each followed by a dot
+  std::string name_;  // the keys from there
+  std::vector<std::pair<std::string, Value>> merged_;
+  int levels_ = 0;
+  std::size_t repeats_ = 0;
+  std::size_t name_bytes_ = 0;
+};
+
+}  // namespace
+
+Weights find_weights(Graph& graph, Value root, const TreeRules& rules, const std::string& select) {
+  return Search(graph, rules).run(root, select);
+}
+
+}  // namespace weightport

@@ -1,0 +1,181 @@
+#include "formats/zip/record.hpp"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstring>
+
+#include "base/checked.hpp"
+#include "base/crc.hpp"
+#include "formats/bytes/decoded.hpp"
+#include "formats/faults.hpp"
+#include "formats/zip/signatures.hpp"
+
+namespace weightport {
+namespace {
+
+[[noreturn]] void fail_record(std::string_view name, std::string_view fault) {
+  fail(Failure::damaged, "the record {} {}: the file is damaged. Download or copy it again", quote(name),
+       fault);
+}
+
+void compare_crcs(std::string_view name, std::uint32_t saved, std::uint32_t found) {
+  if (saved != 0 && saved != found) {
+    fail_record(name, text_of("has the wrong checksum (CRC {:08x}, saved as {:08x})", found, saved));
+  }
+}
+
+// A record's bytes as they lie in the file.
+class StoredRecord final : public Storage {
+ public:
+  StoredRecord(std::shared_ptr<const Input> archive, const ZipEntry& entry, std::uint32_t crc)
+      : archive_(std::move(archive)),
+        name_(entry.name),
+        header_offset_(entry.header_offset),
+        size_(entry.packed_size),
+        crc_(crc),
+        trusted_(crc == 0) {}
+
+  std::uint64_t size() const override { return size_; }
+
+  void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
+    archive_->bytes->read_at(data_offset() + offset, out);
+    if (trusted_) return;
+    // Placing a piece costs as much as summing some kilobytes, so short runs from the middle are left out.
+    constexpr std::size_t smallest_piece = std::size_t{16} << 10;
+    const std::uint64_t after = size_ - offset - out.size();
+    const std::uint64_t summed = passed_.bytes();
+    if (summed < size_ && (out.size() >= smallest_piece || after == 0 || offset == summed)) {
+      passed_.add(out, after);
+    }
+  }
+
+  void check(const std::function<void()>& on_progress) const override {
+    if (trusted_) return;
+    if (passed_.bytes() != size_ || passed_.value() != crc_) {
+      const std::uint32_t found = crc_in_one_pass(on_progress);
+      in_file(archive_->name, [&] { compare_crcs(name_, crc_, found); });
+    }
+    trusted_ = true;
+  }
+
+ private:
+  // Only the local header tells how much padding comes before the data.
+  std::uint64_t data_offset() const {
+    if (data_offset_ == 0) data_offset_ = in_file(archive_->name, [this] { return read_local_header(); });
+    return data_offset_;
+  }
+
+  std::uint64_t read_local_header() const {
+    const Storage& file = *archive_->bytes;
+    std::array<char, zip::local_header_size> header{};
+    if (lies_within(header_offset_, header.size(), file.size())) {
+      file.read_at(header_offset_, std::as_writable_bytes(std::span(header)));
+    }
+    if (std::string_view(header.data(), 4) != zip::local_header) fail_record(name_, "has no header");
+    std::array<std::uint16_t, 2> name_and_extra_sizes{};
+    std::memcpy(name_and_extra_sizes.data(), &header[26], 4);
+    const std::uint64_t offset =
+        header_offset_ + header.size() + name_and_extra_sizes[0] + name_and_extra_sizes[1];
+    if (!lies_within(offset, size_, file.size())) fail_record(name_, "runs past the end");
+    return offset;
+  }
+
+  std::uint32_t crc_in_one_pass(const std::function<void()>& on_progress) const {
+    std::vector<std::byte> buffer(std::min<std::uint64_t>(size_, std::size_t{256} << 10));
+    std::uint32_t crc = 0;
+    for (std::uint64_t done = 0; done < size_; done += buffer.size()) {
+      buffer.resize(std::min<std::uint64_t>(buffer.size(), size_ - done));
+      archive_->bytes->read_at(data_offset() + done, buffer);
+      crc = crc_of(buffer, crc);
+      if (on_progress) on_progress();
+    }
+    return crc;
+  }
+
+  std::shared_ptr<const Input> archive_;
+  std::string name_;
+  std::uint64_t header_offset_;
+  std::uint64_t size_;
+  std::uint32_t crc_;
+  mutable std::atomic<bool> trusted_;
+  mutable std::atomic<std::uint64_t> data_offset_{0};
+  mutable ScatteredCrc passed_;
+};
+
+class Inflater final : public Decoder {
+ public:
+  Inflater(StoragePtr packed, const ZipEntry& entry)
+      : packed_(std::move(packed)), name_(entry.name), saved_crc_(entry.crc) {
+    if (inflateInit2(&stream_, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
+  }
+  Inflater(const Inflater&) = delete;
+  Inflater& operator=(const Inflater&) = delete;
+  ~Inflater() override { inflateEnd(&stream_); }
+
+  void decode(std::span<std::byte> out) override {
+    if (!fill(out)) fail_record(name_, "inflates to less than its stated size");
+    crc_ = crc_of(out, crc_);
+  }
+
+  void finish() override {
+    if (std::byte extra{}; fill({&extra, 1})) fail_record(name_, "inflates to more than its stated size");
+    compare_crcs(name_, saved_crc_, crc_);
+  }
+
+ private:
+  // False if the stream ends first. Pieces are far below zlib's limit of 32 bits.
+  bool fill(std::span<std::byte> out) {
+    stream_.next_out = reinterpret_cast<Bytef*>(out.data());
+    stream_.avail_out = static_cast<uInt>(out.size());
+    while (stream_.avail_out > 0 && !ended_) {
+      if (stream_.avail_in == 0) refill();
+      const int status = inflate(&stream_, Z_NO_FLUSH);
+      if (status == Z_MEM_ERROR) throw std::bad_alloc();
+      ended_ = status == Z_STREAM_END;
+      if (status != Z_OK && !ended_) fail_record(name_, "cannot be inflated");
+    }
+    return stream_.avail_out == 0;
+  }
+
+  void refill() {
+    const std::size_t usual = std::clamp<std::size_t>(4 * buffer_.size(), 4096, std::size_t{1} << 16);
+    buffer_.resize(std::min<std::uint64_t>(usual, packed_->size() - position_));
+    packed_->read_at(position_, buffer_);
+    position_ += buffer_.size();
+    stream_.next_in = reinterpret_cast<Bytef*>(buffer_.data());
+    stream_.avail_in = static_cast<uInt>(buffer_.size());
+  }
+
+  StoragePtr packed_;
+  std::string name_;
+  std::uint32_t saved_crc_;
+  std::uint32_t crc_ = 0;
+  std::uint64_t position_ = 0;
+  std::vector<std::byte> buffer_;
+  z_stream stream_{};
+  bool ended_ = false;
+};
+
+}  // namespace
+
+StoragePtr open_zip_record(const std::shared_ptr<const Input>& archive, const ZipEntry& entry) {
+  if (entry.encrypted || (entry.method != zip::stored && entry.method != zip::deflated)) {
+    fail(Failure::unsupported,
+         "the record {} is encrypted, or compressed by another method than deflate. Unpack the archive, and "
+         "zip it again without that",
+         quote(entry.name));
+  }
+  if (entry.method == zip::stored) {
+    if (entry.size != entry.packed_size) fail_record(entry.name, "has two sizes");
+    return std::make_shared<StoredRecord>(archive, entry, entry.crc);
+  }
+  // The CRC covers the inflated bytes.
+  return decoded(
+      std::make_shared<StoredRecord>(archive, entry, 0), entry.size,
+      [entry](const StoragePtr& packed) { return std::make_unique<Inflater>(packed, entry); }, archive->name);
+}
+
+}  // namespace weightport
