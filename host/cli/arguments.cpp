@@ -1,0 +1,308 @@
+// The only file that includes CLI11, which is slow to compile.
+#include <CLI/CLI.hpp>
+
+#include "commands.hpp"
+#include "help.hpp"
+#include "text.hpp"
+#include "values.hpp"
+
+namespace weightport::cli {
+namespace {
+
+// Everything that the options of any command can say.
+struct Given {
+  Lines paths;
+  std::string from;
+  std::string to;
+  std::string out_dir;
+  Route route;
+  WriteOptions write;
+  bool finish = false;
+  OpenOptions open_b;
+  CompareOptions compare;
+  unsigned seconds_per_step = CheckPlugin().seconds_per_step;
+  Style style;
+};
+
+[[noreturn]] void refuse(const std::string& message) { throw Error(Failure::usage, message); }
+
+using Setter = std::function<void(const std::string&)>;
+
+CLI::Option* add_value(CLI::App& app, const char* name, const char* type, const char* help,
+                       const Setter& set) {
+  return app.add_option_function<std::string>(name, set, help)->type_name(type);
+}
+
+// An empty value is more likely a shell variable that was never set than a wish for the default.
+CLI::Option* add_text(CLI::App& app, const char* name, const char* type, const char* help,
+                      std::string& text) {
+  return add_value(app, name, type, help, [name, &text](const std::string& value) {
+    if (value.empty()) refuse(text_of("{} is empty", name));
+    text = value;
+  });
+}
+
+void add_repeatable(CLI::App& app, const char* name, const char* type, const char* help, const Setter& add) {
+  add_value(app, name, type, help, [](const std::string&) {})->take_all()->each(add);
+}
+
+void add_flag(CLI::App& app, const char* name, const char* help, bool& flag) {
+  app.add_flag_callback(name, [&flag] { flag = true; }, help);
+}
+
+CLI::App& add_command(CLI::App& parent, const char* name, const char* summary, const char* examples) {
+  return *parent.add_subcommand(name, summary)->footer(examples);
+}
+
+void add_paths(CLI::App& app, const char* name, const char* help, Given& given) {
+  app.add_option(name, given.paths, help)->type_name("");
+}
+
+void add_style(CLI::App& app, Given& given) {
+  add_flag(app, "--json", "Print the result as JSON", given.style.json);
+  add_flag(app, "-q,--quiet", "No progress bar, warnings or summary", given.style.quiet);
+}
+
+void add_plugin_paths(CLI::App& app, Given& given) {
+  add_repeatable(app, "--plugins", "DIR", "Look here first for plugins and recipes; may be repeated",
+                 [&given](const std::string& path) { given.route.host.plugins.emplace_back(path); });
+}
+
+void add_opening(CLI::App& app, Given& given) {
+  add_text(app, "--select", "PATH", "The subtree that holds the weights: keys joined by '.', or '.' for all",
+           given.route.open.select);
+  add_value(app, "--prefix", "PREFIX", "Keep only the names that start with this, without it",
+            [&given](const std::string& prefix) { given.route.open.prefix = prefix; });
+}
+
+void add_settings(CLI::App& app, Given& given) {
+  add_repeatable(app, "--set", "KEY=VALUE", "What the tensors cannot tell, such as heads=8; may be repeated",
+                 [&given](const std::string& text) {
+                   const auto [key, value] = parse_setting(text);
+                   given.route.request.settings[key] = value;
+                 });
+}
+
+void add_detection(CLI::App& app, Given& given) {
+  Route& route = given.route;
+  add_text(app, "--target", "LAYOUT", "The output's layout, or as-is to change the format alone",
+           route.request.target);
+  add_text(app, "--family", "NAME", "The input's family, in place of detection", route.request.family);
+  add_text(app, "--source", "LAYOUT", "The input's layout, in place of detection", route.request.source);
+  add_opening(app, given);
+  add_text(app, "--template", "FILE", "A checkpoint with the names and shapes that the output must have",
+           route.template_source);
+  add_settings(app, given);
+  add_plugin_paths(app, given);
+}
+
+void add_planning(CLI::App& app, Given& given) {
+  add_detection(app, given);
+  std::optional<DType>& dtype = given.route.request.dtype;
+  CLI::Option* half =
+      app.add_flag_callback("--half", [&dtype] { dtype = DType::f16; }, "The same as --dtype f16");
+  add_value(app, "--dtype", "f16|bf16|f32", "Cast floating-point tensors",
+            [&dtype, half](const std::string& text) {
+              dtype = parse_cast(text);
+              if (half->count() > 0 && dtype != DType::f16)
+                refuse("--half and --dtype " + text + " disagree; give one");
+            });
+  add_text(app, "--plan", "FILE", "Follow a saved plan, from 'plan --json'", given.route.plan_file);
+}
+
+void add_ends(CLI::App& app, Given& given) {
+  add_text(app, "--from", "INPUT", "The input, by name", given.from);
+  add_text(app, "--to", "OUTPUT", "The output, by name", given.to);
+}
+
+void add_writing(CLI::App& app, Given& given) {
+  WriteOptions& write = given.write;
+  add_flag(app, "-f,--force", "Replace an output that exists", write.overwrite);
+  add_flag(app, "--sync", "Make the output durable before it takes its name", write.sync);
+  add_value(app, "--threads", "N", "How many threads move bytes",
+            [&write](const std::string& text) { write.threads = parse_count("--threads", text, 1024); });
+  add_value(app, "--max-shard-size", "SIZE", "Write shards and an index: 5GB, 500MiB",
+            [&write](const std::string& text) { write.max_shard_size = parse_size(text); });
+}
+
+void add_convert(CLI::App& program, Given& given) {
+  CLI::App& app =
+      add_command(program, "convert", "Convert a checkpoint to another layout or format", help::convert);
+  add_paths(app, "PATHS", "INPUT [OUTPUT]; with --out-dir, every INPUT", given);
+  add_ends(app, given);
+  add_planning(app, given);
+  add_writing(app, given);
+  add_text(app, "--out-dir", "DIR", "Convert every INPUT into this folder, going on past a bad one",
+           given.out_dir);
+  add_value(app, "--part", "K/N", "Write share K of N of a sharded output folder",
+            [&given](const std::string& text) { given.write.part = parse_part(text); });
+  add_flag(app, "--finish", "Check that all parts are whole, and write the index", given.finish);
+  add_style(app, given);
+}
+
+void add_verify(CLI::App& program, Given& given) {
+  CLI::App& app =
+      add_command(program, "verify", "Check that OUTPUT is exactly what INPUT converts to", help::verify);
+  add_paths(app, "PATHS", "INPUT OUTPUT", given);
+  add_ends(app, given);
+  add_planning(app, given);
+  add_style(app, given);
+  // Taken and not shown, so that a convert command line verifies with one word changed.
+  const std::size_t shown = app.get_options().size();
+  add_writing(app, given);
+  const std::vector<CLI::Option*> options = app.get_options();
+  for (CLI::Option* option : std::span(options).subspan(shown)) option->group("");
+}
+
+void add_diff(CLI::App& program, Given& given) {
+  CLI::App& app = add_command(program, "diff", "Compare two checkpoints, in any formats", help::diff);
+  add_paths(app, "PATHS", "A B", given);
+  add_value(app, "--atol", "X", "Absolute tolerance",
+            [&given](const std::string& text) { given.compare.atol = parse_tolerance("--atol", text); });
+  add_value(app, "--rtol", "X", "Tolerance relative to B",
+            [&given](const std::string& text) { given.compare.rtol = parse_tolerance("--rtol", text); });
+  add_text(app, "--select", "PATH", "The subtree of A that holds the weights", given.route.open.select);
+  add_text(app, "--prefix", "PREFIX", "Keep only A's names that start with this, without it",
+           given.route.open.prefix);
+  add_text(app, "--select-b", "PATH", "The same as --select, for B", given.open_b.select);
+  add_text(app, "--prefix-b", "PREFIX", "The same as --prefix, for B", given.open_b.prefix);
+  add_style(app, given);
+}
+
+void add_readers(CLI::App& program, Given& given) {
+  const auto add_reader = [&](const char* name, const char* summary, const char* examples) -> CLI::App& {
+    CLI::App& app = add_command(program, name, summary, examples);
+    add_paths(app, "INPUT", "A file, a folder, a shard index or an http(s) URL", given);
+    add_style(app, given);
+    return app;
+  };
+  CLI::App& inspect = add_reader("inspect", "Say what a file is, and show its tensors", help::inspect);
+  add_opening(inspect, given);
+  add_plugin_paths(inspect, given);
+  add_detection(add_reader("detect", "Name a checkpoint's family and layout", help::detect), given);
+  add_planning(add_reader("plan", "Show what a conversion would do, and write nothing", help::plan), given);
+}
+
+void add_plugins(CLI::App& program, Given& given) {
+  CLI::App& list = add_command(program, "plugins", "List the plugins; make or check one", help::plugins);
+  list.require_subcommand(0, 1);
+  add_plugin_paths(list, given);
+  add_flag(list, "--json", "Print the result as JSON", given.style.json);
+
+  CLI::App& make = add_command(list, "new", "Write a working plugin project into ./NAME", help::plugins_new);
+  add_paths(make, "NAME", "Lower-case letters, digits, '_' and '-'", given);
+
+  CLI::App& check = add_command(list, "check", "Test a plugin or a recipe", help::plugins_check);
+  add_paths(check, "PATHS", "LIBRARY [SAMPLE...]: the plugin, and checkpoints of its family", given);
+  add_opening(check, given);
+  add_settings(check, given);
+  add_value(
+      check, "--timeout", "SECONDS", "How long a step may stand still before it counts as a hang (10)",
+      [&given](const std::string& text) { given.seconds_per_step = parse_count("--timeout", text, 86400); });
+  add_style(check, given);
+}
+
+// The paths in order, with --from first and --to last.
+Lines paths_of(const Given& given, std::size_t least, std::size_t most, const char* usage) {
+  Lines paths = given.paths;
+  if (!given.from.empty()) paths.insert(paths.begin(), given.from);
+  if (!given.to.empty()) paths.push_back(given.to);
+  if (paths.size() < least || paths.size() > most) {
+    refuse(text_of("too {} arguments. Usage: weightport {}", paths.size() < least ? "few" : "many", usage));
+  }
+  if (std::ranges::count(paths, "") > 0) refuse(text_of("an argument is empty. Usage: weightport {}", usage));
+  return paths;
+}
+
+void refuse_beside(const CLI::App& app, const char* given, std::initializer_list<const char*> others,
+                   const char* why) {
+  for (const char* other : others) {
+    const CLI::Option* option = app.get_option_no_throw(other);
+    if (option != nullptr && option->count() > 0)
+      refuse(text_of("{} cannot go with {}: {}", other, given, why));
+  }
+}
+
+Command convert_command(const CLI::App& app, const Given& given) {
+  if (!given.out_dir.empty()) {
+    refuse_beside(app, "--out-dir", {"--to", "--part", "--finish"}, "it names one output");
+    return ConvertMany{paths_of(given, 1, SIZE_MAX, "convert --out-dir DIR INPUT..."), given.out_dir,
+                       given.route, given.write, given.style};
+  }
+  const Lines paths = paths_of(given, 1, 2, "convert INPUT [OUTPUT], or convert --out-dir DIR INPUT...");
+  if (given.finish) refuse_beside(app, "--finish", {"--part"}, "run it once, when all parts are done");
+  if (paths.size() == 2)
+    return Convert{paths[0], paths[1], given.route, given.write, given.finish, given.style};
+  if (given.finish && given.from.empty()) return Finish{paths[0], given.write, given.style};
+  if (!given.to.empty()) refuse("--to needs an input. Usage: weightport convert --from INPUT --to OUTPUT");
+  if (given.finish || given.write.part) refuse("--part and --finish need an OUTPUT folder, such as out/");
+  return Convert{paths[0], {}, given.route, given.write, false, given.style};
+}
+
+Command command_of(const CLI::App& app, const Given& given) {
+  const std::string& name = app.get_name();
+  if (!given.route.plan_file.empty()) {
+    refuse_beside(app, "--plan",
+                  {"--target", "--family", "--source", "--half", "--dtype", "--template", "--set"},
+                  "the plan has settled it. Give it to 'weightport plan', or edit the plan");
+  }
+  if (name == "convert") return convert_command(app, given);
+  if (name == "inspect") return Inspect{paths_of(given, 1, 1, "inspect INPUT")[0], given.route, given.style};
+  if (name == "detect") return Detect{paths_of(given, 1, 1, "detect INPUT")[0], given.route, given.style};
+  if (name == "plan") return Plan{paths_of(given, 1, 1, "plan INPUT")[0], given.route, given.style};
+  if (name == "verify") {
+    const Lines paths = paths_of(given, 2, 2, "verify INPUT OUTPUT");
+    return Verify{paths[0], paths[1], given.route, given.style};
+  }
+  if (name == "diff") {
+    const Lines paths = paths_of(given, 2, 2, "diff A B");
+    return Diff{paths[0], paths[1], given.route.open, given.open_b, given.compare, given.style};
+  }
+  if (name == "plugins") return ListPlugins{given.route.host, given.style};
+  if (name == "new") return NewPlugin{paths_of(given, 1, 1, "plugins new NAME")[0]};
+  if (name == "check") {
+    const Lines paths = paths_of(given, 1, SIZE_MAX, "plugins check LIBRARY [SAMPLE...]");
+    return CheckPlugin{paths[0], Lines(paths.begin() + 1, paths.end()), given.route, given.seconds_per_step,
+                       given.style};
+  }
+  refuse("give a command: convert, inspect, detect, plan, verify, diff or plugins. See weightport --help");
+}
+
+const CLI::App& chosen_command(const CLI::App& app) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  return chosen.empty() ? app : chosen_command(*chosen.front());
+}
+
+// CLI11 would wrap the examples as if they were prose.
+class HelpFormatter : public CLI::Formatter {
+ public:
+  std::string make_footer(const CLI::App* /*app*/) const override { return ""; }
+};
+
+}  // namespace
+
+Command parse_arguments(int count, const char* const* words) {
+  Given given;
+  CLI::App program("Converts model weights between frameworks, exactly.", "weightport");
+  program.formatter(std::make_shared<HelpFormatter>())->footer(help::program)->require_subcommand(0, 1);
+  program.set_version_flag("--version", "weightport " + std::string(version()), "Print the version and exit");
+  add_convert(program, given);
+  add_readers(program, given);
+  add_verify(program, given);
+  add_diff(program, given);
+  add_plugins(program, given);
+  try {
+    program.parse(count, words);
+  } catch (const CLI::CallForHelp&) {
+    std::string text = program.help();
+    text.erase(text.find_last_not_of(" \n") + 1);
+    return Print{text + "\n\n" + chosen_command(program).get_footer()};
+  } catch (const CLI::CallForVersion& request) {
+    return Print{request.what()};
+  } catch (const CLI::ParseError& error) {
+    refuse(printable(without_credentials(error.what())) + ". See --help");
+  }
+  return command_of(chosen_command(program), given);
+}
+
+}  // namespace weightport::cli

@@ -1,0 +1,130 @@
+// What the command line can ask for. Each `run` is in the file named after its command, returns the exit
+// status and throws weightport::Error.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <variant>
+#include <vector>
+#include <weightport/host.hpp>
+
+namespace weightport::cli {
+
+inline constexpr int exit_success = 0;
+inline constexpr int exit_refusal = 1;  // also a difference, or a finding
+inline constexpr int exit_usage = 2;
+
+struct Style {
+  bool json = false;
+  bool quiet = false;
+};
+
+// The options that decide what an input becomes.
+struct Route {
+  HostOptions host;
+  OpenOptions open;
+  Request request;
+  std::string template_source;
+  std::string plan_file;
+};
+
+// Its own command, since it needs no plugin and no input.
+struct Finish {
+  std::filesystem::path output;
+  WriteOptions write;
+  Style style;
+};
+
+struct Convert {
+  std::string input;
+  std::filesystem::path output;  // empty for the default
+  Route route;
+  WriteOptions write;
+  bool finish = false;
+  Style style;
+};
+
+struct ConvertMany {
+  std::vector<std::string> inputs;
+  std::filesystem::path folder;
+  Route route;
+  WriteOptions write;
+  Style style;
+};
+
+struct Inspect {
+  std::string input;
+  Route route;
+  Style style;
+};
+
+struct Detect {
+  std::string input;
+  Route route;
+  Style style;
+};
+
+struct Plan {
+  std::string input;
+  Route route;
+  Style style;
+};
+
+struct Verify {
+  std::string input;
+  std::string output;
+  Route route;
+  Style style;
+};
+
+struct Diff {
+  std::string a;
+  std::string b;
+  OpenOptions open_a;
+  OpenOptions open_b;
+  CompareOptions compare;
+  Style style;
+};
+
+struct ListPlugins {
+  HostOptions host;
+  Style style;
+};
+
+struct NewPlugin {
+  std::string name;
+};
+
+struct CheckPlugin {
+  std::filesystem::path library;
+  std::vector<std::string> samples;
+  Route route;
+  unsigned seconds_per_step = 10;
+  Style style;
+};
+
+// --help and --version.
+struct Print {
+  std::string text;
+};
+
+using Command = std::variant<Print, Convert, ConvertMany, Finish, Inspect, Detect, Plan, Verify, Diff,
+                             ListPlugins, NewPlugin, CheckPlugin>;
+
+// Throws Failure::usage.
+Command parse_arguments(int count, const char* const* words);
+
+int run(const Print& command);
+int run(const Convert& command);
+int run(const ConvertMany& command);
+int run(const Finish& command);
+int run(const Inspect& command);
+int run(const Detect& command);
+int run(const Plan& command);
+int run(const Verify& command);
+int run(const Diff& command);
+int run(const ListPlugins& command);
+int run(const NewPlugin& command);
+int run(const CheckPlugin& command);
+
+}  // namespace weightport::cli

@@ -1,0 +1,117 @@
+// diff and verify
+#include "commands.hpp"
+#include "console.hpp"
+#include "progress.hpp"
+#include "report.hpp"
+#include "route.hpp"
+
+namespace weightport::cli {
+namespace {
+
+struct Sides {
+  std::string_view only_in_a;
+  std::string_view only_in_b;
+  std::string_view a;
+  std::string_view b;
+};
+
+constexpr Sides diff_sides{"Only in A", "Only in B", "in A", "in B"};
+constexpr Sides verify_sides{"Missing", "Unexpected", "expected", "found"};
+constexpr std::size_t most_named = 20;
+
+std::string error_text(const Json& object) {
+  const auto figure = [&](const char* key) {
+    // JSON has no infinity or NaN.
+    const Json& value = member(object, key);
+    return value.is_number() ? text_of("{:.3g}", value.get<double>()) : "not finite";
+  };
+  return text_of("absolute {}, relative {}", figure("max_abs"), figure("max_rel"));
+}
+
+std::string difference_text(const Json& item, const Sides& sides) {
+  Lines facts;
+  if (item.at("kind") != "values") {
+    facts.push_back(
+        text_of("{} {}, {} {}", type_text(item.at("a")), sides.a, type_text(item.at("b")), sides.b));
+  }
+  if (const auto elements = item.value("elements", std::uint64_t{0}); elements > 0) {
+    facts.push_back(text_of("{}, the first at index {}; largest error: {}", count_text(elements, "element"),
+                            shown(item, "first"), error_text(item)));
+  }
+  return shown(item, "name") + ": " + join(facts, "; ");
+}
+
+void print_findings(const Json& report, const Sides& sides) {
+  Lines different;
+  for (const Json& item : report.at("different")) different.push_back(difference_text(item, sides));
+  Lines renamed;
+  for (const Json& pair : report.at("renamed")) {
+    renamed.push_back(text_of("{} {} equals {} {}", shown(pair, "a"), sides.a, shown(pair, "b"), sides.b));
+  }
+  Lines non_finite;
+  for (const Json& item : report.at("non_finite")) {
+    non_finite.push_back(text_of("{}: {} NaN, {} infinite {}", shown(item, "name"), shown(item, "nan"),
+                                 shown(item, "inf"), item.at("in") == "a" ? sides.a : sides.b));
+  }
+  print_list("Different", first_few(different, most_named));
+  print_list(sides.only_in_a, first_few(shown_items(report.at("only_in_a")), most_named));
+  print_list(sides.only_in_b, first_few(shown_items(report.at("only_in_b")), most_named));
+  print_list("Renamed", first_few(renamed, most_named));
+  print_list("Not finite", first_few(non_finite));
+  if (member(report, "max_abs") != 0) print_field("Max error", error_text(report));
+}
+
+std::string verdict_text(const Json& report) {
+  const std::string compared = count_text(report.at("compared").get<std::uint64_t>(), "tensor") + " compared";
+  if (report.at("same") == true) return "same: " + compared;
+  const auto tally = [](std::size_t count, const char* what) {
+    return count == 0 ? "" : text_of("{} {}", number_text(count), what);
+  };
+  return "not the same: " +
+         join({compared, tally(report.at("different").size(), "different"),
+               tally(report.at("only_in_a").size() + report.at("only_in_b").size(), "on one side only"),
+               tally(report.at("renamed").size(), "renamed")});
+}
+
+int conclude(const Comparison& comparison, const Sides& sides, const Style& style) {
+  const Json report = Json::parse(comparison.report);
+  if (style.json) {
+    print_json(report);
+  } else if (!style.quiet) {
+    if (!shown(report, "family").empty()) print_field("Detected", family_text(report, "source"));
+    print_field("Target", join({shown(report, "target"), shown(report, "dtype")}, ", cast to "));
+    print_findings(report, sides);
+    print_field("Result", verdict_text(report));
+  }
+  return comparison.same ? exit_success : exit_refusal;
+}
+
+Comparison compare(const Diff& command) {
+  const Checkpoint a = open_input(command.a, command.open_a, command.style);
+  const Checkpoint b = open_input(command.b, command.open_b, command.style);
+  ProgressBar bar(command.style);
+  return diff(a, b, bar.watching(command.compare));
+}
+
+Comparison compare(const Verify& command) {
+  const Route& route = command.route;
+  const Host host = load_host(route, command.style);
+  const Checkpoint output = open_input(command.output, {}, command.style);
+  if (!route.plan_file.empty()) {
+    const Conversion conversion = conversion_of(host, command.input, route, command.style);
+    ProgressBar bar(command.style);
+    return conversion.verify(output, bar.monitor());
+  }
+  const Checkpoint input = open_input(command.input, route.open, command.style);
+  const Request request = request_of(route, command.style);
+  ProgressBar bar(command.style);
+  return host.verify(input, output, request, bar.monitor());
+}
+
+}  // namespace
+
+int run(const Diff& command) { return conclude(compare(command), diff_sides, command.style); }
+
+int run(const Verify& command) { return conclude(compare(command), verify_sides, command.style); }
+
+}  // namespace weightport::cli

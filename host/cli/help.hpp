@@ -1,0 +1,68 @@
+// The examples that close each --help.
+#pragma once
+
+namespace weightport::cli::help {
+
+inline constexpr const char* program = R"(Examples:
+  weightport inspect model.pth
+  weightport convert model.pth --half
+  weightport convert model.pth out/ --target transformers
+  weightport verify model.pth out/
+  weightport convert --help
+
+Exit status: 0 success; 1 a refusal, a difference or a finding; 2 a usage error.)";
+
+inline constexpr const char* convert =
+    R"(INPUT is a file, a folder, a shard index or an http(s) URL. The extension of OUTPUT picks the
+format: .safetensors, .pth, .pt, .bin, .msgpack or .npz. An OUTPUT that ends in / is a folder
+that the target framework opens. Without one, the output is named after the input.
+
+Examples:
+  weightport convert dinov2_vits14_pretrain.pth
+  weightport convert --from model.pth --to model.safetensors --half
+  weightport convert model.pth out/ --target transformers --set heads=6
+  weightport convert last.ckpt ema.safetensors --target as-is --select ema
+  weightport convert --out-dir converted runs/*/model.pth
+  weightport convert llama/ out/ --part 2/4
+  weightport convert llama/ out/ --finish)";
+
+inline constexpr const char* inspect = R"(Examples:
+  weightport inspect model.pth
+  weightport inspect last.ckpt --select . --json)";
+
+inline constexpr const char* detect = R"(Examples:
+  weightport detect model.pth
+  weightport detect depth.pth --prefix pretrained. --json)";
+
+inline constexpr const char* plan = R"(Examples:
+  weightport plan model.pth --target transformers
+  weightport plan model.pth --json > plan.json
+  weightport convert model.pth out.safetensors --plan plan.json)";
+
+inline constexpr const char* verify =
+    R"(The target layout and the dtype are taken from OUTPUT unless they are given.
+
+Examples:
+  weightport verify model.pth model.safetensors
+  weightport verify last.ckpt out/ --select ema)";
+
+inline constexpr const char* diff =
+    R"(Values agree where |a - b| <= atol + rtol * |b|. With neither given, their bytes must be equal.
+
+Examples:
+  weightport diff model.pth model.safetensors
+  weightport diff before.safetensors after.safetensors --atol 1e-5 --json)";
+
+inline constexpr const char* plugins = R"(Examples:
+  weightport plugins
+  weightport plugins --plugins my_model/build --json
+  weightport plugins new my_model)";
+
+inline constexpr const char* plugins_new = R"(Example:
+  weightport plugins new my_model)";
+
+inline constexpr const char* plugins_check = R"(Examples:
+  weightport plugins check my_model/build/libmy_model.so model.pth
+  weightport plugins check my_recipe.json small.safetensors large.safetensors)";
+
+}  // namespace weightport::cli::help

@@ -1,0 +1,53 @@
+#include <sys/resource.h>
+
+#include <exception>
+
+#include "commands.hpp"
+#include "console.hpp"
+#include "signals.hpp"
+#include "text.hpp"
+
+namespace weightport::cli {
+namespace {
+
+// Every shard of a checkpoint stays open, and some have more than the usual soft limit of 1,024.
+void allow_many_open_files() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int run_command_line(int count, const char* const* words) {
+  try {
+    const int status =
+        std::visit([](const auto& command) { return run(command); }, parse_arguments(count, words));
+    flush_results();
+    return status;
+  } catch (const Error& error) {
+    print_error(error.what());
+    return error.kind() == Failure::usage ? exit_usage : exit_refusal;
+  } catch (const std::exception& error) {
+    print_error(message_of(error));
+    return exit_refusal;
+  }
+}
+
+}  // namespace
+
+int run(const Print& command) {
+  for (const std::string& line : split(command.text, '\n')) print(line);
+  return exit_success;
+}
+
+}  // namespace weightport::cli
+
+int main(int count, char** words) {
+  using namespace weightport::cli;
+  reserve_standard_streams();
+  allow_many_open_files();
+  turn_write_signals_into_errors();
+  const int status = run_command_line(count, words);
+  end_if_interrupted();
+  return status;
+}

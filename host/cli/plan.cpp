@@ -1,0 +1,90 @@
+#include "commands.hpp"
+#include "console.hpp"
+#include "folding.hpp"
+#include "report.hpp"
+#include "route.hpp"
+
+namespace weightport::cli {
+namespace {
+
+std::string expression_text(const Json& expression);
+
+std::string inputs_text(const Json& expression) {
+  Lines inputs;
+  for (const Json& input : member(expression, "inputs")) inputs.push_back(expression_text(input));
+  return join(inputs);
+}
+
+// As NumPy spells it: "[:, 0:384]".
+std::string slice_text(const Json& slice) {
+  Lines axes(slice.at("axis").get<std::size_t>(), ":");
+  axes.push_back(shown(slice, "start") + ":" + shown(slice, "stop"));
+  return "[" + join(axes) + "]";
+}
+
+std::string expression_text(const Json& expression) {
+  const std::string op = shown(expression, "op");
+  const auto numbers = [&](const char* key) { return shape_text(expression.at(key).get<Shape>()); };
+  if (op == "source") return shown(expression, "name");
+  if (op == "fill")
+    return text_of("fill({})", expression.contains("value") ? shown(expression, "value") : "0");
+  if (op == "concat")
+    return text_of("concat({}; axis {})", inputs_text(expression), shown(expression, "axis"));
+  if (op == "custom") return text_of("{}({})", shown(expression, "step"), inputs_text(expression));
+
+  const std::string operand = expression_text(expression.at("of"));
+  if (op == "slice") return operand + slice_text(expression);
+  if (op == "permute") return operand + " | permute " + numbers("axes");
+  if (op == "reshape") return operand + " | reshape " + numbers("shape");
+  if (op == "resize")
+    return text_of("{} | resize {} {}", operand, numbers("size"), shown(expression, "mode"));
+  return join({operand, "|", op, shown(expression, "dtype")}, " ");
+}
+
+void print_table(const Json& plan, const std::vector<TensorInfo>& outputs) {
+  Lines rows{"OUTPUT\tDTYPE\tSHAPE\tFROM"};
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const TensorInfo& output = outputs[i];
+    rows.push_back(text_of("{}\t{}\t{}\t{}", printable(output.name), name_of(output.dtype),
+                           shape_text(output.shape), expression_text(plan.at("tensors").at(i).at("value"))));
+  }
+  for (const std::string& line : align_columns(fold_rows(rows))) print(line);
+}
+
+Lines needed_lines(const Json& plan) {
+  Lines lines;
+  for (const char* owner : {"wrapper", "folder"}) {
+    for (const Json& need : member(member(plan, owner), "needs")) {
+      lines.push_back(
+          text_of("--set {}=... for the {}: {}", shown(need, "setting"), owner, shown(need, "reason")));
+    }
+  }
+  return lines;
+}
+
+}  // namespace
+
+int run(const Plan& command) {
+  const Host host = load_host(command.route, command.style);
+  const Conversion conversion = conversion_of(host, command.input, command.route, command.style);
+  const Json plan = Json::parse(conversion.plan());
+  if (command.style.json) {
+    print_json(plan);
+    return exit_success;
+  }
+  print_table(plan, conversion.tensors());
+  print();
+
+  std::uint64_t bytes = 0;
+  for (const TensorInfo& output : conversion.tensors()) bytes += byte_size(output.dtype, output.shape);
+  if (!shown(plan, "family").empty()) print_field("Detected", family_text(plan, "source"));
+  print_field("Target", join({shown(plan, "target"), count_text(conversion.tensors().size(), "tensor"),
+                              size_text(bytes)}));
+  print_list("Dropped", brief_reasons(member(plan, "dropped")));
+  print_list("Needs", needed_lines(plan));
+  print_list("Notes", first_few(shown_items(member(plan, "notes"))));
+  print_field("Build", shown(plan, "build"));
+  return exit_success;
+}
+
+}  // namespace weightport::cli

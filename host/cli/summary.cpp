@@ -1,0 +1,80 @@
+#include "summary.hpp"
+
+#include <filesystem>
+
+#include "console.hpp"
+
+namespace weightport::cli {
+namespace {
+
+Lines file_names(const Json& paths) {
+  Lines names;
+  for (const Json& path : paths) names.push_back(std::filesystem::path(shown(path)).filename());
+  return names;
+}
+
+std::string written_text(const Json& report) {
+  const std::string target = shown(report, "target");
+  const std::string dtype = shown(report, "dtype");
+  return text_of(
+      "{}: {}", shown(report, "output"),
+      join({target.empty() || target == "as-is" ? target : "layout " + target,
+            count_text(report.value("tensors", std::uint64_t{0}), "tensor"),
+            size_text(report.value("bytes", std::uint64_t{0})), dtype.empty() ? "" : "cast to " + dtype}));
+}
+
+void print_conversion(const Json& report) {
+  if (const std::string format = shown(report, "format"); !format.empty()) {
+    print_field("Read", text_of("{} ({})", shown(report, "input"), format));
+  }
+  if (!shown(report, "family").empty()) print_field("Detected", family_text(report, "source"));
+
+  const Json& part = member(report, "part");
+  const Json& files = member(report, "files");
+  if (part.is_object()) {
+    print_field("Wrote", text_of("{}: part {} of {}. When all are done, run the same command with --finish",
+                                 shown(report, "output"), shown(part, "number"), shown(part, "count")));
+  } else {
+    print_field("Wrote", written_text(report));
+  }
+  if (files != Json::array({member(report, "output")}))
+    print_field("Files", join(first_few(file_names(files), 4)));
+  print_field("Kept", join(first_few(file_names(member(report, "kept")), 4)));
+
+  print_list("Dropped", brief_reasons(member(report, "dropped")));
+  print_field("Left out", left_out_text(member(report, "left_out")));
+  print_list("Assumed", assumed_lines(member(report, "assumed")));
+  print_list("Notes", first_few(shown_items(member(report, "notes"))));
+  print_field("Build", shown(report, "build"));
+}
+
+void print_pipeline(const Json& report) {
+  for (const Json& component : report.at("components")) {
+    print_field("Component", shown(component, "name"));
+    print_conversion(component);
+    print();
+  }
+  print_field("Pipeline", shown(report, "output"));
+  Lines unconverted;
+  for (const Json& item : member(report, "unconverted")) {
+    unconverted.push_back(shown(item, "name") + ": " + shown(item, "reason"));
+  }
+  print_list("Unconverted", unconverted);
+  print_field("Copied", join(brief_names(shown_items(member(report, "copied")))));
+}
+
+}  // namespace
+
+void print_summary(const Json& report, const Style& style) {
+  if (style.json) {
+    print_json(report);
+  } else if (style.quiet) {
+    return;
+  } else if (report.contains("components")) {
+    print_pipeline(report);
+  } else {
+    print_conversion(report);
+  }
+}
+
+}  // namespace weightport::cli

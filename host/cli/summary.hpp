@@ -1,0 +1,11 @@
+#pragma once
+
+#include "commands.hpp"
+#include "report.hpp"
+
+namespace weightport::cli {
+
+// The closing summary of a conversion, a part or a pipeline, from the host's report.
+void print_summary(const Json& report, const Style& style);
+
+}  // namespace weightport::cli
