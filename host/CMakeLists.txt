@@ -19,6 +19,9 @@ set_target_properties(weightport_host PROPERTIES OUTPUT_NAME weightport)
 target_include_directories(weightport_host PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(weightport_host PRIVATE weightport_core)
 target_compile_features(weightport_host PUBLIC cxx_std_20)
+# conda's linker looks for a library's own dependencies under its sysroot alone.
+target_link_options(weightport_host INTERFACE
+  "$<BUILD_INTERFACE:LINKER:-rpath-link=$<TARGET_FILE_DIR:Deflate::Deflate>>")
 
 if(WEIGHTPORT_BUILD_COMPUTE)
   add_subdirectory(compute)
