@@ -1,0 +1,182 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <optional>
+#include <string>
+#include <vector>
+#include <weightport/sdk/detail/pattern.hpp>
+#include <weightport/sdk/rules.hpp>
+#include <weightport/sdk/tensor.hpp>
+
+namespace weightport::sdk::detail {
+
+// One tensor on one side of a rule.
+struct Piece {
+  std::optional<Pattern> name;  // none for a part of zeros
+  std::vector<Dims> shapes;     // before each move, and last as it is stored
+};
+
+// What a rule says of its one tensor, or of either the weight or the bias where its names end in ".*".
+struct Member {
+  std::array<std::vector<Piece>, 2> pieces;  // by Side
+  std::vector<Move> moves;
+};
+
+// A statement that holds together, with its patterns parsed and every piece's shape worked out.
+struct CheckedRule {
+  Statement statement;
+  std::vector<std::string> indices{};  // outermost first
+  std::vector<Member> members{};
+  std::optional<Pattern> fill_like{};
+  bool has_rest = false;
+
+  bool is_one_sided() const {
+    return statement.names[hub_side].empty() || statement.names[layout_side].empty();
+  }
+};
+
+inline Dims shape_after(const Move& move, const Dims& shape) {
+  if (move.kind == Move::reshape) {
+    if (!shape.checked() || !move.shape.checked()) misuse("a reshape needs the shapes before and after it");
+    for (const Dims* dims : {&shape, &move.shape}) {
+      const auto is_open = [](const Dim& dim) { return dim.form().terms.empty(); };
+      if (std::count_if(dims->axes().begin(), dims->axes().end(), is_open) > 1) {
+        misuse("a reshape can leave only one size open");
+      }
+    }
+    return move.shape;
+  }
+  if (move.kind == Move::permute && !is_permutation(move.axes)) misuse(move.axes, " is not a permutation");
+  if (move.kind != Move::permute || !shape.checked()) return shape;
+  if (move.axes.size() != shape.axes().size()) misuse(move.axes, " does not fit the rank of the shape");
+  return Dims(permuted(shape.axes(), move.axes));
+}
+
+inline Dims shape_of_part(const Statement& statement, size_t part, size_t parts) {
+  if (parts == 1 || !statement.shape.checked()) return statement.shape;
+  std::vector<Dim> axes = statement.shape.axes();
+  if (statement.axis >= axes.size()) misuse("the shape has no axis ", statement.axis);
+  Dim& cut = axes[statement.axis];
+  cut = statement.sizes.empty() ? cut / static_cast<int64_t>(parts) : statement.sizes[part];
+  return Dims(std::move(axes));
+}
+
+inline Member member_of(const Statement& statement, std::vector<std::string>& indices) {
+  Member out{.pieces = {}, .moves = statement.moves};
+  for (const Side side : {hub_side, layout_side}) {
+    const std::vector<std::string>& names = statement.names[side];
+    for (size_t i = 0; i < names.size(); ++i) {
+      Piece piece{std::nullopt, {shape_of_part(statement, i, names.size())}};
+      if (names[i] != zeros) piece.name.emplace(names[i], indices);
+      if (side == layout_side) {
+        for (const Move& move : statement.moves)
+          piece.shapes.push_back(shape_after(move, piece.shapes.back()));
+      }
+      out.pieces[side].push_back(std::move(piece));
+    }
+  }
+  return out;
+}
+
+// The statement with each final "*" spelt out.
+inline Statement spelt_as(Statement statement, std::string_view parameter) {
+  for (std::vector<std::string>& names : statement.names) {
+    for (std::string& name : names) {
+      if (name == zeros) continue;
+      if (!name.ends_with(".*")) misuse("either all of its names end in '.*' or none does");
+      name.replace(name.size() - 1, 1, parameter);
+    }
+  }
+  return statement;
+}
+
+// A bias lies along axis 0 of the hub's weight, and follows whatever happens to that axis.
+inline Statement bias_of(const Statement& layer) {
+  Statement bias = spelt_as(layer, "bias");
+  if (layer.shape.checked() && layer.shape.axes().empty()) misuse("a weight cannot be a scalar");
+  bias.shape = Dims{layer.shape.checked() ? layer.shape.axes().front() : Dim()};
+  bias.moves.clear();
+  bool is_clear = layer.axis == 0;
+  bool was_permuted = false;
+  for (const Move& move : layer.moves) {
+    was_permuted |= move.kind == Move::permute;
+    is_clear &= move.kind == Move::permute || (move.kind == Move::swap_halves && !was_permuted);
+    if (move.kind == Move::swap_halves) bias.moves.push_back(move);
+  }
+  if (!is_clear) misuse("it leaves open what becomes of the bias; give the weight and the bias a rule each");
+  return bias;
+}
+
+inline void check_parts(const Statement& statement) {
+  const size_t parts = std::max(statement.names[hub_side].size(), statement.names[layout_side].size());
+  if (parts == 0) misuse("it has no name");
+  if (parts == 1 && (statement.axis != 0 || !statement.sizes.empty())) {
+    misuse("only a split or a join has an axis and sizes");
+  }
+  if (!statement.sizes.empty() && statement.sizes.size() != parts) misuse("it needs one size for each part");
+  for (const std::vector<std::string>& names : statement.names) {
+    const auto stored = [](const std::string& name) { return name != zeros; };
+    if (!names.empty() && std::none_of(names.begin(), names.end(), stored))
+      misuse("it has only zeros on one side");
+    if (names.empty() && !statement.optional) misuse("it has no name on one side");
+    for (const std::string& name : names) {
+      if (stored(name) && std::count(names.begin(), names.end(), name) > 1)
+        misuse(quote(name), " stands twice");
+    }
+  }
+}
+
+// Each side's names must tell all that the other's need.
+inline void check_placeholders(CheckedRule& rule) {
+  std::optional<bool> has_rest;
+  for (const std::vector<Piece>& pieces : rule.members.front().pieces) {
+    for (const Piece& piece : pieces) {
+      if (!piece.name) continue;
+      for (size_t i = 0; i < rule.indices.size(); ++i) {
+        if (!piece.name->uses(i)) misuse("each of its names needs the index {", rule.indices[i], "}");
+      }
+      if (!has_rest) has_rest = piece.name->has_rest();
+      if (*has_rest != piece.name->has_rest()) misuse("either all of its names end in {...} or none does");
+    }
+  }
+  rule.has_rest = has_rest.value_or(false);
+}
+
+inline void check_fill(CheckedRule& rule, const Fill& fill) {
+  const Statement& statement = rule.statement;
+  const auto is_open = [](const Dim& dim) { return dim.form().terms.empty(); };
+  const std::vector<Dim>& axes = statement.shape.axes();
+  if (!statement.shape.checked() || std::any_of(axes.begin(), axes.end(), is_open) || rule.has_rest) {
+    misuse("a fill needs a whole name and a whole shape");
+  }
+  if (fill.dtype.empty() == fill.like.empty()) misuse("a fill needs either 'dtype' or 'like'");
+  if (!std::isfinite(fill.value)) misuse("a fill needs a finite value");
+  if (fill.like.empty()) return;
+  std::vector<std::string> indices = rule.indices;
+  rule.fill_like.emplace(statement.hub_prefix + fill.like, indices);
+  if (indices != rule.indices) misuse("'like' has an index that the rule lacks");
+}
+
+inline CheckedRule checked(const Statement& statement) {
+  std::vector<std::string> names = statement.names[hub_side];
+  names.insert(names.end(), statement.names[layout_side].begin(), statement.names[layout_side].end());
+  try {
+    check_parts(statement);
+    CheckedRule rule{statement};
+    if (std::any_of(names.begin(), names.end(),
+                    [](const std::string& name) { return name.ends_with(".*"); })) {
+      rule.members.push_back(member_of(spelt_as(statement, "weight"), rule.indices));
+      rule.members.push_back(member_of(bias_of(statement), rule.indices));
+    } else {
+      rule.members.push_back(member_of(statement, rule.indices));
+    }
+    check_placeholders(rule);
+    if (statement.fill) check_fill(rule, *statement.fill);
+    return rule;
+  } catch (const std::logic_error& error) {
+    misuse("the rule for ", quote(names.empty() ? "" : names.front()), ": ", error.what());
+  }
+}
+
+}  // namespace weightport::sdk::detail

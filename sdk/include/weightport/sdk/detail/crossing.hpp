@@ -1,0 +1,199 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+#include <weightport/sdk/detail/reading.hpp>
+#include <weightport/sdk/input.hpp>
+
+namespace weightport::sdk::detail {
+
+// What the hub has no place for, held back while a layout is converted to itself.
+using Held = std::map<std::string, Tensor>;
+
+// Takes the tensors of a reading to the other side of its table.
+class Crossing {
+ public:
+  // `held` is null unless source and target are the same layout.
+  Crossing(const Reading& reading, const Input& input, Held* held)
+      : reading_(reading),
+        input_(input),
+        held_(held),
+        from_(reading.side()),
+        to_(from_ == hub_side ? layout_side : hub_side) {}
+
+  Tensors cross(const Tensors& tensors) const {
+    Tensors out = tensors.emptied();
+    const Table& table = reading_.table();
+    for (size_t i = 0; i < table.size(); ++i) {
+      for (const auto& [place, instance] : reading_.instances(i)) {
+        for (size_t member = 0; member < instance.size(); ++member) {
+          cross({table[i], table[i].members[member], place}, instance[member], out);
+        }
+      }
+    }
+    add_fills(to_, to_ == hub_side ? out : tensors, out);
+    return out;
+  }
+
+  // Adds the constants for what `out`, the tensors of one side, still lacks.
+  void add_fills(Side side, const Tensors& hub, Tensors& out) const {
+    for (const CheckedRule& rule : reading_.table()) {
+      if (!rule.statement.fill || !reading_.is_active(rule)) continue;
+      size_t places_left = hub.size() + 1;
+      const bool is_whole = reading_.each_place(rule, [&](const Place& place) {
+        for (const Member& member : rule.members) add_fill({rule, member, place}, side, hub, out);
+        return --places_left > 0;
+      });
+      if (!is_whole && !rule.indices.empty()) refuse("the numbering {", rule.indices.front(), "} has a gap");
+    }
+  }
+
+ private:
+  struct Site {
+    const CheckedRule& rule;
+    const Member& member;
+    const Place& place;
+
+    Where where() const { return {&rule.indices, &place}; }
+  };
+
+  std::string name_of(const Site& site, const Pattern& pattern) const {
+    return reading_.name_at(pattern, site.rule, site.place);
+  }
+
+  // A part of zeros has no name, so it is held under that of the whole.
+  std::string key_of_zeros(const Site& site, size_t part) const {
+    return sentence(name_of(site, site.member.pieces[layout_side].front().name.value()), zeros, part);
+  }
+
+  std::optional<Tensor> find_held(const std::string& key) const {
+    if (held_ == nullptr || !held_->contains(key)) return std::nullopt;
+    return held_->at(key);
+  }
+
+  void add_fill(const Site& site, Side side, const Tensors& hub, Tensors& out) const {
+    const Fill& constant = site.rule.statement.fill.value();
+    for (const Piece& piece : site.member.pieces[side]) {
+      if (!piece.name) continue;
+      const std::string name = name_of(site, *piece.name);
+      if (out.contains(name)) continue;
+      const std::string dtype =
+          site.rule.fill_like ? hub.require(name_of(site, *site.rule.fill_like)).dtype() : constant.dtype;
+      const Shape shape = reading_.sizes().shape(piece.shapes.back(), site.where());
+      const auto held = side == layout_side ? find_held(name) : std::nullopt;
+      out.add(name, held.value_or(sdk::fill(dtype, shape, constant.value, site.rule.statement.reason)));
+    }
+  }
+
+  Tensor moved(Tensor tensor, const Site& site, const Piece& piece, bool backwards) const {
+    const std::vector<Move>& moves = site.member.moves;
+    for (size_t step = 0; step < moves.size(); ++step) {
+      const size_t i = backwards ? moves.size() - 1 - step : step;
+      if (moves[i].kind == Move::swap_halves) {
+        tensor = swap_halves(tensor);
+      } else if (moves[i].kind == Move::reshape) {
+        tensor = reshape(tensor, reading_.sizes().shape(piece.shapes[backwards ? i : i + 1], site.where()));
+      } else {
+        tensor = permute(tensor, backwards ? inverse_of(moves[i].axes) : moves[i].axes);
+      }
+    }
+    return tensor;
+  }
+
+  static Shape inverse_of(const Shape& axes) {
+    Shape inverse(axes.size());
+    for (size_t i = 0; i < axes.size(); ++i) inverse[static_cast<size_t>(axes[i])] = static_cast<int64_t>(i);
+    return inverse;
+  }
+
+  // The length of one part of a split or join, where `equal` is the length if the rule gives none.
+  int64_t part_length(const Site& site, size_t part, int64_t equal) const {
+    const std::vector<Dim>& sizes = site.rule.statement.sizes;
+    return sizes.empty() ? equal : reading_.sizes().value(sizes[part], site.where());
+  }
+
+  // The whole tensor, with the hub's axes.
+  Tensor gather(const Site& site, const std::vector<const Named*>& found) const {
+    std::vector<std::optional<Tensor>> stored(found.size());
+    std::optional<Tensor> first;
+    for (size_t i = 0; i < found.size(); ++i) {
+      if (found[i] == nullptr) continue;
+      stored[i] = from_ == hub_side ? found[i]->second
+                                    : moved(found[i]->second, site, site.member.pieces[from_][i], true);
+      if (!first) first = stored[i];
+    }
+    const Tensor& model = first.value();
+    if (found.size() == 1) return model;
+
+    const size_t axis = site.rule.statement.axis;
+    std::vector<Tensor> parts;
+    for (size_t i = 0; i < found.size(); ++i) {
+      const int64_t length = part_length(site, i, model.size(axis));
+      Shape shape = model.shape();
+      shape[axis] = length;
+      std::optional<Tensor> part = stored[i];
+      if (!part && from_ == hub_side) part = find_held(key_of_zeros(site, i));
+      parts.push_back(part ? *part : sdk::fill(model.dtype(), shape, 0, site.rule.statement.reason));
+      if (parts.back().shape() != shape) {
+        refuse(quote(parts.back().name()), " has shape ", parts.back().shape(), ", but ", shape,
+               " was expected beside ", quote(model.name()));
+      }
+    }
+    return concat(parts, axis);
+  }
+
+  std::vector<Tensor> cut(const Site& site, const Tensor& whole) const {
+    const size_t count = site.member.pieces[to_].size();
+    const size_t axis = site.rule.statement.axis;
+    if (count == 1) return {whole};
+    if (site.rule.statement.sizes.empty()) return split(whole, count, axis);
+    std::vector<Tensor> parts;
+    int64_t start = 0;
+    for (size_t i = 0; i < count; ++i) {
+      const int64_t stop = capped_sum(start, part_length(site, i, 0));
+      parts.push_back(slice(whole, axis, start, stop));
+      start = stop;
+    }
+    if (start != whole.size(axis)) {
+      refuse(quote(whole.name()), " has shape ", whole.shape(), ", but its parts come to ", start);
+    }
+    return parts;
+  }
+
+  void leave_out_zeros(const Site& site, size_t index, const Tensor& part) const {
+    if (held_ != nullptr && to_ == hub_side) {
+      held_->emplace(key_of_zeros(site, index), part);
+    } else if (!input_.is_zero(part)) {
+      const std::string& reason = site.rule.statement.reason;
+      refuse("part ", index + 1, " of ", site.member.pieces[to_].size(), " of ", quote(part.name()),
+             " must be all zeros, and is not", reason.empty() ? "" : ": ", reason);
+    }
+  }
+
+  void cross(const Site& site, const std::vector<const Named*>& found, Tensors& out) const {
+    const std::vector<Piece>& pieces = site.member.pieces[to_];
+    if (pieces.empty()) {
+      out.drop(found.front()->second, site.rule.statement.reason);
+      if (held_ != nullptr && to_ == hub_side) held_->insert(*found.front());
+      return;
+    }
+    const std::vector<Tensor> parts = cut(site, gather(site, found));
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      if (const std::optional<Pattern>& name = pieces[i].name) {
+        out.add(name_of(site, *name), to_ == hub_side ? parts[i] : moved(parts[i], site, pieces[i], false));
+      } else {
+        leave_out_zeros(site, i, parts[i]);
+      }
+    }
+  }
+
+  const Reading& reading_;
+  const Input& input_;
+  Held* held_;
+  Side from_;
+  Side to_;
+};
+
+}  // namespace weightport::sdk::detail

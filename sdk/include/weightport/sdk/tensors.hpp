@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <weightport/sdk/tensor.hpp>
+
+namespace weightport::sdk {
+
+// Tensors by name, and the reasons for which input tensors were left out on the way to them.
+class Tensors {
+ public:
+  // Pairs of name and tensor, sorted by name.
+  auto begin() const { return tensors_.begin(); }
+  auto end() const { return tensors_.end(); }
+  size_t size() const { return tensors_.size(); }
+
+  bool contains(std::string_view name) const { return tensors_.contains(name); }
+
+  std::optional<Tensor> find(std::string_view name) const {
+    const auto found = tensors_.find(name);
+    return found == tensors_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  Tensor require(std::string_view name) const {
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end()) refuse(quote(name), " is missing");
+    return found->second;
+  }
+
+  // Refuses a name that is taken.
+  void add(const std::string& name, const Tensor& tensor) {
+    const auto [place, is_new] = tensors_.emplace(name, tensor);
+    if (!is_new) {
+      refuse(quote(place->second.name()), " and ", quote(tensor.name()), " would both become ", quote(name));
+    }
+  }
+
+  // Adds or replaces.
+  void set(const std::string& name, const Tensor& tensor) { tensors_.insert_or_assign(name, tensor); }
+
+  // Removes the tensor of this name, if there is one, and drops it.
+  void drop(std::string_view name, const std::string& reason) {
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end()) return;
+    drop(found->second, reason);
+    tensors_.erase(found);
+  }
+
+  // The plan lists each input of `tensor` as dropped for this reason, unless some output uses it after all.
+  void drop(const Tensor& tensor, const std::string& reason) {
+    for (const detail::Node* leaf : detail::leaves_of(*tensor.node())) {
+      if (leaf->op == "source") reasons_.emplace(leaf->name, reason);
+    }
+  }
+
+  // By the input's names.
+  const std::map<std::string, std::string, std::less<>>& reasons() const { return reasons_; }
+
+  // The same reasons and no tensors: where a further renaming starts.
+  Tensors emptied() const {
+    Tensors out;
+    out.reasons_ = reasons_;
+    return out;
+  }
+
+ private:
+  std::map<std::string, Tensor, std::less<>> tensors_;
+  std::map<std::string, std::string, std::less<>> reasons_;
+};
+
+}  // namespace weightport::sdk
