@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("program")
+from program import Program
+
+PROGRAM = Path(os.environ.get("WEIGHTPORT") or Path(__file__).parents[2] / "build/bin/weightport").resolve()
+
+
+@pytest.fixture(autouse=True)
+def empty_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def weightport(tmp_path_factory):
+    """The program, with none of the user's plugins, downloads, tokens or proxies."""
+    assert PROGRAM.is_file(), f"{PROGRAM} is missing: build it, or set WEIGHTPORT"
+    home = tmp_path_factory.mktemp("home")
+    return Program(PROGRAM).with_env(
+        XDG_DATA_HOME=home / "data",
+        XDG_CACHE_HOME=home / "cache",
+        WEIGHTPORT_PLUGIN_PATH="",
+        HF_TOKEN="",
+        HF_ENDPOINT="",
+        no_proxy="127.0.0.1",
+    )
+
+
+@pytest.fixture(scope="session")
+def support():
+    """The folder of the libraries that are built from support/."""
+    folder = PROGRAM.parents[1] / "tests/e2e/support"
+    assert list(folder.glob("*.so")), f"{folder} has no libraries: build the target e2e_support"
+    return folder
