@@ -1,0 +1,98 @@
+// transformers' PerceiverConfig.
+#pragma once
+
+#include <cmath>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "perceiver/architectures.hpp"
+
+namespace perceiver {
+
+inline std::string as_released(const Architecture& architecture) {
+  return sentence("as in the released ", architecture.name);
+}
+
+// One pair of keys sizes both kinds of encoder layer. Null leaves each its own default.
+inline void derive_attention_widths(Config& config, const Model& model) {
+  const int64_t latent = model.size(latent_width);
+  const int64_t cross_qk = model.size(cross_attention.qk);
+  const int64_t self_qk = model.size(self_attention.qk);
+  const bool is_like_inputs = cross_qk == model.size(input_width);
+  const bool has_default_qk = self_qk == latent && (is_like_inputs || cross_qk == latent);
+  const bool has_default_v =
+      model.size(cross_attention.v) == cross_qk && model.size(self_attention.v) == self_qk;
+  const bool is_like_queries = has_default_qk && !is_like_inputs &&
+                               member(config.values(), "cross_attention_shape_for_attention") == "q";
+  const bool is_implied = has_default_qk && (is_like_inputs || is_like_queries);
+
+  config.derive("cross_attention_shape_for_attention", is_like_queries ? "q" : "kv");
+  config.derive("qk_channels", is_implied ? Json() : Json(self_qk));
+  config.derive("v_channels", has_default_v ? Json() : Json(model.size(self_attention.v)));
+  config.derive("self_attention_widening_factor", model.size(self_attention.mlp) / latent);
+  config.derive("cross_attention_widening_factor", model.size(cross_attention.mlp) / latent);
+}
+
+inline void choose_heads(Config& config, const std::string& key, const Model& model, const Attention& layer,
+                         int64_t released, const std::string& reason) {
+  const int64_t width =
+      std::gcd(std::gcd(model.size(layer.qk), model.size(layer.v)), model.size(latent_width));
+  const std::string need = sentence("the tensors cannot tell it, only that it divides ", width);
+  const Json heads =
+      width % released == 0 ? config.assume(key, released, reason) : config.choose(key, {.reason = need});
+  if (!heads.is_number_integer() || heads < 1 || width % heads.get<int64_t>() != 0) config.need(key, need);
+}
+
+inline void configure_task(Config& config, const Architecture& architecture, const Model& model) {
+  const std::string released = as_released(architecture);
+  if (architecture.is_classifier()) config.derive("num_labels", model.size(labels));
+  switch (architecture.kind) {
+    case Kind::language:
+      config.derive("vocab_size", model.size(vocabulary));
+      config.derive("max_position_embeddings", model.size(positions));
+      break;
+    case Kind::learned:
+      config.derive("image_size", std::llround(std::sqrt(static_cast<double>(model.size(positions)))));
+      break;
+    case Kind::flow: config.assume("train_size", Shape{368, 496}, released); break;
+    case Kind::multimodal:
+      config.derive("num_labels", model.size(labels));
+      config.derive("samples_per_patch", model.size(samples_per_patch));
+      config.derive("output_num_channels", model.size(decoded_width));
+      config.derive("_label_trainable_num_channels", model.size(label_query_width));
+      config.assume("image_size", 56, released);
+      config.assume("num_frames", 16, released);
+      config.assume("audio_samples_per_frame", 1920, released);
+      config.assume("output_shape", Shape{1, 16, 224, 224}, released);
+      break;
+    case Kind::conv:
+    case Kind::fourier: break;
+  }
+}
+
+inline Config configuration(const Input& input, const Architecture& architecture, const Model& model) {
+  const Json& beside = input.config("config.json");
+  Config config(input, member(beside, "model_type") == "perceiver" ? beside : Json());
+  config.derive("model_type", "perceiver");
+  config.derive("architectures", Json::array({architecture.class_name}));
+  config.derive("num_latents", model.size(latent_count));
+  config.derive("d_latents", model.size(latent_width));
+  config.derive("d_model", model.size(input_width));
+  config.derive("num_self_attends_per_block", model.count("n"));
+  derive_attention_widths(config, model);
+
+  const std::string released = as_released(architecture);
+  if (config.assume("num_blocks", architecture.blocks, released) < 1)
+    config.need("num_blocks", "it is at least 1");
+  choose_heads(config, "num_self_attention_heads", model, self_attention, architecture.self_attention_heads,
+               released);
+  choose_heads(config, "num_cross_attention_heads", model, cross_attention,
+               architecture.cross_attention_heads, released);
+  config.assume("use_query_residual", true, released);
+  config.assume("hidden_act", "gelu_pytorch_tanh", "Haiku's GELU is the tanh approximation");
+  configure_task(config, architecture, model);
+  return config;
+}
+
+}  // namespace perceiver
