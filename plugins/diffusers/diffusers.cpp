@@ -1,0 +1,118 @@
+// diffusers' UNet, ControlNet and VAE in PyTorch and in Flax; and, given a template, any PyTorch module.
+#include <array>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+#include <weightport/sdk.hpp>
+
+#include "diffusers/configuration.hpp"
+#include "diffusers/flax_limits.hpp"
+#include "diffusers/tables.hpp"
+#include "diffusers/template.hpp"
+
+namespace diffusers {
+namespace {
+
+// Modules that a model has, in PyTorch's spelling. The first is looked for in every checkpoint.
+struct Marks {
+  Kind kind;
+  const char* variant;
+  std::array<std::string_view, 3> modules;
+};
+
+constexpr std::array<Marks, 3> models{{
+    {Kind::controlnet, "ControlNet", {"controlnet_cond_embedding", "time_embedding", "down_blocks.0"}},
+    {Kind::unet, "UNet", {"time_embedding", "down_blocks.0", "up_blocks.0"}},
+    {Kind::vae, "VAE", {"encoder.mid_block", "encoder.down_blocks.0", "decoder.up_blocks.0"}},
+}};
+
+const Marks* find_model(const Survey& survey) {
+  for (const Marks& marks : models) {
+    if (survey.has(marks.modules.front())) return &marks;
+  }
+  return nullptr;
+}
+
+Fingerprint fingerprint(const Input& input, const std::string& layout) {
+  Fingerprint found(input, layout);
+  const Survey survey(input, layout);
+  if (const Marks* marks = find_model(survey)) {
+    found.variant(marks->variant);
+    for (const std::string_view module : marks->modules) found.has(survey.module_prefix(module) + "{...}");
+  }
+  return found;
+}
+
+Plan plan_for_template(const Input& input, const Template& goal) {
+  if (input.source() != "diffusers" || input.target() != "flax") {
+    refuse("--template goes from PyTorch to Flax: use it with --target flax");
+  }
+  return {.tensors = fit_to_template(input.tensors(), goal),
+          .folder = Folder{.weights = "flax_model.msgpack", .shards = false},
+          .build = "the Flax module that the template is of, applied with {\"params\": these weights}"};
+}
+
+Plan plan_for_model(const Input& input) {
+  const Survey survey(input, input.source());
+  const Marks* marks = find_model(survey);
+  if (marks == nullptr) {
+    refuse("it is no UNet, ControlNet or VAE: it has neither ", quote(survey.module_prefix("time_embedding")),
+           " nor ", quote(survey.module_prefix("encoder.mid_block")), ". Any other module needs --template");
+  }
+  const Table table(survey, marks->kind);
+  const Tables tables("diffusers", {{"flax", table.rules()}});
+  const Model model = tables.read(input);
+  check_shortcuts(survey, table.outline(), model.tensors);
+
+  Plan plan = tables.write(input, model);
+  const Configuration configuration(input, marks->kind, table.outline(), model);
+  const bool to_flax = input.target() == "flax";
+  plan.folder =
+      Folder{.weights = to_flax ? "diffusion_flax_model.msgpack" : "diffusion_pytorch_model.safetensors",
+             .shards = !to_flax,
+             .config = configuration.config()};
+  if (input.source() != input.target()) {
+    plan.notes = flax_limit_notes(marks->kind, configuration.config().values(), configuration.widths());
+  }
+  if (marks->kind == Kind::unet && table.outline().middle_depth == 0) {
+    plan.notes.emplace_back("this UNet has no mid_block, as some distilled ones have none");
+  }
+  if (configuration.ignores_the_inputs()) {
+    plan.notes.emplace_back("config.json is not used: its block_out_channels are those of another model");
+  }
+  return plan;
+}
+
+class Diffusers : public Family {
+ public:
+  Description describe() const override {
+    return {
+        .name = "diffusers",
+        .version = "1.0.0",
+        .summary = "Stable Diffusion's UNet, ControlNet and VAE; any PyTorch module with --template",
+        .layouts = {{"diffusers"}, {"flax", ".msgpack"}},
+        .options = {{"heads", "attention heads, for a folder: a number, or a list with one for each level"}},
+        .takes_template = true};
+  }
+
+  Match detect(const Input& input) const override {
+    if (input.template_shapes()) {
+      return {
+          .score = 1, .layout = "diffusers", .variant = "any module", .evidence = {"a template is given"}};
+    }
+    return best_of(input, {fingerprint(input, "diffusers"), fingerprint(input, "flax")});
+  }
+
+  Plan plan(const Input& input) const override {
+    const auto goal = input.template_shapes();
+    Plan plan = goal ? plan_for_template(input, *goal) : plan_for_model(input);
+    if (input.target() == "flax") plan.metadata["format"] = "flax";
+    return plan;
+  }
+};
+
+}  // namespace
+}  // namespace diffusers
+
+WEIGHTPORT_PLUGIN(diffusers::Diffusers)

@@ -1,0 +1,90 @@
+// How Flax spells PyTorch's names.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <string_view>
+#include <weightport/sdk.hpp>
+
+namespace diffusers {
+
+using namespace weightport::sdk;
+
+inline constexpr std::string_view digits = "0123456789";
+
+// "ff.net.0.proj" is "ff/net_0/proj".
+inline std::string flax_path(std::string_view path) {
+  std::string out(path);
+  for (size_t dot = path.find('.'); dot != std::string_view::npos; dot = path.find('.', dot + 1)) {
+    const std::string_view part = path.substr(dot + 1, path.find('.', dot + 1) - dot - 1);
+    out[dot] = !part.empty() && part.find_first_not_of(digits) == std::string_view::npos ? '_' : '/';
+  }
+  return out;
+}
+
+// From (out, in, spatial...) to (spatial..., in, out).
+inline Shape kernel_axes(size_t rank) {
+  Shape axes;
+  for (size_t axis = 2; axis < rank; ++axis) axes.push_back(static_cast<int64_t>(axis));
+  for (size_t axis = std::min<size_t>(rank, 2); axis > 0; --axis)
+    axes.push_back(static_cast<int64_t>(axis - 1));
+  return axes;
+}
+
+// The VAE's attention was renamed in PyTorch, and kept its older names in Flax.
+struct Projection {
+  std::string_view current;
+  std::string_view older;
+};
+
+inline constexpr std::array<Projection, 4> vae_projections{
+    {{"to_q", "query"}, {"to_k", "key"}, {"to_v", "value"}, {"to_out.0", "proj_attn"}}};
+
+// Answers questions in PyTorch's spelling about an input in either layout.
+class Survey {
+ public:
+  Survey(const Input& input, std::string_view layout) : input_(&input), is_flax_(layout == "flax") {}
+
+  bool is_flax() const { return is_flax_; }
+
+  // What the names inside a module start with, and those inside a numbered list of modules.
+  std::string module_prefix(std::string_view path) const {
+    return is_flax_ ? flax_path(path) + '/' : sentence(path, ".");
+  }
+  std::string list_prefix(std::string_view path) const {
+    return is_flax_ ? flax_path(path) + '_' : sentence(path, ".");
+  }
+
+  std::string weight_name(std::string_view module) const {
+    return module_prefix(module) + (is_flax_ ? "kernel" : "weight");
+  }
+  Tensor weight(std::string_view module) const { return input_->require(weight_name(module)); }
+
+  bool has(std::string_view module) const { return !input_->under(module_prefix(module)).empty(); }
+
+  // The length of a list of modules. Refuses a gap.
+  size_t count(std::string_view list) const {
+    size_t length = 0;
+    while (has(sentence(list, ".", length))) ++length;
+    const std::string prefix = list_prefix(list);
+    const std::string first_absent = sentence(length);
+    for (const weightport_tensor_info& tensor : input_->under(prefix)) {
+      std::string_view number = std::string_view(tensor.name).substr(prefix.size());
+      number = number.substr(0, number.find_first_not_of(digits));
+      const bool is_later =
+          number.size() == first_absent.size() ? number > first_absent : number.size() > first_absent.size();
+      if (is_later && !number.starts_with('0')) {
+        refuse(quote(prefix + first_absent), " is missing: the numbering has a gap before ",
+               quote(tensor.name));
+      }
+    }
+    return length;
+  }
+
+ private:
+  const Input* input_;
+  bool is_flax_;
+};
+
+}  // namespace diffusers
