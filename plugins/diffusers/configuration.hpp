@@ -114,7 +114,9 @@ class Configuration {
     Json values = beside_;
     if (values.is_null()) return values;
     // A key in `_use_default_values` would be ignored, whatever we gave it.
-    for (const char* key : {"_class_name", "_use_default_values", "attention_head_dim"}) values.erase(key);
+    for (const char* key :
+         {"_class_name", "_use_default_values", "attention_head_dim", "num_attention_heads"})
+      values.erase(key);
     if (!to_flax_) {
       for (const char* key : {"use_memory_efficient_attention", "split_head_dim"}) values.erase(key);
     }
@@ -219,14 +221,14 @@ class Configuration {
     });
   }
 
-  // Despite its name, `attention_head_dim` is the number of heads.
+  // Despite its name, `attention_head_dim` is the number of heads, unless `num_attention_heads` is given.
   void choose_heads() {
     const std::string key = "attention_head_dim";
     const std::string need =
         sentence("the tensors cannot tell the number of heads, which diffusers calls ", key,
                  ": give one that divides each width of ", widths_, ", or a list like [5,10,20]");
-    Choice choice{.setting = "heads", .given = member(beside_, key), .reason = need};
-    if (choice.given.is_null()) choice.given = member(beside_, "num_attention_heads");
+    Choice choice{.setting = "heads", .given = member(beside_, "num_attention_heads"), .reason = need};
+    if (choice.given.is_null()) choice.given = member(beside_, key);
     // A number may replace a list, and the reverse, so the release's value must not serve as an example.
     if (release_ && !input_.setting<std::string>(key) && !input_.setting<std::string>("heads")) {
       choice.assumed = release_->heads;

@@ -3,8 +3,8 @@
 
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <string>
-#include <vector>
 
 #include "perceiver/architectures.hpp"
 
@@ -34,14 +34,15 @@ inline void derive_attention_widths(Config& config, const Model& model) {
   config.derive("cross_attention_widening_factor", model.size(cross_attention.mlp) / latent);
 }
 
+// `choice` holds the released count, which is assumed only where it divides the layer's widths.
 inline void choose_heads(Config& config, const std::string& key, const Model& model, const Attention& layer,
-                         int64_t released, const std::string& reason) {
+                         Choice choice) {
   const int64_t width =
       std::gcd(std::gcd(model.size(layer.qk), model.size(layer.v)), model.size(latent_width));
-  const std::string need = sentence("the tensors cannot tell it, only that it divides ", width);
-  const Json heads =
-      width % released == 0 ? config.assume(key, released, reason) : config.choose(key, {.reason = need});
-  if (!heads.is_number_integer() || heads < 1 || width % heads.get<int64_t>() != 0) config.need(key, need);
+  const std::string need = sentence("the tensors cannot tell ", key, ", only that it divides ", width);
+  if (width % choice.assumed.get<int64_t>() != 0) choice = {.setting = choice.setting, .reason = need};
+  const std::optional<int64_t> heads = config.choose_positive(key, choice);
+  if (heads && width % *heads != 0) config.need(key, need);
 }
 
 inline void configure_task(Config& config, const Architecture& architecture, const Model& model) {
@@ -83,12 +84,11 @@ inline Config configuration(const Input& input, const Architecture& architecture
   derive_attention_widths(config, model);
 
   const std::string released = as_released(architecture);
-  if (config.assume("num_blocks", architecture.blocks, released) < 1)
-    config.need("num_blocks", "it is at least 1");
-  choose_heads(config, "num_self_attention_heads", model, self_attention, architecture.self_attention_heads,
-               released);
+  config.choose_positive("num_blocks", {.assumed = architecture.blocks, .reason = released});
+  choose_heads(config, "num_self_attention_heads", model, self_attention,
+               {.setting = "heads", .assumed = architecture.self_attention_heads, .reason = released});
   choose_heads(config, "num_cross_attention_heads", model, cross_attention,
-               architecture.cross_attention_heads, released);
+               {.assumed = architecture.cross_attention_heads, .reason = released});
   config.assume("use_query_residual", true, released);
   config.assume("hidden_act", "gelu_pytorch_tanh", "Haiku's GELU is the tanh approximation");
   configure_task(config, architecture, model);

@@ -65,7 +65,8 @@ class Perceiver : public Family {
             .summary = "Perceiver IO: language, three image classifiers, optical flow and multimodal",
             .layouts = {{"original", ".npz"}, {"transformers"}},
             .options = {
-                {"query_residual", "false for a classifier whose decoder runs without the query residual"}}};
+                {"query_residual", "false for a classifier whose decoder runs without the query residual"},
+                {"heads", "the number of self-attention heads, for a folder"}}};
   }
 
   Match detect(const Input& input) const override {
