@@ -1,0 +1,101 @@
+"""What the parity tests share."""
+
+import importlib
+import math
+import os
+
+import pytest
+
+
+def need(module):
+    """The module; or a skip that names it."""
+    if os.environ.get("WEIGHTPORT_NO_SKIPS") == "1":
+        return importlib.import_module(module)
+    return pytest.importorskip(module, reason=f"needs {module}: see tests/requirements.txt")
+
+
+torch = need("torch")
+safetensors = need("safetensors.torch")
+
+
+def hub_model(name):
+    """The folder of a real model's weights and configuration."""
+    hub = need("huggingface_hub")
+    unreachable = (OSError, need("httpx").HTTPError)
+    try:
+        files = [hub.hf_hub_download(name, file) for file in ("config.json", "model.safetensors")]
+    except unreachable as error:
+        pytest.skip(f"cannot download {name}: {error}")
+    return os.path.dirname(files[0])
+
+
+def load(path):
+    if str(path).endswith(".safetensors"):
+        return safetensors.load_file(path)
+    return torch.load(path, weights_only=True)
+
+
+def save(value, path):
+    path.parent.mkdir(exist_ok=True)
+    if path.suffix == ".safetensors":
+        safetensors.save_file({name: tensor.contiguous() for name, tensor in value.items()}, path)
+    else:
+        torch.save(value, path)
+    return path
+
+
+def assert_same_tensors(actual, expected):
+    assert sorted(actual) == sorted(expected)
+    for name, tensor in expected.items():
+        assert (actual[name].dtype, actual[name].shape) == (tensor.dtype, tensor.shape), name
+        assert torch.equal(*(each.reshape(-1).view(torch.uint8) for each in (actual[name], tensor))), name
+
+
+def without(tensors, names):
+    return {name: tensor for name, tensor in tensors.items() if name not in names}
+
+
+def under(tensors, prefix):
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def prefixed(tensors, prefix):
+    return {prefix + name: tensor for name, tensor in tensors.items()}
+
+
+def randomised(model):
+    """Libraries start biases at 0 and norms at 1, which would hide two of them changing places."""
+    for name, parameter in model.named_parameters():
+        if parameter.ndim > 1:
+            parameter.normal_(std=parameter[0].numel() ** -0.5)
+        else:
+            parameter.normal_(mean=float(name.endswith("weight")), std=0.2)
+    return model.eval()
+
+
+def from_pretrained(model_class, folder):
+    """Opens a folder with transformers or diffusers, which must find nothing missing or left over."""
+    model, faults = model_class.from_pretrained(folder, output_loading_info=True)
+    assert not any(faults.values()), faults
+    return model.float().eval()
+
+
+class Weights(dict):
+    """Random tensors, each made when first asked for, so that a forward pass also states its layout."""
+
+    def __call__(self, name, *shape, mean=0.0, std=0.2):
+        if name not in self:
+            self[name] = mean + std * torch.randn(shape)
+        return self[name]
+
+    def matrix(self, name, outputs, *inputs):
+        return self(name, outputs, *inputs, std=math.prod(inputs) ** -0.5)
+
+    def linear(self, name, x, outputs):
+        return x @ self.matrix(f"{name}.weight", outputs, x.shape[-1]).T + self(f"{name}.bias", outputs)
+
+    def norm(self, name, x):
+        size = x.shape[-1]
+        return torch.layer_norm(
+            x, [size], self(f"{name}.weight", size, mean=1), self(f"{name}.bias", size), 1e-6
+        )

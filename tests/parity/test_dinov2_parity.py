@@ -1,0 +1,158 @@
+import itertools
+
+import pytest
+from parity import (
+    Weights,
+    assert_same_tensors,
+    from_pretrained,
+    hub_model,
+    load,
+    need,
+    prefixed,
+    save,
+    torch,
+    without,
+)
+from references import vision
+
+transformers = need("transformers")
+
+VARIANTS = {
+    "plain": {},
+    "registers": {"registers": 4},
+    "swiglu": {"swiglu": True},
+    "swiglu-registers": {"swiglu": True, "registers": 4},
+    "one-block": {"depth": 1},
+    "eleven-blocks": {"depth": 11},
+}
+every_variant = pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
+
+
+@pytest.fixture(scope="module")
+def real():
+    return hub_model("facebook/dinov2-small")
+
+
+@pytest.fixture(scope="module")
+def real_run(real):
+    """A 518-pixel image, and its features as transformers computes them."""
+    image = torch.randn(1, 3, 518, 518, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        return image, from_pretrained(transformers.Dinov2Model, real)(image).last_hidden_state
+
+
+def saved_as_released(weightport, real):
+    converted = weightport.convert(real, "converted.safetensors", "--target", "original")
+    return save(load(converted), weightport.folder / "dinov2_vits14_pretrain.pth")
+
+
+def with_current_names(model):
+    """refiners 0.4, the release on PyPI, holds the positions one module less deep than its later source."""
+    layers, vit = need("refiners.fluxion.layers"), need("refiners.foundationals.dinov2.vit")
+    if not hasattr(vit, "PositionalEmbedding"):
+
+        class PositionalEmbedding(layers.Chain):
+            pass
+
+        model.PositionalEncoder.append(PositionalEmbedding(model.PositionalEncoder.pop()))
+    return model
+
+
+@pytest.mark.hub
+def test_real_weights_run_in_refiners(weightport, real, real_run, assert_close):
+    model = with_current_names(need("refiners.foundationals.dinov2").DINOv2_small())
+    tensors = load(weightport.convert(real, "refiners.safetensors", "--target", "refiners"))
+    model.load_state_dict(tensors, strict=True)
+    image, features = real_run
+    assert_close(model(image), features, 1e-3)
+
+    weightport.report("convert", saved_as_released(weightport, real))
+    assert_same_tensors(load(weightport.folder / "dinov2_vits14_pretrain.safetensors"), tensors)
+
+
+@pytest.mark.hub
+def test_real_weights_make_a_folder_from_their_shapes(weightport, real, real_run, assert_close):
+    folder = weightport.convert(saved_as_released(weightport, real), "model/", "--target", "transformers")
+    assert "num_attention_heads" in weightport.assumed()
+    image, features = real_run
+    assert_close(from_pretrained(transformers.AutoModel, folder)(image).last_hidden_state, features, 1e-3)
+
+
+@pytest.mark.hub
+def test_real_weights_resized(weightport, real, assert_close):
+    folder = weightport.convert(real, "resized/", "--target", "transformers", "--set", "image_size=224")
+    resized = from_pretrained(transformers.AutoModel, folder)
+    assert resized.config.image_size == 224
+    assert resized.embeddings.position_embeddings.shape == (1, 16 * 16 + 1, 384)
+    image = torch.randn(1, 3, 224, 224)
+    expected = from_pretrained(transformers.Dinov2Model, real)(image).last_hidden_state
+    assert_close(resized(image).last_hidden_state, expected, 1e-3)
+
+
+def tiny(variant):
+    weights, image = Weights(), torch.randn(2, 3, vision.IMAGE_SIZE, vision.IMAGE_SIZE)
+    features = vision.dinov2(weights, image, **variant)
+    return dict(weights), image, features
+
+
+@every_variant
+def test_runs_in_transformers(weightport, tmp_path, variant, assert_close):
+    weights, image, features = tiny(variant)
+    source = save(weights, tmp_path / "original.pth")
+    folder = weightport.convert(
+        source, "model/", "--target", "transformers", "--set", f"heads={vision.HEADS}"
+    )
+    assert_close(from_pretrained(transformers.AutoModel, folder)(image).last_hidden_state, features, 2e-5)
+
+
+def refiners_model(depth=2, registers=0, swiglu=False):
+    layers, vit = need("refiners.fluxion.layers"), need("refiners.foundationals.dinov2.vit")
+    model = vit.ViT(
+        vision.WIDTH, vision.PATCH, vision.IMAGE_SIZE, depth, vision.HEADS, num_registers=registers
+    )
+    if swiglu:  # The release on PyPI has the GLU layer, but no argument that puts it in a ViT.
+        for feed_forward in list(model.layers(vit.FeedForward)):
+            while len(feed_forward):
+                feed_forward.pop()
+            feed_forward.append(layers.Linear(vision.WIDTH, 2 * vision.GATED_WIDTH))
+            feed_forward.append(layers.GLU(layers.SiLU()))
+            feed_forward.append(layers.Linear(vision.GATED_WIDTH, vision.WIDTH))
+    return with_current_names(model)
+
+
+@every_variant
+def test_runs_in_refiners(weightport, tmp_path, variant, assert_close):
+    weights, image, features = tiny(variant)
+    model = refiners_model(**variant)
+    converted = weightport.convert(save(weights, tmp_path / "original.pth"), "refiners.safetensors")
+    model.load_state_dict(load(converted), strict=True)
+    assert_close(model(image), features, 2e-5)
+
+
+@every_variant
+def test_every_route_gives_the_same_tensors(weightport, tmp_path, variant):
+    weights, _, _ = tiny(variant)
+    files = {"original": save(weights, tmp_path / "original.pth")}
+    for layout in ("refiners", "transformers"):
+        files[layout] = weightport.convert(files["original"], f"{layout}.safetensors", "--target", layout)
+    for source, target in itertools.permutations(files, 2):
+        expected = load(files[target])
+        if source == "refiners":
+            expected |= {
+                name: torch.zeros(1, vision.WIDTH) for name in expected if name.endswith("mask_token")
+            }
+        converted = weightport.convert(files[source], f"{source}-{target}.safetensors", "--target", target)
+        assert_same_tensors(load(converted), expected)
+        assert len(weightport.dropped()) == (target == "refiners")
+
+
+def test_a_training_checkpoint_gives_its_backbone(weightport, tmp_path):
+    weights, _, _ = tiny({"depth": 4})
+    blocks = {name: tensor for name, tensor in weights.items() if name.startswith("blocks.")}
+    chunked = {f"blocks.{int(name.split('.')[1]) // 2}{name[6:]}": tensor for name, tensor in blocks.items()}
+    teacher = prefixed(without(weights, blocks) | chunked, "backbone.") | {
+        "dino_head.mlp.0.weight": torch.ones(2, 2)
+    }
+    source = save({"teacher": teacher}, tmp_path / "teacher_checkpoint.pth")
+    there = weightport.convert(source, "there.safetensors", "--target", "transformers")
+    assert_same_tensors(load(weightport.convert(there, "back.pth", "--target", "original")), weights)

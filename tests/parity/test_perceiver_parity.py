@@ -1,0 +1,114 @@
+import json
+import pickle
+
+import pytest
+from parity import Weights, assert_same_tensors, from_pretrained, need, torch, without
+from references import perceiver
+
+transformers = need("transformers")
+numpy = need("numpy")
+
+# Each gives the class, transformers' inputs, the expected logits, and what the tensors cannot tell.
+
+
+def language(w):
+    tokens = torch.randint(perceiver.VOCABULARY, (1, 9))
+    return "MaskedLM", {"inputs": tokens}, perceiver.language(w, tokens), {}
+
+
+def classifier(name, forward, size):
+    def run(w):
+        image = torch.randn(1, size, size, 3)
+        return f"ImageClassification{name}", {"inputs": image.movedim(-1, 1)}, forward(w, image), {}
+
+    return run
+
+
+def flow(w):
+    frames = torch.randn(1, 2, *perceiver.FLOW_SIZE, 27)
+    inputs = {"inputs": frames.movedim(-1, 2)}
+    return "OpticalFlow", inputs, perceiver.flow(w, frames), {"train_size": perceiver.FLOW_SIZE}
+
+
+def multimodal(w):
+    video, audio = torch.randn(1, 2, 8, 8, 3), torch.randn(1, 16, 1)
+    inputs = {
+        "inputs": {"image": video.movedim(-1, 2), "audio": audio, "label": torch.zeros(1, perceiver.CLASSES)},
+        "subsampled_output_points": {
+            "image": torch.arange(2 * 8 * 8),
+            "audio": torch.arange(4),
+            "label": None,
+        },
+    }
+    return "MultimodalAutoencoding", inputs, perceiver.multimodal(w, video, audio), perceiver.VIDEO
+
+
+ARCHITECTURES = {
+    "language": language,
+    "learned": classifier("Learned", perceiver.learned, 6),
+    "fourier": classifier("Fourier", perceiver.pixels, 6),
+    "conv": classifier("ConvProcessing", perceiver.conv, 24),
+    "flow": flow,
+    "multimodal": multimodal,
+}
+every_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES.values(), ids=ARCHITECTURES)
+
+
+def save_as_haiku(weights, path):
+    trees = {"params": {}, "state": {}}
+    for name, tensor in weights.items():
+        module, _, parameter = name.rpartition("/")
+        trees["state" if "_ema" in name else "params"].setdefault(module, {})[parameter] = tensor.numpy()
+    path.write_bytes(pickle.dumps(trees if trees["state"] else trees["params"]))
+    return path
+
+
+def flattened(logits):
+    return (
+        torch.cat([logits[name].flatten() for name in sorted(logits)]) if isinstance(logits, dict) else logits
+    )
+
+
+def run_folder(folder, class_name, inputs):
+    model = from_pretrained(getattr(transformers, f"PerceiverFor{class_name}"), folder)
+    assert model.config.architectures == [type(model).__name__]
+    return flattened(model(**inputs).logits)
+
+
+@every_architecture
+def test_the_folder_runs_in_transformers(weightport, tmp_path, architecture, assert_close):
+    weights = Weights()
+    class_name, inputs, logits, settings = architecture(weights)
+    options = [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+    folder = weightport.convert(save_as_haiku(weights, tmp_path / "checkpoint.pystate"), "model/", *options)
+    assert {"num_blocks", "num_self_attention_heads", "num_cross_attention_heads"} <= weightport.assumed()
+    assert not weightport.assumed() & settings.keys()
+    scale = 100 if architecture is flow else 1  # The flow decoder divides by as much.
+    assert_close(scale * run_folder(folder, class_name, inputs), scale * flattened(logits), 1e-4)
+
+
+def test_a_classifier_trained_without_the_query_residual(weightport, tmp_path, assert_close):
+    weights = Weights()
+    class_name, inputs, logits, _ = classifier("Learned", lambda w, x: perceiver.learned(w, x, False), 6)(
+        weights
+    )
+    source = save_as_haiku(weights, tmp_path / "checkpoint.pystate")
+    folder = weightport.convert(source, "folded/", "--set", "query_residual=false")
+    assert_close(run_folder(folder, class_name, inputs), logits, 1e-4)
+
+    folder = weightport.convert(source, "plain/")
+    assert any("query_residual=false" in note for note in weightport.last["notes"])
+    assert (run_folder(folder, class_name, inputs) - logits).abs().max() > 0.1
+
+
+@every_architecture
+def test_there_and_back(weightport, tmp_path, architecture):
+    weights = Weights()
+    architecture(weights)
+    there = weightport.convert(save_as_haiku(weights, tmp_path / "checkpoint.pickle"), "there.safetensors")
+    dropped = weightport.dropped()
+    assert dropped == {name for name in weights if name.endswith(("/counter", "/hidden"))}
+    back = numpy.load(weightport.convert(there, "back.npz", "--target", "original"))
+    assert_same_tensors(
+        {name: torch.from_numpy(array) for name, array in back.items()}, without(weights, dropped)
+    )
