@@ -59,8 +59,13 @@ class Survey {
   std::string weight_name(std::string_view module) const {
     return module_prefix(module) + (is_flax_ ? "kernel" : "weight");
   }
-  Tensor weight(std::string_view module) const { return input_->require(weight_name(module)); }
 
+  bool is_linear(std::string_view module) const {
+    const auto weight = input_->find(weight_name(module));
+    return weight && weight->rank() == 2;
+  }
+
+  bool contains(std::string_view name) const { return input_->contains(name); }
   bool has(std::string_view module) const { return !input_->under(module_prefix(module)).empty(); }
 
   // The length of a list of modules. Refuses a gap.

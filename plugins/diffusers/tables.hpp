@@ -60,13 +60,23 @@ class Table {
   const Outline& outline() const { return outline_; }
 
  private:
+  // A few names can imply a huge model, so the table stops growing once it has far outrun the input.
+  Rule rename(const std::string& torch, const std::string& flax, const Dims& shape) {
+    constexpr size_t most_missing = 1000;
+    const std::string& own = survey_.is_flax() ? flax : torch;
+    if (!survey_.contains(own)) missing_.push_back(own);
+    if (missing_.size() > most_missing) {
+      refuse(quote(missing_.front()), " and at least ", most_missing, " more tensors are missing");
+    }
+    return rules_.rename(torch, flax, shape);
+  }
+
   void kernel(const std::string& torch, const std::string& flax, const Dims& shape) {
-    rules_.rename(torch + ".weight", flax_path(flax) + "/kernel", shape)
-        .permute(kernel_axes(shape.axes().size()));
+    rename(torch + ".weight", flax_path(flax) + "/kernel", shape).permute(kernel_axes(shape.axes().size()));
   }
 
   void bias(const std::string& torch, const std::string& flax, const Dim& size) {
-    rules_.rename(torch + ".bias", flax_path(flax) + "/bias", {size});
+    rename(torch + ".bias", flax_path(flax) + "/bias", {size});
   }
 
   void layer(const std::string& path, const Dims& shape) {
@@ -75,7 +85,7 @@ class Table {
   }
 
   void norm(const std::string& path, const Dim& size) {
-    rules_.rename(path + ".weight", flax_path(path) + "/scale", {size});
+    rename(path + ".weight", flax_path(path) + "/scale", {size});
     bias(path, path, size);
   }
 
@@ -102,8 +112,7 @@ class Table {
 
   void transformer(const std::string& path, size_t level, size_t depth, const Dim& first_inputs) {
     const Dim size = width(level);
-    const bool is_linear = outline_.has_linear_projection ? *outline_.has_linear_projection
-                                                          : survey_.weight(path + ".proj_in").rank() == 2;
+    const bool is_linear = outline_.has_linear_projection.value_or(survey_.is_linear(path + ".proj_in"));
     outline_.has_linear_projection = is_linear;
     const Dims projection = is_linear ? Dims{size, size} : Dims{size, size, 1, 1};
     norm(path + ".norm", size);
@@ -251,13 +260,9 @@ class Table {
 
   void vae() {
     count_levels("encoder.down_blocks", "decoder.up_blocks");
-    // Every level has as many layers as the first. Asking for each keeps the table no larger than the input.
-    const size_t layers = outline_.levels.front().layers;
-    for (size_t level = 0; level <= last_level(); ++level) {
-      outline_.levels[level].layers = layers;
-      for (size_t n = 0; n < layers; ++n)
-        survey_.weight(sentence("encoder.down_blocks.", level, ".resnets.", n, ".conv1"));
-    }
+    // The class takes one number of layers for all levels.
+    const size_t layers = std::ranges::max(outline_.levels, {}, &Level::layers).layers;
+    for (Level& level : outline_.levels) level.layers = layers;
     const Dim widest = width(last_level());
 
     layer("encoder.conv_in", {width(0), in_channels, 3, 3});
@@ -279,6 +284,7 @@ class Table {
   Kind kind_;
   Rules rules_;
   Outline outline_;
+  std::vector<std::string> missing_;
 };
 
 // A resnet has a shortcut exactly where it changes the width, which the names cannot tell.

@@ -96,7 +96,9 @@ def test_folders_run_in_both_frameworks(weightport, tmp_path, kind, assert_close
     for output, wanted in zip(outputs, expected, strict=True):
         assert_close(output.transpose(0, 3, 1, 2) if kind == "controlnet" else output, wanted, 5e-4)
 
-    back = weightport.convert(there, "back/", "--target", "diffusers")
+    # Saved by Flax itself, whose configuration has keys of its own.
+    type(flax_model)(**MODELS[kind][1]).save_pretrained(tmp_path / "saved", params)
+    back = weightport.convert("saved", "back/", "--target", "diffusers")
     assert_same_tensors(load(back / WEIGHTS_FILE), model.state_dict())
     for output, wanted in zip(run_pytorch(from_pretrained(type(model), back), inputs), expected, strict=True):
         assert_close(output, wanted, 1e-5)
