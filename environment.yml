@@ -9,8 +9,9 @@ dependencies:
   - sysroot_linux-64=2.28
   - cmake>=3.25
   - ninja
-  - ccache
+  - ccache>=4.12
   - patchelf
+  - time
   - libboost-devel
   - nlohmann_json
   - cli11
@@ -25,7 +26,8 @@ dependencies:
   - pytorch=2.8.*=cpu_generic*
   - python=3.12
   - pip
-  - nanobind
+  - nanobind>=2.9,<3
   - scikit-build-core
+  - wheel
   - numpy
   - pytest

@@ -16,3 +16,4 @@ function(weightport_add_test name)
 endfunction()
 
 add_subdirectory(host)
+add_subdirectory(embedding)

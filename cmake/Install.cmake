@@ -1,0 +1,58 @@
+# An installation can be moved: bin/, lib/ and lib/weightport/ find each other by relative paths.
+include(CMakePackageConfigHelpers)
+
+# weightport_install(TARGET DESTINATION [install(TARGETS) arguments]): does nothing for a part left out.
+function(weightport_install target destination)
+  if(NOT TARGET ${target})
+    return()
+  endif()
+  file(RELATIVE_PATH way_to_lib "/${destination}" /lib)
+  # Libraries from outside the system's folders, such as a conda environment's, are used where they are.
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${way_to_lib}")
+  install(TARGETS ${target} ${ARGN} DESTINATION ${destination})
+endfunction()
+
+weightport_install(weightport_host lib EXPORT weightport)
+weightport_install(weightport_cli bin)
+weightport_install(weightport_compute lib/weightport)
+weightport_install(weightport_fetch lib/weightport)
+
+weightport_targets_in(plugin_targets "${PROJECT_SOURCE_DIR}/plugins")
+foreach(target IN LISTS plugin_targets)
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL "MODULE_LIBRARY")
+    install(TARGETS ${target} DESTINATION lib/weightport/plugins)
+  endif()
+endforeach()
+
+# A project that fetches this one names only weightport::host, which is of little use without its plugins.
+if(NOT PROJECT_IS_TOP_LEVEL)
+  foreach(target IN LISTS plugin_targets ITEMS weightport_compute weightport_fetch)
+    if(TARGET ${target})
+      add_dependencies(weightport_host ${target})
+    endif()
+  endforeach()
+endif()
+
+install(DIRECTORY host/include/ sdk/include/ DESTINATION include)
+install(FILES LICENSE DESTINATION share/doc/weightport)
+
+# The SDK brings the two header-only libraries that it includes, so that a plugin's author installs nothing
+# else. They have a folder of their own, where they cannot overwrite or shadow the system's.
+set(sdk_dependencies include/weightport/sdk-dependencies)
+get_target_property(json_folders nlohmann_json::nlohmann_json INTERFACE_INCLUDE_DIRECTORIES)
+find_path(json_folder nlohmann/json.hpp HINTS ${json_folders} NO_CACHE REQUIRED)
+install(DIRECTORY "${json_folder}/nlohmann" "${DLPack_INCLUDE_DIR}/dlpack" DESTINATION ${sdk_dependencies})
+install(TARGETS weightport_sdk EXPORT weightport INCLUDES DESTINATION ${sdk_dependencies})
+
+target_include_directories(weightport_host INTERFACE $<INSTALL_INTERFACE:include>)
+target_include_directories(weightport_sdk INTERFACE $<INSTALL_INTERFACE:include>)
+set_target_properties(weightport_host PROPERTIES EXPORT_NAME host)
+set_target_properties(weightport_sdk PROPERTIES EXPORT_NAME sdk)
+install(EXPORT weightport NAMESPACE weightport:: FILE weightportTargets.cmake DESTINATION lib/cmake/weightport)
+
+write_basic_package_version_file(weightportConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/weightportConfig.cmake "${PROJECT_BINARY_DIR}/weightportConfigVersion.cmake"
+        DESTINATION lib/cmake/weightport)
+install(DIRECTORY sdk/cmake/ DESTINATION lib/cmake/weightport)

@@ -1,0 +1,153 @@
+"""Converts model weights between frameworks, exactly.
+
+    model.load_state_dict(weightport.load("dinov2_vits14_pretrain.pth", target="transformers"))
+
+Every function releases the GIL while it works, stops on Ctrl-C, and raises `Error` for a refusal.
+"""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict, Unpack
+
+from . import _native
+from ._errors import Error, Failure
+from ._frameworks import FRAMEWORKS, TORCH
+from ._state_dict import Found, find_weights
+from ._weights import Weights
+
+__all__ = ["Detection", "Error", "Failure", "Options", "Weights", "convert", "detect", "inspect", "load"]
+__version__ = _native.version
+
+_Path = str | os.PathLike[str]
+# A file, a folder, a shard index or an http(s) URL; or a state dict or a nested tree of tensors.
+_Input = _Path | Mapping[Any, Any]
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every function takes. What is left out is detected, or takes the family's default."""
+
+    target: str | None  # a layout, or "as-is" to keep every name
+    family: str | None
+    source: str | None  # the input's layout
+    dtype: Literal["f16", "bf16", "f32"] | None  # cast floating-point tensors
+    settings: Mapping[str, str | int | float | bool] | None  # what the tensors cannot tell: {"heads": 8}
+    template: _Input | None  # gives the names and shapes that the output must have
+    select: str | None  # the subtree that holds the weights: keys joined by ".", or "." for all
+    prefix: str | None  # keep only the names that start with this, without it
+    plugins: _Path | Sequence[_Path] | None  # looked in before the usual folders
+    progress: Callable[[str, int, int], object] | None  # (stage, bytes done, bytes in all); raise to stop
+
+
+@dataclass(frozen=True)
+class Detection:
+    family: str
+    layout: str
+    variant: str
+    score: float  # from 0 to 1
+    evidence: list[str]
+    against: list[str]
+
+
+def detect(src: _Input, **options: Unpack[Options]) -> Detection:
+    """The one family and layout that clearly match. Reads names and shapes, never values."""
+    host = _host(options)
+    checkpoint, _ = _open(src, options)
+    return Detection(*host.detect(checkpoint, _request(options)))
+
+
+def inspect(src: _Input, **options: Unpack[Options]) -> dict[str, Any]:
+    """What `weightport inspect --json` prints, whether or not a family claims the checkpoint."""
+    host = _host(options)
+    checkpoint, found = _open(src, options)
+    return _report(host.inspect(checkpoint), found)
+
+
+def convert(
+    src: _Input,
+    dst: _Path | None = None,
+    *,
+    overwrite: bool = False,
+    sync: bool = False,
+    max_shard_size: int = 0,
+    threads: int = 0,
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Writes `dst` in the format that its extension names, and returns the report of `convert --json`.
+
+    A `dst` that ends in "/" is a folder that the target framework opens. pathlib drops that slash, so pass
+    a string. Without `dst`, the output is named after the input file, in the working directory.
+    """
+    host = _host(options)
+    writing = _native.WriteOptions(overwrite, sync, max_shard_size, threads, options.get("progress"))
+    if not isinstance(src, Mapping):
+        report = host.convert(_path(src), dst or "", _request(options), writing, _opening(options))
+        return _report(report, Found())
+    if not dst:
+        raise Error(Failure.USAGE, "a state dict has no file name to name the output after; pass dst")
+    checkpoint, found = _open(src, options)
+    return _report(host.plan(checkpoint, _request(options)).write(dst, writing), found)
+
+
+def load(
+    src: _Input, *, framework: Literal["torch", "jax", "numpy"] | None = None, **options: Unpack[Options]
+) -> Weights:
+    """The converted tensors as a lazy mapping, with no file written.
+
+    `framework` is by default the state dict's own, and PyTorch for a file. A state dict's tensors stay on
+    their device, and its renames, slices and transposes are views that share its memory.
+    """
+    if framework is not None and framework not in FRAMEWORKS:
+        raise Error(Failure.USAGE, f"{framework!r} is not a framework; choose from {', '.join(FRAMEWORKS)}")
+    host = _host(options)
+    checkpoint, found = _open(src, options)
+    own = next((owner for owner, _ in found.tensors.values()), TORCH)
+    conversion = host.plan(checkpoint, _request(options))
+    return Weights(conversion, FRAMEWORKS[framework] if framework else own, found.tensors)
+
+
+def _host(options: Options) -> _native.Host:
+    for unknown in options.keys() - Options.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {unknown!r}")
+    plugins = options.get("plugins") or []
+    return _native.Host([plugins] if isinstance(plugins, str | os.PathLike) else plugins)
+
+
+def _path(src: object) -> _Path:
+    if not isinstance(src, str | os.PathLike):
+        raise TypeError(f"expected a path or a state dict, not {type(src).__name__}")
+    return src
+
+
+def _opening(options: Options) -> _native.OpenOptions:
+    return _native.OpenOptions(
+        options.get("select") or "", options.get("prefix") or "", options.get("progress")
+    )
+
+
+def _open(src: _Input, options: Options) -> tuple[_native.Checkpoint, Found]:
+    if not isinstance(src, Mapping):
+        return _native.Checkpoint.open(_path(src), _opening(options)), Found()
+    found = find_weights(src, options.get("select") or "")
+    return found.open(options.get("prefix") or ""), found
+
+
+def _request(options: Options) -> _native.Request:
+    settings = options.get("settings") or {}
+    template = options.get("template")
+    return _native.Request(
+        options.get("target") or "",
+        options.get("family") or "",
+        options.get("source") or "",
+        options.get("dtype") or "",
+        {key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()},
+        None if template is None else _open(template, {})[0],
+    )
+
+
+def _report(text: str, found: Found) -> dict[str, Any]:
+    report: dict[str, Any] = json.loads(text)
+    if found.left_out:
+        report["left_out"] = found.left_out + report["left_out"]
+    return report

@@ -1,0 +1,152 @@
+"""The Python package on files. It needs NumPy alone."""
+
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import weightport
+from weightport import Failure
+
+KEY = "encoder.layer.1.attention.attention.key.weight"
+
+
+def key_of(arrays):
+    return np.split(arrays["blocks.1.attn.qkv.weight"], 3)[1]
+
+
+def refusal(function, *arguments, **options):
+    with pytest.raises(weightport.Error) as caught:
+        function(*arguments, **options)
+    return caught.value
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=120)
+
+
+def test_detect_and_inspect(sample, arrays):
+    found = weightport.detect(sample)
+    assert (found.family, found.layout) == ("dinov2", "original")
+    assert found.evidence
+    assert {tensor["name"] for tensor in weightport.inspect(str(sample))["tensors"]} == arrays.keys()
+
+
+def test_convert_writes_and_reports(sample, arrays):
+    report = weightport.convert(sample, Path("out.npz"), target="transformers", dtype="f16")
+    assert report["files"] == ["out.npz"]
+    np.testing.assert_array_equal(np.load("out.npz")[KEY], key_of(arrays).astype("float16"), strict=True)
+
+    assert refusal(weightport.convert, sample, "out.npz").kind == Failure.EXISTS
+    weightport.convert(sample, "out.npz", target="transformers", overwrite=True)
+    np.testing.assert_array_equal(np.load("out.npz")[KEY], key_of(arrays), strict=True)
+
+
+def test_convert_names_its_output_and_writes_folders(sample):
+    weightport.convert(sample)
+    weightport.convert(sample, "model/", target="transformers", settings={"heads": 2})
+    assert sorted(os.listdir()) == ["model", "sample.safetensors"]
+    assert '"num_attention_heads": 2' in Path("model/config.json").read_text()
+
+
+def test_load_gives_a_mapping_and_writes_nothing(sample, arrays):
+    weights = weightport.load(sample, target="transformers", framework="numpy")
+    assert len(weights) == len(arrays) + 2 * 4
+    assert KEY in weights and "cls_token" not in weights
+    assert weights.get("cls_token") is None
+    np.testing.assert_array_equal(weights[KEY], key_of(arrays), strict=True)
+    assert weights[KEY].flags.writeable
+    assert weights.plan["target"] == "transformers"
+    assert os.listdir() == []
+
+
+def test_load_reads_a_tensor_only_when_asked_and_checks_it(sample, arrays):
+    damaged = bytearray(sample.read_bytes())
+    damaged[damaged.index(arrays["norm.bias"].tobytes())] ^= 1
+    sample.write_bytes(damaged)
+    weights = weightport.load(sample, target="transformers", framework="numpy")
+    np.testing.assert_array_equal(weights[KEY], key_of(arrays))
+    assert refusal(weights.__getitem__, "layernorm.bias").kind == Failure.DAMAGED
+
+
+def test_refusals_have_kinds_and_survive_pickling(sample):
+    np.savez("other.npz", gain=np.ones(3))
+    assert refusal(weightport.detect, "other.npz").kind == Failure.UNKNOWN_FAMILY
+    assert refusal(weightport.load, sample, framework="keras").kind == Failure.USAGE
+    assert refusal(weightport.load, sample, dtype="half").kind == Failure.USAGE
+    error = pickle.loads(pickle.dumps(refusal(weightport.detect, "absent.pth")))
+    assert error.kind == Failure.IO
+    assert str(error).startswith("absent.pth")
+    with pytest.raises(TypeError, match="taget"):
+        weightport.load(sample, taget="transformers")
+    with pytest.raises(TypeError, match="path or a state dict"):
+        weightport.load(3)
+
+
+def test_a_path_need_not_be_utf8(sample):
+    name = os.fsdecode(b"caf\xe9.safetensors")
+    weightport.convert(sample, name)
+    assert weightport.detect(name).layout == "refiners"
+
+
+def test_progress_is_told_and_may_raise(sample):
+    calls = []
+    report = weightport.convert(sample, "a.safetensors", progress=lambda *call: calls.append(call))
+    assert ("convert", 0, report["bytes"]) in calls
+    assert calls[-1][1] == calls[-1][2]
+    with pytest.raises(ZeroDivisionError):
+        weightport.convert(sample, "b.safetensors", progress=lambda *_: 1 / 0)
+    assert os.listdir() == ["a.safetensors"]
+
+
+def test_another_thread_runs_meanwhile_and_its_ctrl_c_stops_the_work():
+    size = 1 << 30
+    header = json.dumps({"zeros": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
+    Path("big.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    os.truncate("big.safetensors", 8 + len(header) + size)
+    code = """
+import os, signal, sys, threading, time, weightport
+
+def interrupt():
+    while "big.safetensors" not in "".join(os.path.realpath(file) for file in os.scandir("/proc/self/fd")):
+        time.sleep(0.001)
+    os.kill(os.getpid(), signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.setswitchinterval(1000)  # so the other thread runs only where this one gives up the GIL
+threading.Thread(target=interrupt, daemon=True).start()
+weightport.convert("big.safetensors", "out.pth", target="as-is")
+"""
+    done = python("-c", code)
+    assert done.returncode == -signal.SIGINT
+    assert "KeyboardInterrupt" in done.stderr
+    assert os.listdir() == ["big.safetensors"]
+
+
+def test_threads_share_one_mapping(sample, arrays):
+    weights = weightport.load(sample, target="transformers", framework="numpy")
+    with ThreadPoolExecutor(8) as pool:
+        for array in pool.map(weights.__getitem__, [KEY] * 32):
+            np.testing.assert_array_equal(array, key_of(arrays))
+
+
+def test_no_framework_is_imported_or_linked(sample):
+    code = """
+import sys, weightport
+weightport.convert(sys.argv[1], dtype="bf16")
+assert not {"torch", "numpy", "jax"} & sys.modules.keys()
+assert "libtorch" not in open("/proc/self/maps").read()
+"""
+    done = python("-c", code, sample)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_the_module_is_the_command(sample):
+    assert "dinov2" in python("-m", "weightport", "detect", sample).stdout
+    assert python("-m", "weightport", "detect", "absent.pth").returncode == 1

@@ -1,0 +1,165 @@
+"""The Python package with PyTorch, JAX and NumPy: files into their tensors, and state dicts in memory."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import weightport
+from weightport import Failure
+
+torch = pytest.importorskip("torch")
+
+KEY = "encoder.layer.1.attention.attention.key.weight"
+QKV = "blocks.1.attn.qkv.weight"
+DTYPES = [
+    "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "complex64", "bool",
+    "int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8",
+]  # fmt: skip
+
+
+@pytest.fixture
+def state(arrays):
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+@pytest.fixture
+def moge(state):
+    others = {
+        "head.projects.0.weight": torch.randn(8, 64, 1, 1),
+        "image_mean": torch.randn(1, 3, 1, 1),
+        "image_std": torch.randn(1, 3, 1, 1),
+    }
+    return {f"backbone.{name}": tensor for name, tensor in state.items()} | others
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def storage_of(tensor):
+    return tensor.untyped_storage().data_ptr()
+
+
+@pytest.mark.parametrize("framework", ["torch", "numpy"])
+def test_every_dtype_and_odd_shape_keeps_its_bytes(framework):
+    pytest.importorskip("ml_dtypes")
+    values = torch.arange(6.0).reshape(2, 3)
+    saved = {name: values.to(getattr(torch, name)) for name in DTYPES}
+    saved |= {"scalar": torch.tensor(2.5), "empty": torch.zeros(0, 3), "transposed": values.T}
+    torch.save(saved, "all.pth")
+    for source in ("all.pth", saved):
+        weights = weightport.load(source, target="as-is", framework=framework)
+        assert weights.keys() == saved.keys()
+        for name, expected in saved.items():
+            actual = weights[name]
+            assert str(actual.dtype).removeprefix("torch.") == str(expected.dtype).removeprefix("torch.")
+            assert actual.shape == expected.shape
+            assert actual.tolist() == expected.tolist()
+
+
+def test_jax_gets_its_own_arrays_and_never_narrowed_values(sample, arrays):
+    jax = pytest.importorskip("jax")
+    key = weightport.load(sample, target="transformers", dtype="bf16", framework="jax")[KEY]
+    assert isinstance(key, jax.Array)
+    np.testing.assert_array_equal(key, np.split(arrays[QKV], 3)[1].astype(jax.numpy.bfloat16), strict=True)
+
+    tree = {name: jax.numpy.asarray(array) for name, array in arrays.items()}
+    key = weightport.load({"params": tree}, target="transformers")[KEY]
+    assert isinstance(key, jax.Array)
+    np.testing.assert_array_equal(key, np.split(arrays[QKV], 3)[1])
+
+    wide = weightport.load(
+        {"small": np.array([7]), "large": np.array([1 << 40])}, target="as-is", framework="jax"
+    )
+    assert wide["small"].tolist() == [7]
+    with pytest.raises(weightport.Error, match=r"'large'.*jax_enable_x64"):
+        wide["large"]
+
+
+def test_a_moge_state_dict_is_remapped_as_views_with_no_file(moge):
+    weights = weightport.load({"model": moge, "model_config": {"encoder": "dinov2_vits14"}})
+    assert weights.plan["target"] == "comfyui"
+    assert {storage_of(tensor) for tensor in weights.values()} == set(map(storage_of, moge.values()))
+    assert_same(weights[f"backbone.{KEY}"], moge[f"backbone.{QKV}"].chunk(3)[1])
+    assert weights["head.projects.0.weight"] is moge["head.projects.0.weight"]
+    assert_same(dict(weightport.load(weights, target="original")), moge)
+    assert os.listdir() == []
+
+
+def test_tensors_stay_on_their_device_and_are_not_fetched(state):
+    # A meta tensor has no values, so any copy to the CPU would raise.
+    on_device = {name: tensor.to("meta") for name, tensor in state.items() if name != "mask_token"}
+    weights = weightport.load(on_device, target="transformers")
+    assert "embeddings.mask_token" in weights
+    assert {tensor.device.type for tensor in weights.values()} == {"meta"}
+
+
+@pytest.mark.parametrize("dtype", [None, "f16"])
+@pytest.mark.parametrize("target", ["refiners", "transformers"])
+def test_a_state_dict_gives_what_its_file_gives(state, target, dtype):
+    state[QKV] = state[QKV].T.contiguous().T
+    state["norm.weight"] = torch.nn.Parameter(state["norm.weight"])
+    wrapped = {"epoch": 3, "state_dict": {f"module.{name}": tensor for name, tensor in state.items()}}
+    torch.save(wrapped, "saved.pth")
+    expected = dict(weightport.load("saved.pth", target=target, dtype=dtype))
+    assert_same(dict(weightport.load(wrapped, target=target, dtype=dtype)), expected)
+
+    report = weightport.convert(wrapped, "out.pth", target=target, dtype=dtype)
+    assert [item["name"] for item in report["left_out"]] == ["epoch"]
+    assert_same(torch.load("out.pth"), expected)
+
+
+@pytest.mark.parametrize("wrapper", ["", "module."])
+def test_a_prefix_gives_views_of_its_own_tensors(state, wrapper):
+    # The outer model has tensors with the very names that the inner one's get.
+    outer = {name: -tensor for name, tensor in state.items()}
+    both = outer | {f"inner.{name}": tensor for name, tensor in state.items()}
+    both = {wrapper + name: tensor for name, tensor in both.items()}
+    key = weightport.load(both, prefix="inner.", target="transformers")[KEY]
+    assert_same(key, state[QKV].chunk(3)[1])
+    assert storage_of(key) == storage_of(state[QKV])
+
+
+def test_state_dicts_that_cannot_be_read_are_refused(state):
+    endless = {}
+    endless["self"] = endless
+    two = {"teacher": state, "student": {name: -tensor for name, tensor in state.items()}}
+    for source, kind in [
+        (two, Failure.AMBIGUOUS),
+        ({"a.b": torch.ones(1), "a": {"b": torch.ones(1)}}, Failure.AMBIGUOUS),
+        ({"epoch": 3}, Failure.UNSUPPORTED),
+        ({"sparse": torch.eye(2).to_sparse()}, Failure.UNSUPPORTED),
+        (endless, Failure.LIMIT),
+    ]:
+        with pytest.raises(weightport.Error) as caught:
+            weightport.load(source, target="as-is")
+        assert caught.value.kind == kind
+    assert_same(dict(weightport.load(two, select="student", target="as-is")), two["student"])
+
+
+@pytest.mark.parametrize("imports", ["torch, weightport", "weightport"])
+def test_torch_may_be_imported_before_or_afterwards(sample, imports):
+    code = f"""
+import sys, {imports}
+weights = weightport.load(sys.argv[1], target="transformers", dtype="f16")
+assert ("torch" in sys.modules) == {"torch" in imports}
+assert weights["{KEY}"].float().any()
+"""
+    subprocess.run([sys.executable, "-c", code, sample], check=True, timeout=300)
+
+
+@pytest.mark.hub
+def test_real_dinov2_weights_load_into_transformers():
+    transformers = pytest.importorskip("transformers")
+    try:
+        reference = transformers.Dinov2Model.from_pretrained("facebook/dinov2-small")
+    except OSError as error:
+        pytest.skip(f"facebook/dinov2-small cannot be downloaded: {error}")
+    weightport.convert(reference.state_dict(), "original.pth", target="original")
+    assert torch.load("original.pth")["blocks.11.attn.qkv.weight"].shape == (3 * 384, 384)
+
+    model = transformers.Dinov2Model(reference.config)
+    model.load_state_dict(weightport.load("original.pth", target="transformers", framework="torch"))
+    assert_same(model.state_dict(), reference.state_dict())
