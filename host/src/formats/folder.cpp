@@ -72,9 +72,10 @@ struct Candidate {
   bool is_index = false;
   bool is_variant = false;
   bool is_shard = false;
+  bool is_orphan = false;  // an index with no file of its format beside it
   std::optional<std::size_t> part;
 
-  auto rank() const { return std::tuple(is_variant, !is_index, format_rank); }
+  auto rank() const { return std::tuple(is_orphan, is_variant, format_rank, !is_index); }
 };
 
 // STEM[.VARIANT][-K-of-N | .PART].EXTENSION[.index[.VARIANT].json]
@@ -94,6 +95,8 @@ std::optional<Candidate> candidate_named(const std::string& file) {
     if (extension == "tar" && !take_word(rest, '.', {"pth"})) return std::nullopt;
   } else if (!candidate.is_index || is_among(ending(rest, '.'), {"h5", "onnx"})) {
     return std::nullopt;
+  } else {
+    candidate.format_rank = 0;
   }
 
   if (take_variant(rest)) candidate.is_variant = true;
@@ -157,7 +160,14 @@ std::vector<std::string> files_of(const std::vector<Candidate>& candidates) {
        inner.empty() ? "the file itself" : "the file itself, or one of the folders " + quote_some(inner, 8));
 }
 
-// An index decides, whatever lies beside it, unless it is for a variant of a model that is there too.
+// A download of one format and of "*.json" brings the other formats' indexes too.
+void mark_orphans(std::vector<Candidate>& candidates) {
+  std::array<bool, extensions.size()> present{};
+  for (const Candidate& candidate : candidates) present.at(candidate.format_rank) |= !candidate.is_index;
+  for (Candidate& candidate : candidates) candidate.is_orphan = !present.at(candidate.format_rank);
+}
+
+// Beside an index, only other copies of the same model are of interest.
 void keep_indexed(std::vector<Candidate>& candidates) {
   std::vector<std::string> stems;
   for (const Candidate& candidate : candidates) {
@@ -186,6 +196,7 @@ std::vector<std::string> parts_in_order(std::vector<Candidate> parts) {
 }
 
 std::vector<std::string> choose(std::vector<Candidate> candidates) {
+  mark_orphans(candidates);
   keep_indexed(candidates);
   if (const auto shard = std::ranges::find_if(candidates, &Candidate::is_shard); shard != candidates.end()) {
     const std::string file = shard->file;
@@ -209,6 +220,14 @@ std::vector<std::string> choose(std::vector<Candidate> candidates) {
 
 }  // namespace
 
+std::vector<std::string> weights_files_among(const std::vector<std::string>& names) {
+  std::vector<Candidate> candidates;
+  for (const std::string& name : names) {
+    if (auto candidate = candidate_named(name)) candidates.push_back(std::move(*candidate));
+  }
+  return candidates.empty() ? std::vector<std::string>() : choose(std::move(candidates));
+}
+
 std::vector<fs::path> weights_files_in(const fs::path& folder) {
   return in_file(folder.native(), [&] {
     std::error_code ignored;
@@ -217,13 +236,9 @@ std::vector<fs::path> weights_files_in(const fs::path& folder) {
         (fs::is_directory(folder / "blobs", ignored) || fs::is_directory(folder / "refs", ignored));
     const fs::path home = is_cache ? snapshot_in(folder) : folder;
 
-    std::vector<Candidate> candidates;
-    for (const std::string& name : names_in(home, false)) {
-      if (auto candidate = candidate_named(name)) candidates.push_back(std::move(*candidate));
-    }
-    if (candidates.empty()) fail_none(home);
     std::vector<fs::path> paths;
-    for (const std::string& file : choose(std::move(candidates))) paths.push_back(home / file);
+    for (const std::string& file : weights_files_among(names_in(home, false))) paths.push_back(home / file);
+    if (paths.empty()) fail_none(home);
     return paths;
   });
 }

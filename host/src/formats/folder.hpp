@@ -1,12 +1,16 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <vector>
 
 namespace weightport {
 
-// Chooses among a folder's files by their names: one index, one weights file, or the numbered parts in
-// order. Refuses a folder in which that would be a guess. docs/formats.md has the rules.
+// Chooses by names alone: one index, one weights file, the numbered parts in order, or nothing.
+// Refuses where that would be a guess. docs/formats.md has the rules.
+std::vector<std::string> weights_files_among(const std::vector<std::string>& names);
+
+// The same for a folder or a model in a hub's cache, which must hold something.
 std::vector<std::filesystem::path> weights_files_in(const std::filesystem::path& folder);
 
 }  // namespace weightport

@@ -19,12 +19,11 @@ struct Mistake {
 };
 
 constexpr auto mistakes = std::to_array<Mistake>({
-    {"version https://git-lfs",
-     "a Git LFS pointer, not the weights. Run `git lfs pull`, or download the file itself"},
     {"GGUF", "a GGUF model, which is not read. Use the safetensors or PyTorch weights that it was made from"},
     {"\x89HDF", "an HDF5 (Keras) file, which is not read. Save its arrays as npz or safetensors"},
     {"TFL3", "a TensorFlow Lite model, which is not read. Use the weights that it was made from", 4},
     {"\x93NUMPY", "a single NumPy array, which has no name. Save it with numpy.savez"},
+    {"\xff\xfe", "UTF-16 text. If it is a shard index, save it as UTF-8"},
     {"\x1f\x8b", "compressed with gzip. Unpack it first"},
     {"BZh", "compressed with bzip2. Unpack it first"},
     {"\xfd\x37zXZ", "compressed with xz. Unpack it first"},
@@ -88,6 +87,10 @@ bool is_onnx(std::string_view head) {
   for (const Mistake& mistake : mistakes) {
     if (has_at(head, mistake.offset, mistake.magic))
       fail(Failure::unsupported, "it is {}", mistake.explanation);
+  }
+  if (text_in(head).starts_with("version https://git-lfs")) {
+    fail(Failure::unsupported,
+         "it is a Git LFS pointer, not the weights. Run `git lfs pull`, or download the file itself");
   }
   if (text_in(head).starts_with('<')) {
     fail(Failure::unsupported,

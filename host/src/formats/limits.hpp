@@ -3,34 +3,52 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <weightport/tensor.hpp>
 
 #include "base/checked.hpp"
 
 namespace weightport {
 
-inline constexpr std::size_t most_tensors = 2'000'000;
+inline constexpr std::size_t most_tensors = 1'000'000;
 inline constexpr std::size_t most_shards = 10'000;
-inline constexpr std::size_t most_zip_records = 4'000'000;
+inline constexpr std::size_t most_zip_records = 2'000'000;
 inline constexpr std::size_t most_metadata_entries = 100'000;
 inline constexpr std::size_t longest_name = 65'000;
 inline constexpr std::size_t most_bytes_in_names = 128'000'000;
 inline constexpr std::uint64_t largest_safetensors_header = 100'000'000;  // the format's own limit
-inline constexpr std::uint64_t largest_shard_index = 200'000'000;
+inline constexpr std::uint64_t largest_shard_index = 100'000'000;
 
 // A pickle or msgpack file, apart from its arrays' bytes.
 inline constexpr int deepest_tree = 1000;
 inline constexpr std::uint64_t most_tree_bytes = 512'000'000;
 inline constexpr std::uint64_t most_tree_steps = 100'000'000;
 // A few dozen lists that each hold the one before twice would name more tensors than memory can hold.
-inline constexpr std::size_t most_repeated_references = 100'000;
+// This many repeats are allowed beyond one for each object.
+inline constexpr std::int64_t most_repeated_references = 100'000;
+
+// Holds a list of tensors to its limits while it grows. A few compressed bytes can describe a tensor.
+class TensorTally {
+ public:
+  void add(const TensorInfo& tensor) {
+    bytes_ += tensor.name.size() + 2 * sizeof(std::int64_t) * tensor.shape.size();
+    if (++count_ > most_tensors || bytes_ > most_bytes_in_names) {
+      fail(Failure::limit, "it passes the limit of {} tensors, with {} of names, shapes and strides",
+           most_tensors, size_text(most_bytes_in_names));
+    }
+  }
+
+ private:
+  std::size_t count_ = 0;
+  std::size_t bytes_ = 0;
+};
 
 // Compression, broadcasting and tied weights make more bytes than a file has, but not without end.
 inline void check_expansion(std::string_view what, std::uint64_t bytes, std::uint64_t file_size) {
   constexpr std::uint64_t allowance = 1'000'000'000;
   constexpr std::uint64_t factor = 32;
   if (bytes > allowance && (bytes - allowance) / factor > file_size) {
-    fail(Failure::limit, "its {} come to {} in a file of {}; the limit is {} times the file's size, plus {}",
-         what, size_text(bytes), size_text(file_size), factor, size_text(allowance));
+    fail(Failure::limit, "its {} come to {}, from {} on disk; the limit is {} times that, plus {}", what,
+         size_text(bytes), size_text(file_size), factor, size_text(allowance));
   }
 }
 

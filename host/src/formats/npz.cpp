@@ -132,20 +132,22 @@ bool is_npz(const ZipArchive& archive) { return std::ranges::any_of(archive.entr
 
 Weights read_npz(ZipArchive& archive) {
   Weights weights{.format = "npz"};
+  TensorTally tally;
   for (const ZipEntry& entry : archive.entries()) {
-    if (entry.name.ends_with('/')) continue;
+    if (entry.name.ends_with('/') && entry.size == 0) continue;
     std::string name = entry.name;
     std::optional<Tensor> tensor;
     if (is_array(entry)) {
       name.resize(name.size() - npy_suffix.size());
       tensor = in_tensor(name, [&] { return read_npy(archive.open(entry)); });
-      // A flipped bit in a dtype must not pass for an array of text.
-      if (!tensor) archive.open(entry)->check({});
     }
     if (tensor) {
       tensor->name = std::move(name);
+      tally.add(*tensor);
       weights.tensors.push_back(std::move(*tensor));
     } else {
+      // A flipped bit in a name or a dtype must not pass for something that is no tensor.
+      archive.open(entry)->check({});
       weights.left_out.push_back({.name = is_utf8(name) ? name : escape(name)});
     }
   }

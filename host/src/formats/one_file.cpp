@@ -37,7 +37,6 @@ Weights read_by_content(const Input& input, const std::string& select) {
 
 void check_tensors(const std::vector<Tensor>& tensors, std::uint64_t file_size) {
   if (tensors.empty()) fail(Failure::unsupported, "there are no tensors in the file");
-  if (tensors.size() > most_tensors) fail(Failure::limit, "it passes the limit of {} tensors", most_tensors);
   std::unordered_set<std::string_view> names(tensors.size());
   std::uint64_t bytes = 0;
   for (const Tensor& tensor : tensors) {

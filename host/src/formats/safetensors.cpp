@@ -103,10 +103,12 @@ class HeaderReader {
     }
     tensor.strides = row_major_strides(tensor.shape);
     tensor.offset = range_->front();
+    tally_.add(tensor);
     weights_->tensors.push_back(std::move(tensor));
   }
 
   Weights* weights_;
+  TensorTally tally_;
   std::string name_;
   std::optional<DType> dtype_;
   std::optional<Shape> shape_;

@@ -91,14 +91,13 @@ void check_all_present(const Index& index, const fs::path& folder) {
 }
 
 // Where files disagree on metadata or a value, the first holds.
-void merge(Weights& whole, Weights piece) {
+void merge(Weights& whole, Weights piece, TensorTally& tally) {
+  in_file(piece.files.front()->path().native() + ", with the files before it", [&] {
+    for (const Tensor& tensor : piece.tensors) tally.add(tensor);
+  });
   if (whole.files.empty()) {
     whole = std::move(piece);
     return;
-  }
-  if (piece.tensors.size() > most_tensors - whole.tensors.size()) {
-    fail(Failure::limit, "{}: with the files before it, it passes the limit of {} tensors",
-         escape(piece.files.front()->path().string()), most_tensors);
   }
   std::ranges::move(piece.tensors, std::back_inserter(whole.tensors));
   std::ranges::move(piece.left_out, std::back_inserter(whole.left_out));
@@ -109,6 +108,15 @@ void merge(Weights& whole, Weights piece) {
   std::vector<std::string> globals;
   std::ranges::set_union(whole.globals, piece.globals, std::back_inserter(globals));
   whole.globals = std::move(globals);
+}
+
+// Each file has passed alone, but a thousand small ones must not each get the allowance.
+void check_joint_expansion(const Weights& whole) {
+  std::uint64_t tensor_bytes = 0;
+  std::uint64_t file_bytes = 0;
+  for (const Tensor& tensor : whole.tensors) tensor_bytes = checked_add(tensor_bytes, byte_size(tensor));
+  for (const auto& file : whole.files) file_bytes = checked_add(file_bytes, file->size());
+  check_expansion("tensors, with broadcast and shared views written out,", tensor_bytes, file_bytes);
 }
 
 Weights read_path(const fs::path& path, const std::string& select) {
@@ -124,6 +132,7 @@ Weights read_shards(const InputFile& index_file) {
   in_file(name, [&] { check_all_present(index, folder); });
 
   Weights whole;
+  TensorTally tally;
   for (const auto& [shard, count] : index.shards) {
     Weights piece = read_path(folder / shard, "");
     std::vector<Tensor> listed;
@@ -139,20 +148,23 @@ Weights read_shards(const InputFile& index_file) {
     }
     if (listed.size() != count) in_file(name, [&, &home = shard] { fail_lacking(index, home); });
     piece.tensors = std::move(listed);
-    merge(whole, std::move(piece));
+    merge(whole, std::move(piece), tally);
   }
+  in_file(name, [&] { check_joint_expansion(whole); });
   return whole;
 }
 
 Weights read_parts(const std::vector<fs::path>& parts, const std::string& select) {
   Weights whole;
+  TensorTally tally;
   for (std::size_t number = 0; number < parts.size(); ++number) {
     Weights piece = read_path(parts[number], select);
     const std::string prefix = text_of("part.{}.", number);
     for (Tensor& tensor : piece.tensors) tensor.name.insert(0, prefix);
     for (LeftOut& left_out : piece.left_out) left_out.name.insert(0, prefix);
-    merge(whole, std::move(piece));
+    merge(whole, std::move(piece), tally);
   }
+  in_file(parts.front().parent_path().native(), [&] { check_joint_expansion(whole); });
   whole.parts = static_cast<unsigned>(parts.size());
   return whole;
 }

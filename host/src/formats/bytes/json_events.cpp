@@ -66,10 +66,24 @@ class Relay final : public nlohmann::json_sax<Json> {
   int depth_ = 0;
 };
 
+// On a fault, the parser quotes all since the last string several times over, at 8 bytes a line break.
+void check_white_space(std::string_view text, std::string_view what) {
+  constexpr std::size_t most_in_a_row = 1'000'000;
+  std::size_t controls = 0;
+  for (const char next : text) {
+    controls = next == '"' ? 0 : controls + (static_cast<unsigned char>(next) < ' ' ? 1 : 0);
+    if (controls > most_in_a_row) {
+      fail(Failure::damaged, "{} is damaged: it has over {} lines or control characters in a row", what,
+           most_in_a_row);
+    }
+  }
+}
+
 }  // namespace
 
 void scan_json(std::string_view text, std::string_view what,
                const std::function<void(const JsonEvent&)>& on_event) {
+  check_white_space(text, what);
   Relay relay(what, on_event);
   Json::sax_parse(text, &relay);
 }

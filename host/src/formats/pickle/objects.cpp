@@ -61,8 +61,16 @@ std::optional<Value> tensor_with_attributes(Graph& graph, Value arguments) {
 // (numpy's _reconstruct, its arguments, the array's state, attributes)
 std::optional<Value> array_with_state(Graph& graph, Value arguments) {
   const Value array = graph.node(Node::Kind::object, graph.global("numpy._reconstruct"), arguments[1]);
-  give_state(*array.node(), arguments[2]);
+  give_state(graph, *array.node(), arguments[2]);
   return array;
+}
+
+// (a traced module's attributes, its imports)
+std::optional<Value> traced_module(Graph& graph, Value arguments) {
+  const Value module = graph.node(Node::Kind::object);
+  module.node()->state = arguments[0];
+  recognise_module(graph, *module.node());
+  return module;
 }
 
 // dill spells some names as calls.
@@ -104,11 +112,13 @@ constexpr auto known_constructors = std::to_array<Known>({
     {"torch._tensor._rebuild_from_type", tensor_with_attributes},
     {"torch._tensor._rebuild_from_type_v2", tensor_with_attributes},
     {"torch.tensor._rebuild_from_type", tensor_with_attributes},
+    {"torch.fx.graph_module.reduce_graph_module", traced_module},
     {"haiku._src.data_structures.FlatMapping", wrapped_mapping},
     {"haiku._src.data_structures.FlatMap", wrapped_mapping},
     {"haiku._src.data_structures.frozendict", wrapped_mapping},
     {"flax.core.frozen_dict.FrozenDict", wrapped_mapping},
     {"jax._src.array._reconstruct_array", array_with_state},
+    {"jax._src.device_array.reconstruct_device_array", array_with_state},
     {"dill._dill._create_array", array_with_state},
     {"dill._dill._load_type", builtin_type},
     {"dill._dill._import_module", imported_module},
@@ -122,6 +132,21 @@ bool makes_torch_tensor(std::string_view name) {
          (name.starts_with("torch.") && name.find(".quantized.") != std::string_view::npos);
 }
 
+// Before PyTorch 0.4, these were made empty and then given their contents as state.
+void recognise_old_tensor(Graph& graph, Node& node) {
+  const std::string_view name = node.callable.global();
+  if (!name.starts_with("torch.")) return;
+  const Value state = node.state;
+  if ((name.ends_with(".Parameter") || name.ends_with(".Variable")) && state[0].is_tensor()) {
+    const Node& data = *state[0].node();
+    node = {.kind = data.kind, .callable = data.callable, .arguments = data.arguments, .state = data.state};
+  } else if (name.ends_with("Tensor") && state.type() == Value::Type::tuple && state.items().size() == 4) {
+    node = {.kind = Node::Kind::tensor,
+            .callable = graph.global("torch._utils._rebuild_tensor"),
+            .arguments = state};
+  }
+}
+
 void put_attribute(Graph& graph, Node& module, const Entry& entry) {
   if (entry.value.marks() == nullptr || (entry.value.is_mapping() && entry.value.items().empty())) return;
   const Value attribute = graph.node(Node::Kind::attribute);
@@ -131,7 +156,7 @@ void put_attribute(Graph& graph, Node& module, const Entry& entry) {
 
 void put_all(Graph& graph, Node& module, Value mapping, const std::set<std::string_view>& not_saved) {
   for (std::size_t i = 0; i < entry_count(mapping); ++i) {
-    graph.spend(1);
+    graph.spend(not_saved.empty() ? 1 : 10);
     if (const Entry entry = entry_at(mapping, i); not_saved.contains(entry.key.text())) {
       put_attribute(graph, module, entry);
     } else if (!entry.value.is_none()) {
@@ -174,9 +199,14 @@ void set_items(Graph& graph, Node& node, std::span<const Value> keys_and_values)
   graph.append(node, keys_and_values);
 }
 
-void give_state(Node& node, Value state) {
+void give_state(Graph& graph, Node& node, Value state) {
   node.state = state;
-  if (node.kind == Node::Kind::object && is_array_of_numbers(node)) node.kind = Node::Kind::tensor;
+  if (node.kind != Node::Kind::object) return;
+  if (is_array_of_numbers(node)) {
+    node.kind = Node::Kind::tensor;
+  } else {
+    recognise_old_tensor(graph, node);
+  }
 }
 
 void recognise_module(Graph& graph, Node& node) {

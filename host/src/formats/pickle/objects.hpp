@@ -14,7 +14,7 @@ Value result_of_call(Graph& graph, Value callable, Value arguments);
 void append_items(Graph& graph, Node& node, std::span<const Value> items);
 void set_items(Graph& graph, Node& node, std::span<const Value> keys_and_values);
 
-void give_state(Node& node, Value state);
+void give_state(Graph& graph, Node& node, Value state);
 
 // Turns an object with the attributes of a torch.nn.Module into the mapping that its state_dict() gives.
 void recognise_module(Graph& graph, Node& node);

@@ -270,7 +270,7 @@ class Machine {
 
   Value named(std::string_view module, std::string_view name) {
     const Value value = graph_->global(std::string(module).append(".").append(name));
-    if (module.starts_with("joblib.")) {
+    if (module == "joblib.numpy_pickle") {
       fail(Failure::unsupported,
            "it was saved by joblib, whose format is not read. Save it with pickle.dump");
     }
@@ -320,7 +320,7 @@ class Machine {
       built_.push_back(node);
       check_count(built_.size(), largest_memo / 4, "objects with attributes");
     }
-    give_state(*node, state);
+    give_state(*graph_, *node, state);
   }
 
   // In a legacy PyTorch file, a module's class comes with its source code.

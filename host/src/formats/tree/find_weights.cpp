@@ -14,16 +14,22 @@ constexpr std::array<std::string_view, 12> wrapper_keys{
     "state_dict", "model_state_dict", "model",          "module",    "net", "params", "teacher", "student",
     "ema",        "model_ema",        "state_dict_ema", "params_ema"};
 
+// Naming and reporting an entry takes about as long as this many opcodes.
+constexpr std::uint64_t steps_for_entry = 5;
+
 // Haiku and Flax keep running statistics beside "params".
 bool holds_statistics(std::string_view key) { return key == "state" || key == "batch_stats"; }
 
 bool is_module(Value value) { return value.node() != nullptr && value.node()->kind == Node::Kind::module; }
 
-// --select may step into an object that is otherwise inert.
+// --select may step into an object that is otherwise inert: its attributes, or a named tuple's items.
 Value opened(Value value) {
   const Node* node = value.node();
-  return node != nullptr && node->kind == Node::Kind::object && node->state.is_mapping() ? node->state
-                                                                                         : value;
+  if (node == nullptr || node->kind != Node::Kind::object) return value;
+  if (node->state.is_none()) return node->arguments;
+  if (node->state.is_mapping()) return node->state;
+  const bool has_slots = node->state[0].is_none() && node->state[1].is_mapping();
+  return has_slots ? node->state[1] : value;
 }
 
 void check_depth(int depth) {
@@ -83,7 +89,7 @@ class Search {
       if (i == chosen) continue;
       const Entry entry = entry_at(container, i);
       const std::string name = path_ + shown_key(entry.key);
-      graph_->spend(name.size() / 32);
+      graph_->spend(steps_for_entry + name.size() / 32);
       if (merge_statistics && holds_statistics(entry.key.text()) && is_mapping_of_tensors(entry.value)) {
         merged_.emplace_back(name + '.', entry.value);
       } else {
@@ -158,7 +164,8 @@ class Search {
   }
 
   void note_visit(Marks& marks) {
-    if (marks.visited != 0 && ++repeats_ > most_repeated_references) {
+    surplus_repeats_ += marks.visited != 0 ? 1 : -1;
+    if (surplus_repeats_ > most_repeated_references) {
       fail(Failure::limit, "its shared references multiply: the same objects are named over {} times again",
            most_repeated_references);
     }
@@ -174,7 +181,7 @@ class Search {
       const auto [key, value] = entry_at(container, i);
       const std::optional<std::string> part = graph_->name_of(key);
       name_ += part.value_or("?");
-      graph_->spend((path_.size() + name_.size()) / 32);
+      graph_->spend(steps_for_entry + (path_.size() + name_.size()) / 32);
       if (!names_tensors(value, depth) || value.marks()->on_path != 0) {
         left_out_.add(path_ + name_, value);
       } else if (!part || name_.size() > longest_name) {
@@ -193,13 +200,9 @@ class Search {
   }
 
   void add_tensor(const std::string& name, const Node& node) {
-    name_bytes_ += name.size();
-    if (weights_.tensors.size() == most_tensors || name_bytes_ > most_bytes_in_names) {
-      fail(Failure::limit, "it passes the limit of {} tensors, with {} of names", most_tensors,
-           size_text(most_bytes_in_names));
-    }
     weights_.tensors.push_back(in_tensor(name, [&] { return rules_->tensor_of(node); }));
     weights_.tensors.back().name = name;
+    tally_.add(weights_.tensors.back());
   }
 
   [[noreturn]] void fail_without_tensors(Value value) {
@@ -222,8 +225,8 @@ class Search {
   std::string name_;  // the keys from there
   std::vector<std::pair<std::string, Value>> merged_;
   int levels_ = 0;
-  std::size_t repeats_ = 0;
-  std::size_t name_bytes_ = 0;
+  std::int64_t surplus_repeats_ = 0;
+  TensorTally tally_;
 };
 
 }  // namespace

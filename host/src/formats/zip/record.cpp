@@ -70,15 +70,18 @@ class StoredRecord final : public Storage {
 
   std::uint64_t read_local_header() const {
     const Storage& file = *archive_->bytes;
-    std::array<char, zip::local_header_size> header{};
+    std::string header(zip::local_header_size + name_.size(), '\0');
     if (lies_within(header_offset_, header.size(), file.size())) {
       file.read_at(header_offset_, std::as_writable_bytes(std::span(header)));
     }
-    if (std::string_view(header.data(), 4) != zip::local_header) fail_record(name_, "has no header");
+    if (!header.starts_with(zip::local_header)) fail_record(name_, "has no header");
     std::array<std::uint16_t, 2> name_and_extra_sizes{};
     std::memcpy(name_and_extra_sizes.data(), &header[26], 4);
-    const std::uint64_t offset =
-        header_offset_ + header.size() + name_and_extra_sizes[0] + name_and_extra_sizes[1];
+    // No CRC covers a name, which in npz is the tensor's.
+    if (name_and_extra_sizes[0] != name_.size() || !header.ends_with(name_)) {
+      fail_record(name_, "has another name in its own header");
+    }
+    const std::uint64_t offset = header_offset_ + header.size() + name_and_extra_sizes[1];
     if (!lies_within(offset, size_, file.size())) fail_record(name_, "runs past the end");
     return offset;
   }
