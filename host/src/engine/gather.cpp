@@ -7,14 +7,13 @@
 #include "engine/buffer.hpp"
 #include "engine/cast.hpp"
 #include "engine/strided_copy.hpp"
+#include "engine/tiling.hpp"
 
 namespace weightport {
 namespace {
 
 // What is read at once and then rearranged, so it should stay in a core's own cache.
 constexpr std::int64_t slab_bytes = std::int64_t{256} << 10;
-// Reading through a gap this wide costs about as much as a system call.
-constexpr std::int64_t widest_gap_bytes = 1024;
 // A transposition works on squares of up to this many elements a side.
 constexpr std::int64_t square_side = 16;
 
@@ -48,7 +47,7 @@ Run longest_run(const CopyAxes& axes, std::int64_t element_bytes) {
   Run run{axes.size(), 1};
   for (; run.first_axis > 0; --run.first_axis) {
     const CopyAxis& axis = axes[run.first_axis - 1];
-    if (axis.from - run.elements > widest_gap_bytes / element_bytes) break;
+    if (axis.from - run.elements > read_call_bytes / element_bytes) break;
     run.elements += (axis.length - 1) * axis.from;
   }
   return run;

@@ -1,26 +1,20 @@
 #include "engine/stream.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <mutex>
-#include <numeric>
 #include <optional>
 
 #include "base/checked.hpp"
 #include "engine/buffer.hpp"
 #include "engine/gather.hpp"
 #include "engine/strided_copy.hpp"
+#include "engine/tiling.hpp"
 
 namespace weightport {
 namespace {
 
-// A tile that is read in order stays in a core's own cache until it is written.
-constexpr std::uint64_t straight_tile_bytes = 512 << 10;
-// A transposed tile is read or written in short runs, which grow with it.
-constexpr std::uint64_t transposing_tile_bytes = 4 << 20;
+// Shared among the threads. A transposed tile is read or written in short runs, which grow with it.
 constexpr std::uint64_t all_tiles_bytes = 16 << 20;
-// In short runs, a write costs about this many reads.
-constexpr double write_cost = 8;
 
 struct Tile {
   std::size_t index = 0;
@@ -93,42 +87,7 @@ void deliver(const Tile& tile, const std::byte* bytes, const Sink& sink) {
   });
 }
 
-// Widens the tile along these axes in turn, until it has about `elements`.
-void widen(Shape& tile, const Shape& shape, const std::vector<std::size_t>& axes, std::int64_t elements) {
-  for (const std::size_t axis : axes) {
-    const auto others = static_cast<std::int64_t>(element_count(tile)) / tile[axis];
-    std::int64_t length = std::min(shape[axis], elements / others);
-    if (length < shape[axis] && length > 32) length -= length % 32;  // whole cache lines
-    tile[axis] = std::max(tile[axis], length);
-    if (tile[axis] < shape[axis]) return;
-  }
-}
-
 }  // namespace
-
-Shape tile_size(const Mosaic& mosaic, std::uint64_t transposing_bytes) {
-  const Block& largest = *std::ranges::max_element(
-      mosaic.blocks, {}, [](const Block& block) { return element_count(block.box.size); });
-  std::vector<std::size_t> output_order(mosaic.shape.size());  // the innermost first
-  std::iota(output_order.rbegin(), output_order.rend(), 0);
-  std::vector<std::size_t> source_order = output_order;
-  std::erase_if(source_order,
-                [&](std::size_t axis) { return largest.box.size[axis] == 1 || largest.strides[axis] == 0; });
-  const auto stride_of = [&](std::size_t axis) { return largest.strides[axis]; };
-
-  Shape tile(mosaic.shape.size(), 1);
-  const std::size_t size = element_size(mosaic.dtype);
-  auto elements = static_cast<std::int64_t>(std::min(straight_tile_bytes, transposing_bytes) / size);
-  if (!std::ranges::is_sorted(source_order, {}, stride_of)) {
-    std::ranges::stable_sort(source_order, {}, stride_of);
-    elements = static_cast<std::int64_t>(transposing_bytes / size);
-    // The length of read at which the calls to read and to write cost the same.
-    widen(tile, mosaic.shape, source_order,
-          std::llround(std::sqrt(static_cast<double>(elements) / write_cost)));
-  }
-  widen(tile, mosaic.shape, output_order, elements);
-  return tile;
-}
 
 std::uint64_t total_bytes(std::span<const Expression> values) {
   std::uint64_t total = 0;
@@ -138,15 +97,16 @@ std::uint64_t total_bytes(std::span<const Expression> values) {
 
 void stream_values(std::span<const Expression> values, const CustomRunner& custom, Crew& crew,
                    const Sink& sink) {
-  Dealer dealer(values, custom, std::min(transposing_tile_bytes, all_tiles_bytes / crew.size()));
-  crew.run(total_bytes(values), [&] {
+  const std::uint64_t total = total_bytes(values);
+  const std::uint64_t tile_bytes = all_tiles_bytes / crew.size();
+  Dealer dealer(values, custom, tile_bytes);
+  crew.run(total, [&] {
     Buffer buffer;
+    std::byte* gathered = buffer.with_room_for(std::min(tile_bytes, total));
     while (const std::optional<Tile> tile = dealer.next()) {
-      const std::uint64_t bytes = byte_size(tile->mosaic->dtype, tile->box.size);
-      std::byte* gathered = buffer.with_room_for(bytes);
       gather_box(*tile->mosaic, tile->box, gathered);
       deliver(*tile, gathered, sink);
-      crew.advance(bytes);
+      crew.advance(byte_size(tile->mosaic->dtype, tile->box.size));
     }
   });
 }

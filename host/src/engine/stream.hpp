@@ -21,7 +21,4 @@ void check_sources(std::span<const Expression> values, Crew& crew);
 
 std::uint64_t total_bytes(std::span<const Expression> values);
 
-// The size of the boxes in which a mosaic is best moved, with up to `transposing_bytes` in each.
-Shape tile_size(const Mosaic& mosaic, std::uint64_t transposing_bytes);
-
 }  // namespace weightport

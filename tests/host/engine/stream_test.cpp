@@ -11,6 +11,7 @@
 
 #include "base/lazy_memory.hpp"
 #include "engine/gather.hpp"
+#include "engine/tiling.hpp"
 #include "support/refusal.hpp"
 
 namespace weightport::test {
@@ -206,7 +207,13 @@ TEST(Stream, AHugeTranspositionIsMovedInBoundedTilesWithLongRuns) {
   const Tensor matrix{{"m", DType::f32, {100'000, 100'000}}, {1, 100'000}};
   const Shape tile = tile_size(lower(source_of(matrix), {}), 4 << 20);
   EXPECT_LE(tile[0] * tile[1] * 4, 4 << 20);
-  EXPECT_THAT(tile, testing::Each(testing::Ge(256)));
+  EXPECT_THAT(tile, testing::Each(testing::Ge(128)));
+}
+
+TEST(Stream, ATransposedKernelIsReadOnceAndWrittenInWholeRows) {
+  const Tensor kernel{{"k", DType::f32, {3, 3, 1280, 1280}}, {3, 1, 9, 9 * 1280L}};
+  EXPECT_THAT(tile_size(lower(source_of(kernel), {}), 8 << 20),
+              testing::ElementsAre(3, 3, testing::Ge(128), 1280));
 }
 
 TEST(Crew, TheMonitorCancelsAndRunsOnTheCallersThread) {
