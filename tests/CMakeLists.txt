@@ -17,3 +17,4 @@ endfunction()
 
 add_subdirectory(host)
 add_subdirectory(embedding)
+add_subdirectory(e2e)

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -35,3 +36,19 @@ def support():
     folder = PROGRAM.parents[1] / "tests/e2e/support"
     assert list(folder.glob("*.so")), f"{folder} has no libraries: build the target e2e_support"
     return folder
+
+
+@pytest.fixture
+def faulty(weightport, support):
+    """The program with support/faults.c preloaded."""
+    return weightport.with_env(LD_PRELOAD=support / "libe2e_faults.so")
+
+
+@pytest.fixture
+def bare(weightport, tmp_path_factory):
+    """The program on a copy of the host library, which has no plugin or helper program beside it."""
+    prefix = tmp_path_factory.mktemp("bare")
+    (prefix / "lib").mkdir()
+    for library in PROGRAM.parents[1].glob("lib/libweightport.so*"):
+        shutil.copy(library, prefix / "lib", follow_symlinks=False)
+    return weightport.with_env(LD_PRELOAD=prefix / "lib/libweightport.so", PATH="/usr/bin:/bin")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,6 +31,13 @@ class Program:
             encoding="utf-8",
             **options | self.options,
         )
+
+    def start_until(self, call, time, *arguments):
+        """Returns once the process has stopped itself at that call. Needs support/faults.c preloaded."""
+        process = self.with_env(FAULT=f"{call} {time} 0").start(*arguments)
+        ending = os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        assert ending.si_code == os.CLD_STOPPED, wait_for(process)
+        return process
 
     def run(self, *arguments):
         """Any ending, as a CompletedProcess."""
@@ -61,6 +69,11 @@ def wait_for(process):
         finally:
             process.kill()
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def resume(process):
+    process.send_signal(signal.SIGCONT)
+    return wait_for(process)
 
 
 def listing(folder="."):

@@ -1,0 +1,69 @@
+import re
+import shlex
+
+import pytest
+from samples import dinov2, save
+
+COMMANDS = [
+    "",
+    "convert",
+    "inspect",
+    "detect",
+    "plan",
+    "verify",
+    "diff",
+    "plugins",
+    "plugins new",
+    "plugins check",
+]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_examples_that_are_no_usage_errors(weightport, command):
+    text = weightport(*command.split(), "--help")
+    examples = re.findall(r"^  weightport ([^>\n]*)", text.partition("\nExample")[2], re.MULTILINE)
+    assert examples
+    for example in examples:
+        assert weightport.run(*shlex.split(example)).returncode in (0, 1), example
+
+
+def test_the_version(weightport):
+    assert re.fullmatch(r"weightport \d+\.\d+\.\d+\n", weightport("--version"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("", "convert"),
+        ("covnert vit.safetensors", "covnert"),
+        ("convert", "INPUT"),
+        ("convert a b c", "--out-dir"),
+        ("convert vit.safetensors ''", "empty"),
+        ("convert vit.safetensors --hlaf", "--hlaf"),
+        ("convert vit.safetensors out.gguf", ".safetensors"),
+        ("convert vit.safetensors --target ''", "--target"),
+        ("convert vit.safetensors --target onnx", "refiners"),
+        ("convert vit.safetensors --dtype i8", "f16, bf16 or f32"),
+        ("convert vit.safetensors --half --dtype bf16", "disagree"),
+        ("convert vit.safetensors --set heads", "KEY=VALUE"),
+        ("convert vit.safetensors --set haeds=2", "haeds"),
+        ("convert vit.safetensors --threads 0", "--threads"),
+        ("convert vit.safetensors --max-shard-size 5parsecs", "5GB"),
+        ("convert vit.safetensors --plan plan.json --half", "--plan"),
+        ("convert vit.safetensors out/ --part 0/4", "K/N"),
+        ("convert vit.safetensors out/ --part 5/4", "K/N"),
+        ("convert vit.safetensors out/ --part 1/4 --finish", "--finish"),
+        ("convert vit.safetensors out.safetensors --part 1/4", "folder"),
+        ("convert vit.safetensors --part 1/4", "folder"),
+        ("convert vit.safetensors --out-dir out --to a.pth", "--out-dir"),
+        ("convert --to out.safetensors", "input"),
+        ("diff vit.safetensors", "A B"),
+        ("diff a b --atol -1", "--atol"),
+        ("diff a b --rtol nan", "--rtol"),
+        ("verify vit.safetensors", "INPUT OUTPUT"),
+        ("plugins check", "LIBRARY"),
+    ],
+)
+def test_a_usage_error_exits_2_and_says_what_is_expected(weightport, arguments, said):
+    save("vit.safetensors", dinov2(blocks=1, width=8))
+    assert said in weightport.refusal(*shlex.split(arguments), status=2)
