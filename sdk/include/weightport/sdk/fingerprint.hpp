@@ -81,6 +81,14 @@ class Fingerprint {
     return *this;
   }
 
+  // Adds the marks and the variant of another part of the model.
+  Fingerprint& with(const Fingerprint& other) {
+    const Match& more = other.match_;
+    match_.evidence.insert(match_.evidence.end(), more.evidence.begin(), more.evidence.end());
+    match_.against.insert(match_.against.end(), more.against.begin(), more.against.end());
+    return more.variant.empty() ? *this : variant(more.variant);
+  }
+
   // Whether some mark was found and nothing is against it so far.
   bool holds() const { return !match_.evidence.empty() && match_.against.empty(); }
 
@@ -99,14 +107,19 @@ class Fingerprint {
   Match match_;
 };
 
-// The first of the best matches, among those of the layout that the user named, if any.
+// The first of the best matches, among those of the layout that the user named, if any. Refuses an input
+// that has every mark of two layouts: either guess might convert cleanly and be wrong.
 inline Match best_of(const Input& input, const std::vector<Fingerprint>& fingerprints) {
   Match best;
   for (const Fingerprint& fingerprint : fingerprints) {
     Match match = fingerprint.match();
-    if (match.score <= best.score) continue;
-    const std::string source = input.source();
-    if (source.empty() || source == match.layout) best = std::move(match);
+    if (match.score == 0 || match.score < best.score) continue;
+    if (const std::string source = input.source(); !source.empty() && source != match.layout) continue;
+    if (best.score == 1 && match.layout != best.layout) {
+      refuse("it has the marks of both ", quote(best.layout), " and ", quote(match.layout),
+             ". Give --source");
+    }
+    if (match.score > best.score) best = std::move(match);
   }
   return best;
 }

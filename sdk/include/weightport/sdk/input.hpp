@@ -77,6 +77,9 @@ class Input {
   // The number of model-parallel parts, whose names are "part.K.NAME"; 0 for a whole checkpoint.
   size_t parts() const { return context().value("parts", size_t{0}); }
 
+  // Where to look for a fingerprint: "part.0." if there are parts, and otherwise "".
+  std::string first_part() const { return !under("part.0.").empty() && parts() > 0 ? "part.0." : ""; }
+
   // `--set key=...` as bool, int64_t, double or std::string. Refuses a value of another kind.
   template <class Value>
   std::optional<Value> setting(std::string_view key) const {
@@ -101,6 +104,8 @@ class Input {
 
   // The names and shapes of `--template FILE`.
   std::optional<std::map<std::string, Shape>> template_shapes() const {
+    // A plugin that takes a template asks in every detect, which should not cost it a parse.
+    if (std::string_view(call_.context).find(R"("template")") == std::string_view::npos) return std::nullopt;
     const Json& listed = member(request(), "template");
     if (!listed.is_array()) return std::nullopt;
     std::map<std::string, Shape> shapes;

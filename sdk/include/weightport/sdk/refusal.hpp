@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 #include <weightport/sdk/detail/text.hpp>
 
 namespace weightport::sdk {
@@ -35,6 +37,17 @@ namespace detail {
 template <class... Parts>
 [[noreturn]] void misuse(const Parts&... parts) {
   throw std::logic_error(sentence(parts...));
+}
+
+inline constexpr size_t most_names_in_a_message = 3;
+
+// "'a', 'b', 'c' and 9 more"
+inline std::string some_of(const std::vector<std::string>& names) {
+  std::vector<std::string> shown;
+  for (size_t i = 0; i < std::min(names.size(), most_names_in_a_message); ++i)
+    shown.push_back(quote(names[i]));
+  const size_t more = names.size() - shown.size();
+  return joined(shown, ", ") + (more > 0 ? sentence(" and ", more, " more") : "");
 }
 
 }  // namespace detail

@@ -29,6 +29,12 @@ struct Fill {
 // Whether each variant is on.
 using Variants = std::map<std::string, bool>;
 
+// What the plugin knows of an input, where names and shapes cannot tell a table.
+struct Given {
+  Variants variants{};
+  std::map<std::string, int64_t> sizes{};  // by symbol
+};
+
 namespace detail {
 
 enum Side : uint8_t { hub_side, layout_side };
@@ -52,6 +58,8 @@ struct Statement {
   std::vector<Dim> sizes{};
   bool optional = false;
   std::optional<Fill> fill{};
+  bool never_written = false;
+  std::optional<size_t> parts_axis{};
 };
 
 }  // namespace detail
@@ -94,6 +102,18 @@ class Rule {
   // Why something is filled in: by `fill`, or as a part of `zeros`.
   Rule& because(std::string reason) {
     statement_->reason = std::move(reason);
+    return *this;
+  }
+
+  // For `drop` and `extra`: dropped even on the way to its own layout.
+  Rule& never_written() {
+    statement_->never_written = true;
+    return *this;
+  }
+
+  // Model-parallel parts of the hub's tensor join on this axis. Without it, each part holds the whole.
+  Rule& parts_axis(size_t axis) {
+    statement_->parts_axis = axis;
     return *this;
   }
 

@@ -24,7 +24,7 @@ class Tensor {
  public:
   // These three are the SDK's own.
   explicit Tensor(std::shared_ptr<const detail::Node> node) : node_(std::move(node)) {}
-  explicit Tensor(detail::Node node) : node_(std::make_shared<const detail::Node>(std::move(node))) {}
+  explicit Tensor(detail::Node node) : node_(detail::finished(std::move(node))) {}
   const std::shared_ptr<const detail::Node>& node() const { return node_; }
 
   const std::string& dtype() const { return node_->dtype; }

@@ -41,6 +41,12 @@ class Tensors {
   // Adds or replaces.
   void set(const std::string& name, const Tensor& tensor) { tensors_.insert_or_assign(name, tensor); }
 
+  // Does nothing if there is no tensor named `from`.
+  void rename(std::string_view from, const std::string& to) {
+    const auto found = tensors_.find(from);
+    if (found != tensors_.end()) add(to, tensors_.extract(found).mapped());
+  }
+
   // Removes the tensor of this name, if there is one, and drops it.
   void drop(std::string_view name, const std::string& reason) {
     const auto found = tensors_.find(name);

@@ -21,6 +21,7 @@ struct Piece {
 struct Member {
   std::array<std::vector<Piece>, 2> pieces;  // by Side
   std::vector<Move> moves;
+  std::optional<size_t> parts_axis;
 };
 
 // A statement that holds together, with its patterns parsed and every piece's shape worked out.
@@ -36,11 +37,14 @@ struct CheckedRule {
   }
 };
 
+using Table = std::vector<CheckedRule>;
+
+inline bool is_open(const Dim& dim) { return dim.form().terms.empty(); }
+
 inline Dims shape_after(const Move& move, const Dims& shape) {
   if (move.kind == Move::reshape) {
     if (!shape.checked() || !move.shape.checked()) misuse("a reshape needs the shapes before and after it");
     for (const Dims* dims : {&shape, &move.shape}) {
-      const auto is_open = [](const Dim& dim) { return dim.form().terms.empty(); };
       if (std::count_if(dims->axes().begin(), dims->axes().end(), is_open) > 1) {
         misuse("a reshape can leave only one size open");
       }
@@ -63,7 +67,7 @@ inline Dims shape_of_part(const Statement& statement, size_t part, size_t parts)
 }
 
 inline Member member_of(const Statement& statement, std::vector<std::string>& indices) {
-  Member out{.pieces = {}, .moves = statement.moves};
+  Member out{.pieces = {}, .moves = statement.moves, .parts_axis = statement.parts_axis};
   for (const Side side : {hub_side, layout_side}) {
     const std::vector<std::string>& names = statement.names[side];
     for (size_t i = 0; i < names.size(); ++i) {
@@ -97,6 +101,7 @@ inline Statement bias_of(const Statement& layer) {
   if (layer.shape.checked() && layer.shape.axes().empty()) misuse("a weight cannot be a scalar");
   bias.shape = Dims{layer.shape.checked() ? layer.shape.axes().front() : Dim()};
   bias.moves.clear();
+  if (layer.parts_axis != size_t{0}) bias.parts_axis.reset();
   bool is_clear = layer.axis == 0;
   bool was_permuted = false;
   for (const Move& move : layer.moves) {
@@ -115,6 +120,8 @@ inline void check_parts(const Statement& statement) {
     misuse("only a split or a join has an axis and sizes");
   }
   if (!statement.sizes.empty() && statement.sizes.size() != parts) misuse("it needs one size for each part");
+  if (std::any_of(statement.sizes.begin(), statement.sizes.end(), is_open))
+    misuse("a part's size cannot be left open");
   for (const std::vector<std::string>& names : statement.names) {
     const auto stored = [](const std::string& name) { return name != zeros; };
     if (!names.empty() && std::none_of(names.begin(), names.end(), stored))
@@ -127,8 +134,25 @@ inline void check_parts(const Statement& statement) {
   }
 }
 
+// What only some kinds of rule can have.
+inline void check_modifiers(const CheckedRule& rule) {
+  constexpr size_t most_moves = 16;
+  const Statement& statement = rule.statement;
+  if (statement.moves.size() > most_moves) misuse("it has more than ", most_moves, " moves");
+  if (rule.is_one_sided() && !statement.moves.empty()) misuse("a tensor that is dropped cannot be moved");
+  if (statement.never_written && (!rule.is_one_sided() || statement.fill)) {
+    misuse("only a tensor that is dropped, and not filled, can be never written");
+  }
+  if (statement.parts_axis && statement.shape.checked() &&
+      *statement.parts_axis >= statement.shape.axes().size()) {
+    misuse("the shape has no axis ", *statement.parts_axis, " for parts to join on");
+  }
+}
+
 // Each side's names must tell all that the other's need.
 inline void check_placeholders(CheckedRule& rule) {
+  constexpr size_t most_indices = 8;
+  if (rule.indices.size() > most_indices) misuse("it has more than ", most_indices, " indices");
   std::optional<bool> has_rest;
   for (const std::vector<Piece>& pieces : rule.members.front().pieces) {
     for (const Piece& piece : pieces) {
@@ -145,7 +169,6 @@ inline void check_placeholders(CheckedRule& rule) {
 
 inline void check_fill(CheckedRule& rule, const Fill& fill) {
   const Statement& statement = rule.statement;
-  const auto is_open = [](const Dim& dim) { return dim.form().terms.empty(); };
   const std::vector<Dim>& axes = statement.shape.axes();
   if (!statement.shape.checked() || std::any_of(axes.begin(), axes.end(), is_open) || rule.has_rest) {
     misuse("a fill needs a whole name and a whole shape");
@@ -158,25 +181,56 @@ inline void check_fill(CheckedRule& rule, const Fill& fill) {
   if (indices != rule.indices) misuse("'like' has an index that the rule lacks");
 }
 
-inline CheckedRule checked(const Statement& statement) {
-  std::vector<std::string> names = statement.names[hub_side];
-  names.insert(names.end(), statement.names[layout_side].begin(), statement.names[layout_side].end());
-  try {
-    check_parts(statement);
-    CheckedRule rule{statement};
-    if (std::any_of(names.begin(), names.end(),
-                    [](const std::string& name) { return name.ends_with(".*"); })) {
-      rule.members.push_back(member_of(spelt_as(statement, "weight"), rule.indices));
-      rule.members.push_back(member_of(bias_of(statement), rule.indices));
-    } else {
-      rule.members.push_back(member_of(statement, rule.indices));
+// A symbol such as C{s} takes its index from the rule.
+inline void check_symbols(const CheckedRule& rule) {
+  const Statement& statement = rule.statement;
+  std::vector<Dim> dims = statement.sizes;
+  dims.insert(dims.end(), statement.shape.axes().begin(), statement.shape.axes().end());
+  for (const Move& move : statement.moves)
+    dims.insert(dims.end(), move.shape.axes().begin(), move.shape.axes().end());
+  for (const Dim& dim : dims) {
+    for (const Term& term : dim.form().terms) {
+      for (const std::string& symbol : term.symbols) {
+        std::vector<std::string> indices = rule.indices;
+        const Pattern pattern(symbol, indices);
+        if (indices != rule.indices) misuse(quote(symbol), " has an index that the rule lacks");
+      }
     }
-    check_placeholders(rule);
-    if (statement.fill) check_fill(rule, *statement.fill);
-    return rule;
-  } catch (const std::logic_error& error) {
-    misuse("the rule for ", quote(names.empty() ? "" : names.front()), ": ", error.what());
   }
+}
+
+inline CheckedRule checked_rule(const Statement& statement) {
+  check_parts(statement);
+  CheckedRule rule{statement};
+  check_modifiers(rule);
+  const auto is_layer = [](const std::vector<std::string>& names) {
+    return std::any_of(names.begin(), names.end(),
+                       [](const std::string& name) { return name.ends_with(".*"); });
+  };
+  if (is_layer(statement.names[hub_side]) || is_layer(statement.names[layout_side])) {
+    rule.members.push_back(member_of(spelt_as(statement, "weight"), rule.indices));
+    rule.members.push_back(member_of(bias_of(statement), rule.indices));
+  } else {
+    rule.members.push_back(member_of(statement, rule.indices));
+  }
+  check_placeholders(rule);
+  check_symbols(rule);
+  if (statement.fill) check_fill(rule, *statement.fill);
+  return rule;
+}
+
+inline Table checked_table(const Rules& rules) {
+  Table table;
+  for (const Statement& statement : rules.statements()) {
+    try {
+      table.push_back(checked_rule(statement));
+    } catch (const std::logic_error& error) {
+      const std::vector<std::string>& names =
+          statement.names[statement.names[hub_side].empty() ? layout_side : hub_side];
+      misuse("the rule for ", quote(names.empty() ? "" : names.front()), ": ", error.what());
+    }
+  }
+  return table;
 }
 
 }  // namespace weightport::sdk::detail

@@ -10,7 +10,10 @@
 namespace weightport::sdk::detail {
 
 // What the hub has no place for, held back while a layout is converted to itself.
-using Held = std::map<std::string, Tensor>;
+struct Held {
+  std::map<std::string, Tensor> extras;
+  std::map<std::string, Tensor> zeros;
+};
 
 // Takes the tensors of a reading to the other side of its table.
 class Crossing {
@@ -21,9 +24,10 @@ class Crossing {
         input_(input),
         held_(held),
         from_(reading.side()),
-        to_(from_ == hub_side ? layout_side : hub_side) {}
+        to_(from_ == hub_side ? layout_side : hub_side),
+        terms_left_(spare_terms + terms_for_each_input * input.size()) {}
 
-  Tensors cross(const Tensors& tensors) const {
+  Tensors cross(const Tensors& tensors) {
     Tensors out = tensors.emptied();
     const Table& table = reading_.table();
     for (size_t i = 0; i < table.size(); ++i) {
@@ -33,12 +37,41 @@ class Crossing {
         }
       }
     }
+    if (held_ != nullptr && to_ == layout_side) {
+      for (const auto& [name, tensor] : held_->extras) out.add(name, tensor);
+    }
     add_fills(to_, to_ == hub_side ? out : tensors, out);
     return out;
   }
 
+  // The hub's tensors, in the form in which the hub is written.
+  Tensors stay(const Tensors& tensors) {
+    Tensors out = tensors;
+    const Table& table = reading_.table();
+    for (size_t i = 0; i < table.size(); ++i) {
+      if (!table[i].statement.never_written) continue;
+      for (const auto& [place, instance] : reading_.instances(i)) {
+        for (const auto& found : instance) out.drop(found.front()->first, table[i].statement.reason);
+      }
+    }
+    add_fills(hub_side, tensors, out);
+    return out;
+  }
+
+ private:
+  // A table may come from a stranger's recipe, so what it makes must stay in proportion to the input.
+  static constexpr size_t spare_terms = 200'000;
+  static constexpr size_t terms_for_each_input = 32;
+
+  void add(Tensors& out, const std::string& name, const Tensor& tensor) {
+    if (tensor.node()->terms > terms_left_)
+      misuse("the rules make far too much of this input, at ", quote(name));
+    terms_left_ -= tensor.node()->terms;
+    out.add(name, tensor);
+  }
+
   // Adds the constants for what `out`, the tensors of one side, still lacks.
-  void add_fills(Side side, const Tensors& hub, Tensors& out) const {
+  void add_fills(Side side, const Tensors& hub, Tensors& out) {
     for (const CheckedRule& rule : reading_.table()) {
       if (!rule.statement.fill || !reading_.is_active(rule)) continue;
       size_t places_left = hub.size() + 1;
@@ -50,7 +83,6 @@ class Crossing {
     }
   }
 
- private:
   struct Site {
     const CheckedRule& rule;
     const Member& member;
@@ -68,12 +100,12 @@ class Crossing {
     return sentence(name_of(site, site.member.pieces[layout_side].front().name.value()), zeros, part);
   }
 
-  std::optional<Tensor> find_held(const std::string& key) const {
-    if (held_ == nullptr || !held_->contains(key)) return std::nullopt;
-    return held_->at(key);
+  std::optional<Tensor> find_held_zeros(const std::string& key) const {
+    if (held_ == nullptr || !held_->zeros.contains(key)) return std::nullopt;
+    return held_->zeros.at(key);
   }
 
-  void add_fill(const Site& site, Side side, const Tensors& hub, Tensors& out) const {
+  void add_fill(const Site& site, Side side, const Tensors& hub, Tensors& out) {
     const Fill& constant = site.rule.statement.fill.value();
     for (const Piece& piece : site.member.pieces[side]) {
       if (!piece.name) continue;
@@ -82,8 +114,7 @@ class Crossing {
       const std::string dtype =
           site.rule.fill_like ? hub.require(name_of(site, *site.rule.fill_like)).dtype() : constant.dtype;
       const Shape shape = reading_.sizes().shape(piece.shapes.back(), site.where());
-      const auto held = side == layout_side ? find_held(name) : std::nullopt;
-      out.add(name, held.value_or(sdk::fill(dtype, shape, constant.value, site.rule.statement.reason)));
+      add(out, name, sdk::fill(dtype, shape, constant.value, site.rule.statement.reason));
     }
   }
 
@@ -134,7 +165,7 @@ class Crossing {
       Shape shape = model.shape();
       shape[axis] = length;
       std::optional<Tensor> part = stored[i];
-      if (!part && from_ == hub_side) part = find_held(key_of_zeros(site, i));
+      if (!part && from_ == hub_side) part = find_held_zeros(key_of_zeros(site, i));
       parts.push_back(part ? *part : sdk::fill(model.dtype(), shape, 0, site.rule.statement.reason));
       if (parts.back().shape() != shape) {
         refuse(quote(parts.back().name()), " has shape ", parts.back().shape(), ", but ", shape,
@@ -164,7 +195,7 @@ class Crossing {
 
   void leave_out_zeros(const Site& site, size_t index, const Tensor& part) const {
     if (held_ != nullptr && to_ == hub_side) {
-      held_->emplace(key_of_zeros(site, index), part);
+      held_->zeros.emplace(key_of_zeros(site, index), part);
     } else if (!input_.is_zero(part)) {
       const std::string& reason = site.rule.statement.reason;
       refuse("part ", index + 1, " of ", site.member.pieces[to_].size(), " of ", quote(part.name()),
@@ -172,17 +203,19 @@ class Crossing {
     }
   }
 
-  void cross(const Site& site, const std::vector<const Named*>& found, Tensors& out) const {
+  void cross(const Site& site, const std::vector<const Named*>& found, Tensors& out) {
     const std::vector<Piece>& pieces = site.member.pieces[to_];
     if (pieces.empty()) {
       out.drop(found.front()->second, site.rule.statement.reason);
-      if (held_ != nullptr && to_ == hub_side) held_->insert(*found.front());
+      if (held_ != nullptr && to_ == hub_side && !site.rule.statement.never_written) {
+        held_->extras.insert(*found.front());
+      }
       return;
     }
     const std::vector<Tensor> parts = cut(site, gather(site, found));
     for (size_t i = 0; i < pieces.size(); ++i) {
       if (const std::optional<Pattern>& name = pieces[i].name) {
-        out.add(name_of(site, *name), to_ == hub_side ? parts[i] : moved(parts[i], site, pieces[i], false));
+        add(out, name_of(site, *name), to_ == hub_side ? parts[i] : moved(parts[i], site, pieces[i], false));
       } else {
         leave_out_zeros(site, i, parts[i]);
       }
@@ -194,6 +227,7 @@ class Crossing {
   Held* held_;
   Side from_;
   Side to_;
+  size_t terms_left_;
 };
 
 }  // namespace weightport::sdk::detail

@@ -17,6 +17,8 @@ struct Node {
   std::vector<std::shared_ptr<const Node>> operands;
   std::string fields;  // those of the JSON object beside `op` and the operands
 
+  size_t terms = 1;  // the operations of the whole expression, as it is written out
+
   std::string name;           // source
   size_t axis = 0;            // slice, concat
   int64_t start = 0;          // slice
@@ -24,6 +26,14 @@ struct Node {
   double value = 0;           // fill
   std::string reason;         // fill
 };
+
+// An operand that is used twice is written twice, so a chain of such steps doubles at each.
+inline std::shared_ptr<const Node> finished(Node node) {
+  constexpr size_t most_terms = 100'000;
+  for (const auto& operand : node.operands) node.terms += operand->terms;
+  if (node.terms > most_terms) misuse("an expression has more than ", most_terms, " operations");
+  return std::make_shared<const Node>(std::move(node));
+}
 
 inline void append_expression(std::string& out, const Node& node) {
   out.append(R"({"op":")").append(node.op).append("\",").append(node.fields);

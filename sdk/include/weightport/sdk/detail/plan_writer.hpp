@@ -8,17 +8,6 @@
 
 namespace weightport::sdk::detail {
 
-inline constexpr size_t most_names_in_a_message = 3;
-
-// "'a', 'b', 'c' and 9 more"
-inline std::string some_of(const std::vector<std::string>& names) {
-  std::vector<std::string> shown;
-  for (size_t i = 0; i < std::min(names.size(), most_names_in_a_message); ++i)
-    shown.push_back(quote(names[i]));
-  const size_t more = names.size() - shown.size();
-  return joined(shown, ", ") + (more > 0 ? sentence(" and ", more, " more") : "");
-}
-
 // Turns a Plan into JSON. The tensors are written as text, since a tree of them would take far longer.
 struct PlanWriter {
   using Output = std::pair<const std::string, Tensor>;

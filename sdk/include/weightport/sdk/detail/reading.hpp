@@ -5,13 +5,11 @@
 #include <string>
 #include <vector>
 #include <weightport/sdk/detail/checked_rule.hpp>
-#include <weightport/sdk/detail/plan_writer.hpp>
 #include <weightport/sdk/detail/sizes.hpp>
 #include <weightport/sdk/tensors.hpp>
 
 namespace weightport::sdk::detail {
 
-using Table = std::vector<CheckedRule>;
 using Named = std::pair<const std::string, Tensor>;
 
 // The tensors that one rule matched at one place, by member and piece. Null where there is none.
@@ -20,13 +18,19 @@ using Instance = std::vector<std::vector<const Named*>>;
 // Tensors laid against one side of a table. It exists only if none is stray, missing or misshapen.
 class Reading {
  public:
-  Reading(const Table& table, Side side, const Tensors& tensors, Variants variants)
-      : table_(table), side_(side), variants_(std::move(variants)), instances_(table.size()) {
+  // `earlier` are the sizes that the source layout told, for those that this side cannot.
+  Reading(const Table& table, Side side, const Tensors& tensors, const Given& given,
+          const Sizes& earlier = Sizes())
+      : table_(table), side_(side), variants_(given.variants), instances_(table.size()), sizes_(given.sizes) {
     for (const Named& named : tensors) tensors_.push_back(&named);
     const std::vector<Hit> hits = find_hits();
     choose_variants(hits);
     check_names(claim(hits));
-    check_shapes();
+    const std::vector<Check> waiting = fit_shapes(shape_checks());
+    sizes_.adopt(earlier);
+    if (const std::vector<Check> untold = fit_shapes(waiting); !untold.empty()) {
+      throw UntoldSize("no tensor tells the symbols in the shape of " + quote(untold.front().tensor->name()));
+    }
   }
 
   const Table& table() const { return table_; }
@@ -273,10 +277,10 @@ class Reading {
     return checks;
   }
 
-  // An axis such as H*W waits until another tensor has told one of its symbols.
-  void check_shapes() {
+  // An axis such as H*W waits until another tensor has told one of its symbols. Returns those that still
+  // wait.
+  std::vector<Check> fit_shapes(std::vector<Check> checks) {
     constexpr int most_rounds = 8;
-    std::vector<Check> checks = shape_checks();
     for (int round = 0; round < most_rounds && !checks.empty(); ++round) {
       std::vector<Check> waiting;
       for (const Check& check : checks) {
@@ -284,8 +288,7 @@ class Reading {
       }
       checks = std::move(waiting);
     }
-    if (!checks.empty())
-      misuse("no tensor tells the symbols in the shape of ", quote(checks[0].tensor->name()));
+    return checks;
   }
 
   const Table& table_;

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <stdexcept>
 #include <string>
 #include <vector>
 #include <weightport/sdk/detail/pattern.hpp>
@@ -30,9 +31,22 @@ struct Where {
   const Place* place = nullptr;
 };
 
+// A rule needs a symbol that neither a tensor nor the plugin gave a value.
+class UntoldSize : public std::logic_error {
+ public:
+  using std::logic_error::logic_error;
+};
+
 // The values that symbols have taken, each with the tensor that gave it.
 class Sizes {
  public:
+  explicit Sizes(const std::map<std::string, int64_t>& given = {}) {
+    for (const auto& [symbol, value] : given) {
+      if (value < 1) misuse("the size ", symbol, " cannot be ", value);
+      values_.emplace(symbol, Known{value, ""});
+    }
+  }
+
   // Checks a tensor and learns from it. False if some axis has several symbols that are still unknown.
   bool fit(const Tensor& tensor, const Dims& expected, const Where& where) {
     if (!expected.checked()) return true;
@@ -50,16 +64,19 @@ class Sizes {
       const int64_t guess = unknown.empty() ? 0 : least_reaching(wanted, form, where);
       if (wanted == too_large || numerator(form, where, guess) != wanted)
         refuse_shape(tensor, expected, where);
-      if (!unknown.empty()) values_.emplace(*unknown.begin(), Known{guess, tensor});
+      if (!unknown.empty()) values_.emplace(*unknown.begin(), Known{guess, " from " + quote(tensor.name())});
     }
     return settled;
   }
+
+  // Takes those of another reading's values that this one has not found.
+  void adopt(const Sizes& other) { values_.insert(other.values_.begin(), other.values_.end()); }
 
   // -1 for an axis of any size.
   int64_t value(const Dim& dim, const Where& where = {}) const {
     const Polynomial& form = dim.form();
     if (form.terms.empty()) return -1;
-    if (!unknowns(form, where).empty()) misuse("no tensor tells the size ", dim_text(dim));
+    if (!unknowns(form, where).empty()) throw UntoldSize("no tensor tells the size " + dim_text(dim));
     const int64_t total = numerator(form, where, 0);
     if (total == too_large || total % form.divisor != 0) {
       refuse(dim_text(dim), " is not a possible size", origins({dim}, where));
@@ -76,14 +93,13 @@ class Sizes {
  private:
   struct Known {
     int64_t value;
-    Tensor origin;
+    std::string origin;
   };
 
   static std::string spelt(const std::string& symbol, const Where& where) {
     if (where.place == nullptr || symbol.find('{') == std::string::npos) return symbol;
     std::vector<std::string> indices = *where.indices;
     const Pattern pattern(symbol, indices);
-    if (indices.size() > where.indices->size()) misuse(quote(symbol), " has an index that its rule lacks");
     return pattern.format(*where.place, Shape(indices.size(), 0));
   }
 
@@ -133,8 +149,7 @@ class Sizes {
         for (const std::string& symbol : term.symbols) {
           const auto known = values_.find(spelt(symbol, where));
           if (known == values_.end()) continue;
-          parts.insert(
-              sentence(symbol, " = ", known->second.value, " from ", quote(known->second.origin.name())));
+          parts.insert(sentence(symbol, " = ", known->second.value, known->second.origin));
         }
       }
     }
