@@ -88,7 +88,7 @@ inline std::string argument(const Config& config, const char* key) {
   return value.is_null() ? "..." : value.dump();
 }
 
-inline std::string refiners_build(const Model& model, const Config& config) {
+inline std::string refiners_build(const Model& model, const Config& config, bool is_for_0_4) {
   std::string call =
       sentence("refiners.foundationals.dinov2.ViT(embedding_dim=", model.size(D),
                ", patch_size=", model.size(P), ", image_size=", argument(config, "image_size"),
@@ -96,9 +96,9 @@ inline std::string refiners_build(const Model& model, const Config& config) {
                ", norm_eps=", argument(config, "layer_norm_eps"), ", feedforward_dim=", model.size(F));
   if (model.is("swiglu")) call += ", activation=GLU(SiLU())";
   if (model.tensors.contains("register_tokens")) {
-    call += sentence(", num_registers=", model.size(R), ", interpolate_antialias=True");
+    call += sentence(", num_registers=", model.size(R), is_for_0_4 ? "" : ", interpolate_antialias=True");
   }
-  return call + ")";
+  return call + (is_for_0_4 ? ")" : "); for refiners 0.4 from PyPI, convert with --set refiners_version=0.4");
 }
 
 inline std::string original_build(const Model& model, const Config& config) {

@@ -6,6 +6,19 @@ namespace {
 
 const std::string backbone = "backbone.";
 
+// The one name that refiners has changed since 0.4, its release on PyPI.
+constexpr const char* refiners_positions = "PositionalEncoder.PositionalEmbedding.Parameter.weight";
+constexpr const char* refiners_0_4_positions = "PositionalEncoder.Parameter.weight";
+
+bool wants_refiners_0_4(const Input& input) {
+  const auto version = input.setting<std::string>("refiners_version");
+  if (!version) return false;
+  if (version != "0.4" && version != "0.4.0") {
+    refuse("--set refiners_version=", *version, ": expected 0.4. Leave it out for any later version");
+  }
+  return input.target() == "refiners";
+}
+
 // A training checkpoint: the backbone, and beside it nothing but the heads that only training uses.
 bool is_from_training(const Input& input) {
   const size_t inside = input.under(backbone).size();
@@ -25,7 +38,11 @@ std::string without_chunk(std::string name) {
 
 // The input's tensors as a release would name them.
 Tensors released_form(const Input& input) {
-  if (input.source() != "original") return input.tensors();
+  if (input.source() != "original") {
+    Tensors tensors = input.tensors();
+    tensors.rename(refiners_0_4_positions, refiners_positions);
+    return tensors;
+  }
   const std::string prefix = is_from_training(input) ? backbone : "";
   Tensors tensors;
   for (const auto& [name, tensor] : input.tensors()) {
@@ -70,8 +87,8 @@ Fingerprint as_transformers(const Input& input, const std::string& prefix) {
 
 Fingerprint as_refiners(const Input& input) {
   Fingerprint marks(input, "refiners");
-  marks.has("Concatenate.ClassToken.Parameter.weight")
-      .has("PositionalEncoder.PositionalEmbedding.Parameter.weight");
+  marks.has("Concatenate.ClassToken.Parameter.weight");
+  marks.has(input.contains(refiners_0_4_positions) ? refiners_0_4_positions : refiners_positions);
   marks.has("Transformer.TransformerLayer{?_n+1}.Residual_1.LayerScale.weight");
   marks.variant(is_refiners_swiglu(input) ? "swiglu" : "mlp");
   if (marks.find("Registers.Parameter.weight")) marks.variant("registers");
@@ -122,7 +139,8 @@ class Dinov2 : public Family {
         .summary = "DINOv2 vision transformers of every size, with or without registers",
         .layouts = {{"original", ".pth"}, {"refiners"}, {"transformers"}},
         .options = {{"heads", "the number of attention heads, for the configuration"},
-                    {"image_size", "resize the position embeddings for images of this many pixels a side"}}};
+                    {"image_size", "resize the position embeddings for images of this many pixels a side"},
+                    {"refiners_version", "0.4 for the names of refiners' release on PyPI"}}};
   }
 
   Match detect(const Input& input) const override {
@@ -140,8 +158,8 @@ class Dinov2 : public Family {
     add_transformers_rules(transformers);
     const Tables tables("original", {{"refiners", refiners}, {"transformers", transformers}});
 
-    Variants told_by_shapes;
-    if (input.source() == "refiners") told_by_shapes["swiglu"] = is_refiners_swiglu(input);
+    Given told_by_shapes;
+    if (input.source() == "refiners") told_by_shapes.variants["swiglu"] = is_refiners_swiglu(input);
     Model model = tables.read(input, released_form(input), told_by_shapes);
 
     const std::string target = input.target();
@@ -158,9 +176,11 @@ class Dinov2 : public Family {
       plan.notes.push_back(
           sentence("resized the position embeddings from ", own_size, " to ", image_size, " pixels"));
     }
+    const bool is_for_0_4 = wants_refiners_0_4(input);
+    if (is_for_0_4) plan.tensors.rename(refiners_positions, refiners_0_4_positions);
     const Config config = config_of(input, model, image_size);
     if (target == "transformers") plan.folder = Folder{.config = config};
-    if (target == "refiners") plan.build = refiners_build(model, config);
+    if (target == "refiners") plan.build = refiners_build(model, config, is_for_0_4);
     if (target == "original") plan.build = original_build(model, config);
     return plan;
   }
