@@ -29,8 +29,10 @@ inline constexpr std::int64_t most_repeated_references = 100'000;
 // Holds a list of tensors to its limits while it grows. A few compressed bytes can describe a tensor.
 class TensorTally {
  public:
-  void add(const TensorInfo& tensor) {
-    bytes_ += tensor.name.size() + 2 * sizeof(std::int64_t) * tensor.shape.size();
+  void add(const TensorInfo& tensor) { add(tensor.name, tensor.shape.size()); }
+
+  void add(std::string_view name, std::size_t rank = 0) {
+    bytes_ += name.size() + 2 * sizeof(std::int64_t) * rank;
     if (++count_ > most_tensors || bytes_ > most_bytes_in_names) {
       fail(Failure::limit, "it passes the limit of {} tensors, with {} of names, shapes and strides",
            most_tensors, size_text(most_bytes_in_names));

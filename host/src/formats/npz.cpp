@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <charconv>
-#include <unordered_set>
+#include <set>
 
 #include "formats/arrays.hpp"
 #include "formats/bytes/cursor.hpp"
@@ -32,6 +32,8 @@ std::string_view without_leading(std::string_view text, std::string_view charact
 
 // The header is a Python dict with three keys. Gives the text from the value of one onwards.
 std::string_view value_in(std::string_view header, const std::string& key) {
+  // Only padding and a record's list of fields make it longer, and a search of a bomb's would be slow.
+  header = header.substr(0, 1000);
   for (const char mark : {'\'', '"'}) {
     if (const std::size_t at = header.find(mark + key + mark); at != std::string_view::npos) {
       return without_leading(header.substr(at + key.size() + 2), ": \t\n");
@@ -107,7 +109,7 @@ std::string npy_header_for(const TensorInfo& tensor) {
 }
 
 void check_names(std::span<const TensorInfo> tensors) {
-  std::unordered_set<std::string_view> shadowing;
+  std::set<std::string_view> shadowing;
   for (const TensorInfo& tensor : tensors) {
     const std::string_view name = tensor.name;
     if (name.find('\0') != std::string_view::npos || name.size() > longest_name ||

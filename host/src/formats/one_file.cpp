@@ -1,8 +1,7 @@
-#include <unordered_set>
-
 #include "formats/faults.hpp"
 #include "formats/identify.hpp"
 #include "formats/limits.hpp"
+#include "formats/name_index.hpp"
 #include "formats/readers.hpp"
 #include "formats/zip/archive.hpp"
 
@@ -37,15 +36,14 @@ Weights read_by_content(const Input& input, const std::string& select) {
 
 void check_tensors(const std::vector<Tensor>& tensors, std::uint64_t file_size) {
   if (tensors.empty()) fail(Failure::unsupported, "there are no tensors in the file");
-  std::unordered_set<std::string_view> names(tensors.size());
+  if (const Tensor* twice = NameIndex<Tensor>(tensors).repeated()) {
+    fail(Failure::ambiguous,
+         "two tensors have the name {}. If they are under different keys, --select can pick one",
+         quote(twice->name));
+  }
   std::uint64_t bytes = 0;
   for (const Tensor& tensor : tensors) {
     if (!is_utf8(tensor.name)) fail(Failure::unsupported, "the name {} is not UTF-8", quote(tensor.name));
-    if (!names.insert(tensor.name).second) {
-      fail(Failure::ambiguous,
-           "two tensors have the name {}. If they are under different keys, --select can pick one",
-           quote(tensor.name));
-    }
     in_tensor(tensor.name, [&] {
       bytes = checked_add(bytes, byte_size(tensor));
       check_expansion("bytes and those before it, with broadcast and shared views written out,", bytes,

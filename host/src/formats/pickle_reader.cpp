@@ -81,14 +81,17 @@ class LegacyFile {
 };
 
 // Without torch.save, a storage pickles itself as a whole legacy file in a bytes object.
-TorchStorage open_embedded(Graph& graph, const Node& storage, const std::string& file_name) {
+StoragePtr embedded_file(const Node& storage, const std::string& file_name) {
   if (storage.callable.global() != "torch.storage._load_from_bytes") {
     fail(Failure::damaged,
          "its storage is not in the file. If this is the data.pkl of a PyTorch file that was "
          "unpacked, give the original file");
   }
-  const StoragePtr bytes = pickled_bytes(storage.arguments[0], std::nullopt, file_name);
-  const LegacyFile embedded(graph, bytes);
+  return pickled_bytes(storage.arguments[0], std::nullopt, file_name);
+}
+
+TorchStorage only_storage_in(Graph& graph, const StoragePtr& file) {
+  const LegacyFile embedded(graph, file);
   const Node* id = embedded.contents().root.node();
   if (id == nullptr) fail(Failure::damaged, "it has no storage");
   return embedded.open(*id);
@@ -186,9 +189,10 @@ Weights read_pickle(const Input& input, const std::string& select) {
   const OpenStorage open = [&](const Node& node) {
     TorchStorage& storage = opened[&node];
     if (!storage.bytes) {
-      storage = open_embedded(graph, node, input.name);
-      opened_bytes += storage.bytes->size();
+      const StoragePtr file = embedded_file(node, input.name);
+      opened_bytes += file->size();
       check_expansion("storages", opened_bytes, input.bytes->size());
+      storage = only_storage_in(graph, file);
     }
     return storage;
   };

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <climits>
-#include <unordered_map>
 
 #include "formats/bytes/cursor.hpp"
 #include "formats/bytes/json_events.hpp"
 #include "formats/faults.hpp"
 #include "formats/limits.hpp"
+#include "formats/name_index.hpp"
 #include "formats/readers.hpp"
 
 namespace weightport {
@@ -15,9 +15,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
+struct Listing {
+  std::string name;
+  const std::string* shard;
+};
+
 struct Index {
-  std::map<std::string, std::size_t> shards;                    // with the number of tensors in each
-  std::unordered_map<std::string, const std::string*> unfound;  // the shard of each tensor
+  std::map<std::string, std::size_t> shards;  // with the number of tensors in each
+  std::vector<Listing> tensors;
 };
 
 // The name alone is judged: in a hub's cache, every file is a link that leads out of its folder.
@@ -42,10 +47,8 @@ void add_entry(Index& index, const JsonEvent& entry) {
   const auto [shard, is_new] = index.shards.try_emplace(plain_name(entry.text), 0);
   if (is_new) check_stays_inside(shard->first);
   ++shard->second;
-  if (!index.unfound.try_emplace(std::string(entry.key), &shard->first).second) {
-    fail(Failure::damaged, "the index lists {} twice", quote(entry.key));
-  }
-  if (index.shards.size() > most_shards || index.unfound.size() > most_tensors) {
+  index.tensors.push_back({std::string(entry.key), &shard->first});
+  if (index.shards.size() > most_shards || index.tensors.size() > most_tensors) {
     fail(Failure::limit, "the index passes the limit of {} tensors in {} shards", most_tensors, most_shards);
   }
 }
@@ -80,21 +83,20 @@ void check_all_present(const Index& index, const fs::path& folder) {
   }
 }
 
-[[noreturn]] void fail_lacking(const Index& index, const std::string& shard) {
+[[noreturn]] void fail_lacking(const Index& index, const std::string& shard,
+                               const std::vector<Tensor>& found) {
+  const NameIndex<Tensor> present(found);
   std::vector<std::string> names;
-  for (const auto& [name, home] : index.unfound) {
-    if (home == &shard) names.push_back(name);
+  for (const auto& [name, home] : index.tensors) {
+    if (home == &shard && present.find(name) == nullptr) names.push_back(name);
   }
   std::ranges::sort(names);
   fail(Failure::damaged, "the shard {} lacks {}, which the index puts there. Are they from different saves?",
        quote(shard), quote_some(names));
 }
 
-// Where files disagree on metadata or a value, the first holds.
-void merge(Weights& whole, Weights piece, TensorTally& tally) {
-  in_file(piece.files.front()->path().native() + ", with the files before it", [&] {
-    for (const Tensor& tensor : piece.tensors) tally.add(tensor);
-  });
+// The plain values are the first file's, and so is a metadata entry on which files disagree.
+void merge(Weights& whole, Weights piece) {
   if (whole.files.empty()) {
     whole = std::move(piece);
     return;
@@ -103,8 +105,6 @@ void merge(Weights& whole, Weights piece, TensorTally& tally) {
   std::ranges::move(piece.left_out, std::back_inserter(whole.left_out));
   std::ranges::move(piece.files, std::back_inserter(whole.files));
   whole.metadata.merge(piece.metadata);
-  piece.values.update(whole.values);
-  whole.values = std::move(piece.values);
   std::vector<std::string> globals;
   std::ranges::set_union(whole.globals, piece.globals, std::back_inserter(globals));
   whole.globals = std::move(globals);
@@ -119,8 +119,15 @@ void check_joint_expansion(const Weights& whole) {
   check_expansion("tensors, with broadcast and shared views written out,", tensor_bytes, file_bytes);
 }
 
-Weights read_path(const fs::path& path, const std::string& select) {
-  return read_file(std::make_shared<InputFile>(path), select);
+// All that is kept of a file counts towards the limits that the files share.
+Weights read_piece(const fs::path& path, const std::string& select, TensorTally& tally) {
+  Weights piece = read_file(std::make_shared<InputFile>(path), select);
+  in_file(path.native() + ", with the files before it", [&] {
+    for (const Tensor& tensor : piece.tensors) tally.add(tensor);
+    for (const LeftOut& item : piece.left_out) tally.add(item.name);
+    for (const std::string& name : piece.globals) tally.add(name);
+  });
+  return piece;
 }
 
 }  // namespace
@@ -128,27 +135,31 @@ Weights read_path(const fs::path& path, const std::string& select) {
 Weights read_shards(const InputFile& index_file) {
   const std::string& name = index_file.path().native();
   const fs::path folder = index_file.path().parent_path();
-  Index index = in_file(name, [&] { return read_index(index_file); });
-  in_file(name, [&] { check_all_present(index, folder); });
+  const Index index = in_file(name, [&] { return read_index(index_file); });
+  const NameIndex<Listing> listings(index.tensors);
+  in_file(name, [&] {
+    if (const Listing* twice = listings.repeated()) {
+      fail(Failure::damaged, "the index lists {} twice", quote(twice->name));
+    }
+    check_all_present(index, folder);
+  });
 
   Weights whole;
   TensorTally tally;
   for (const auto& [shard, count] : index.shards) {
-    Weights piece = read_path(folder / shard, "");
+    Weights piece = read_piece(folder / shard, "", tally);
     std::vector<Tensor> listed;
     for (Tensor& tensor : piece.tensors) {
-      if (const auto entry = index.unfound.find(tensor.name);
-          entry != index.unfound.end() && entry->second == &shard) {
-        index.unfound.erase(entry);
+      if (const Listing* entry = listings.find(tensor.name); entry != nullptr && entry->shard == &shard) {
         listed.push_back(std::move(tensor));
       } else {
         piece.left_out.push_back(
             {.name = text_of("{} (in {}, not in the index)", tensor.name, shard), .tensors = 1});
       }
     }
-    if (listed.size() != count) in_file(name, [&, &home = shard] { fail_lacking(index, home); });
+    if (listed.size() != count) in_file(name, [&, &home = shard] { fail_lacking(index, home, listed); });
     piece.tensors = std::move(listed);
-    merge(whole, std::move(piece), tally);
+    merge(whole, std::move(piece));
   }
   in_file(name, [&] { check_joint_expansion(whole); });
   return whole;
@@ -158,11 +169,11 @@ Weights read_parts(const std::vector<fs::path>& parts, const std::string& select
   Weights whole;
   TensorTally tally;
   for (std::size_t number = 0; number < parts.size(); ++number) {
-    Weights piece = read_path(parts[number], select);
+    Weights piece = read_piece(parts[number], select, tally);
     const std::string prefix = text_of("part.{}.", number);
     for (Tensor& tensor : piece.tensors) tensor.name.insert(0, prefix);
     for (LeftOut& left_out : piece.left_out) left_out.name.insert(0, prefix);
-    merge(whole, std::move(piece), tally);
+    merge(whole, std::move(piece));
   }
   in_file(parts.front().parent_path().native(), [&] { check_joint_expansion(whole); });
   whole.parts = static_cast<unsigned>(parts.size());

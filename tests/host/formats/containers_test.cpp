@@ -80,6 +80,14 @@ TEST(Zip, RefusesACompressionBombBeforeInflatingIt) {
                  "1.1 TB");
 }
 
+TEST(Zip, RecordsMayNotShareTheirBytes) {
+  const std::string bytes(1000, 'x');
+  const std::string file = zip_of({{"a.npy", ""}, {"b.npy", bytes}}, {.crcs = false});
+  const std::string name_size = little(5, 2);
+  expect_refusal(replaced(file, little(0, 8) + name_size, repeated(little(bytes.size(), 4), 2) + name_size),
+                 Failure::damaged, "its records overlap");
+}
+
 TEST(Zip, SwapsBigEndianStoragesAndComplexNumbersByHalves) {
   for (const py::Code& tensor :
        {py::tensor(), py::tensor({3}, {1}, 0, py::storage(3, "torch.ComplexFloatStorage"))}) {
@@ -98,6 +106,7 @@ TEST(Npz, RefusesAFaultyArrayByName) {
   refused(npy_of(six, "<f4", "(2, x)"), Failure::damaged, "its npy header");
   refused(npy_of(six, "<f4", "(2, 3)", "Maybe"), Failure::damaged, "its npy header");
   refused(npy_of(six, "<f4", "(2, 3)", "False", 4), Failure::damaged, "its npy header");
+  refused(npy_of(six, "<f4", "(2, 3)", "False," + repeated("'", 2000)), Failure::damaged, "its npy header");
   refused(npy_of(six, "<V2", "(12,)"), Failure::unsupported, "NumPy saved it as raw bytes");
   refused(npy_of(six, "<c16", "()"), Failure::unsupported, "its dtype, 'c16'");
 }

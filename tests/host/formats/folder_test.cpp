@@ -94,6 +94,15 @@ TEST_F(Shards, ShareOneAllowanceForBroadcastViews) {
   refused(R"("a": "a.bin", "b": "b.bin")", Failure::limit, "1.6 GB");
 }
 
+TEST_F(Shards, ShareOneLimitOnWhatIsLeftOut) {
+  py::Code others = py::text(std::string(65'000, 'k')) + py::remember(0) + py::none;
+  others += repeated(py::recall(0) + py::none, 999);
+  for (const std::string name : {"a", "b"}) {
+    scratch_.write("m/" + name + ".bin", torch_zip(py::dict({name, py::tensor()}) + "(" + others + "u"));
+  }
+  refused(R"("a": "a.bin", "b": "b.bin")", Failure::limit, "b.bin, with the files before it");
+}
+
 TEST_F(Shards, PartsKeepTheirNamesApart) {
   for (const char* name : {"p/consolidated.00.pth", "p/consolidated.01.pth"}) {
     scratch_.write(name, torch_zip(py::dict({"w", py::tensor()})));

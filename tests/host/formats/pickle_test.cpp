@@ -92,6 +92,16 @@ TEST(TorchTensors, ALegacyStorageMustBeTheOneThatIsDescribed) {
                  "version");
 }
 
+TEST(TorchTensors, OneEmbeddedFileIsNotParsedWithoutEnd) {
+  const Code file = bytes(torch_legacy(storage()) + std::string(1'000'000, 'x')) + remember(0);
+  Codes tensors;
+  for (int i = 0; i < 1100; ++i) {
+    tensors.push_back(
+        tensor({6}, {1}, 0, call("torch.storage._load_from_bytes", {i == 0 ? file : recall(0)})));
+  }
+  expect_refusal(pickle(list(tensors)), Failure::limit, "its storages come to");
+}
+
 TEST(NumpyArrays, RefusesBytesThatDoNotFit) {
   const auto refused = [](const Code& value, const std::string& words) {
     expect_refusal(pickle(dict({"w", value})), Failure::damaged, words);

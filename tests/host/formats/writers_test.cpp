@@ -3,6 +3,7 @@
 
 #include "base/text.hpp"
 #include "formats/arrays.hpp"
+#include "formats/bytes/decoded.hpp"
 #include "formats/zip/archive.hpp"
 #include "host/formats/expect.hpp"
 
@@ -185,6 +186,30 @@ TEST(Decoded, ADeflatedRecordIsReadInAnyOrder) {
     EXPECT_EQ(seen, little(boundary - 1, 1) + little(boundary, 1));
   }
   record->check({});
+}
+
+class Zeros final : public Decoder {
+ public:
+  void decode(std::span<std::byte> out) override { std::ranges::fill(out, std::byte{}); }
+  void finish() override {}
+};
+
+// More storages than have room in memory, so that each is evicted before its next read.
+TEST(Decoded, StoragesThatAreReadInTurnAreNotDecodedEveryTime) {
+  const StoragePtr encoded = storage_holding(std::string(5000, 'x'));
+  for (const std::uint64_t size : {100, 10'000, 100'000}) {
+    std::size_t starts = 0;
+    const StartDecoder start = [&](const StoragePtr& /*encoded*/) {
+      ++starts;
+      return std::make_unique<Zeros>();
+    };
+    std::vector<StoragePtr> storages(250);
+    for (StoragePtr& storage : storages) storage = decoded(encoded, size, start, "sample");
+    for (int turn = 0; turn < 20; ++turn) {
+      for (const StoragePtr& storage : storages) read_bytes(*storage, 0, 1);
+    }
+    EXPECT_LT(starts, 10 * storages.size()) << size;
+  }
 }
 
 }  // namespace

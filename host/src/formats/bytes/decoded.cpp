@@ -18,6 +18,7 @@ constexpr std::size_t decoder_overhead = std::size_t{128} << 10;
 constexpr std::size_t smallest_step = std::size_t{4} << 10;
 constexpr std::size_t largest_step = std::size_t{256} << 10;
 constexpr std::uint64_t passes_before_spilling = 2;
+constexpr unsigned starts_before_spilling = 8;
 
 // A decoder under way, with a ring of the bytes that it gave last.
 class Window {
@@ -129,7 +130,8 @@ class Decoded final : public Storage {
     if (!window || offset < window->begin()) {
       drop_window();
       window_ = window = std::make_shared<Window>(start_(encoded_), size_);
-      if (size_ > largest_step && bytes_decoded_ >= passes_before_spilling * size_) {
+      ++starts_;
+      if (is_worth_spilling()) {
         spill(*window);
         return;
       }
@@ -143,6 +145,12 @@ class Decoded final : public Storage {
       offset += count;
     }
     recent_->keep(window);
+  }
+
+  // Starts count too, since a few decoded bytes may lie behind any number of encoded ones.
+  bool is_worth_spilling() const {
+    return std::max(size_, encoded_->size()) > smallest_step &&
+           (bytes_decoded_ >= passes_before_spilling * size_ || starts_ > starts_before_spilling);
   }
 
   void spill(Window& window) const {
@@ -178,6 +186,7 @@ class Decoded final : public Storage {
   mutable std::unique_ptr<const Spill> spill_;  // set once
   mutable std::uint64_t bytes_decoded_ = 0;
   mutable std::uint64_t furthest_ = 0;
+  mutable unsigned starts_ = 0;
 };
 
 }  // namespace

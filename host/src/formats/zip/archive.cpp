@@ -1,7 +1,6 @@
 #include "formats/zip/archive.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "formats/bytes/cursor.hpp"
 #include "formats/faults.hpp"
@@ -97,6 +96,7 @@ std::vector<ZipEntry> read_entries(const StoragePtr& file) {
     fail_directory("it lies outside the file");
 
   std::vector<ZipEntry> entries;
+  std::uint64_t packed = 0;
   std::uint64_t unpacked = 0;
   std::size_t name_bytes = 0;
   Cursor cursor(file, directory.offset);
@@ -105,6 +105,9 @@ std::vector<ZipEntry> read_entries(const StoragePtr& file) {
     if (!lies_within(entry.header_offset, entry.packed_size, file->size())) {
       fail_directory(text_of("the record {} lies outside the file", quote(entry.name)));
     }
+    // Records that share their bytes could have a small file inflated or summed without end.
+    packed += entry.packed_size;
+    if (packed > file->size()) fail_directory("its records overlap");
     unpacked = checked_add(unpacked, entry.size);
     name_bytes += entry.name.size();
     if (entries.size() > most_zip_records || name_bytes > most_bytes_in_names) {
@@ -125,20 +128,11 @@ std::vector<ZipEntry> read_entries(const StoragePtr& file) {
 ZipArchive::ZipArchive(const Input& input)
     : input_(std::make_shared<Input>(input)),
       entries_(read_entries(input.bytes)),
-      by_name_(entries_.size()),
+      by_name_(entries_),
       opened_(entries_.size()) {
-  const auto name = [this](std::size_t index) -> std::string_view { return entries_[index].name; };
-  std::iota(by_name_.begin(), by_name_.end(), 0);
-  std::ranges::stable_sort(by_name_, {}, name);
-  if (const auto twice = std::ranges::adjacent_find(by_name_, {}, name); twice != by_name_.end()) {
-    fail(Failure::damaged, "two zip records are named {}", quote(name(*twice)));
+  if (const ZipEntry* twice = by_name_.repeated()) {
+    fail(Failure::damaged, "two zip records are named {}", quote(twice->name));
   }
-}
-
-const ZipEntry* ZipArchive::find(std::string_view name) const {
-  const auto found = std::ranges::lower_bound(
-      by_name_, name, {}, [this](std::size_t index) -> std::string_view { return entries_[index].name; });
-  return found != by_name_.end() && entries_[*found].name == name ? &entries_[*found] : nullptr;
 }
 
 const StoragePtr& ZipArchive::open(const ZipEntry& entry) {

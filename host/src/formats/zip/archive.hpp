@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "formats/bytes/input.hpp"
+#include "formats/name_index.hpp"
 
 namespace weightport {
 
@@ -23,11 +24,13 @@ struct ZipEntry {
 class ZipArchive {
  public:
   explicit ZipArchive(const Input& input);
+  ZipArchive(const ZipArchive&) = delete;
+  ZipArchive& operator=(const ZipArchive&) = delete;
 
   const Input& input() const { return *input_; }
   // In the directory's order, with unique names.
   const std::vector<ZipEntry>& entries() const { return entries_; }
-  const ZipEntry* find(std::string_view name) const;
+  const ZipEntry* find(std::string_view name) const { return by_name_.find(name); }
 
   // One of entries(), inflated; the same storage each time. It outlives the archive, and its check()
   // compares the CRC.
@@ -36,7 +39,7 @@ class ZipArchive {
  private:
   std::shared_ptr<const Input> input_;
   std::vector<ZipEntry> entries_;
-  std::vector<std::size_t> by_name_;
+  NameIndex<ZipEntry> by_name_;
   std::vector<StoragePtr> opened_;
 };
 
