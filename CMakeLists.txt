@@ -7,6 +7,7 @@ option(WEIGHTPORT_BUILD_COMPUTE "Build weightport-compute, for resizing (links L
 option(WEIGHTPORT_BUILD_FETCH "Build weightport-fetch, for URLs (needs libcurl)" ON)
 option(WEIGHTPORT_BUILD_PYTHON "Build the Python package (needs nanobind)" OFF)
 option(WEIGHTPORT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(WEIGHTPORT_BUILD_FUZZERS "Instrument everything for libFuzzer, and build the fuzzer (needs Clang)" OFF)
 option(WEIGHTPORT_UNITY_BUILD "Compile each folder as one unit, which is several times faster from scratch" ON)
 option(WEIGHTPORT_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 set(WEIGHTPORT_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")

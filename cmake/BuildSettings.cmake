@@ -27,6 +27,9 @@ endif()
 # The loops that matter are vectorised by hand, so -O3 would only make the build slower and larger.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+if(WEIGHTPORT_BUILD_FUZZERS)
+  set(WEIGHTPORT_SANITIZE fuzzer-no-link,address,undefined)
+endif()
 if(WEIGHTPORT_SANITIZE)
   add_compile_options(-fsanitize=${WEIGHTPORT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${WEIGHTPORT_SANITIZE})

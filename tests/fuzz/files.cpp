@@ -1,0 +1,113 @@
+// The readers of one file. What they accept must be sound, and must survive being written and read again.
+#include <algorithm>
+#include <array>
+
+#include "base/checked.hpp"
+#include "fuzz/target.hpp"
+#include "host/formats/in_memory.hpp"
+#include "host/formats/samples.hpp"
+
+namespace weightport::fuzz {
+namespace {
+
+constexpr std::array outputs{"out.safetensors", "out.pth", "out.msgpack", "out.npz"};
+
+// AddressSanitizer would miss a read that leaps far past the end.
+class GuardedBytes final : public Storage {
+ public:
+  explicit GuardedBytes(const std::string& bytes) : bytes_(storage_holding(bytes)) {}
+
+  std::uint64_t size() const override { return bytes_->size(); }
+  void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
+    require(lies_within(offset, out.size(), size()), "a read lies within the file");
+    bytes_->read_at(offset, out);
+  }
+
+ private:
+  StoragePtr bytes_;
+};
+
+void check_promises(const Weights& weights) {
+  require(!weights.tensors.empty(), "there is a tensor");
+  for (const Tensor& tensor : weights.tensors) {
+    require(is_utf8(tensor.name), "a name is UTF-8");
+    const std::uint64_t reach = reach_of(tensor.dtype, tensor.shape, tensor.strides);
+    require(lies_within(tensor.offset, reach, tensor.storage->size()), "a view lies within its storage");
+  }
+  for (const LeftOut& item : weights.left_out) require(is_utf8(item.name), "a name left out is UTF-8");
+  require(is_utf8(weights.values.dump()), "the values can be printed");
+}
+
+void check_round_trip(const std::vector<Tensor>& tensors, const std::string& output) {
+  const std::string file = test::written(output, tensors);
+  require_success("what is written can be read", [&] {
+    const std::vector<Tensor> again = test::opened(file, ".").tensors;
+    require(again.size() == tensors.size(), "as many tensors come back");
+    for (const TensorInfo& info : again) {
+      require(std::ranges::count(tensors, info.name, &Tensor::name) == 1, "the names come back");
+    }
+    for (const Tensor& tensor : tensors) {
+      const Tensor& twin = *std::ranges::find(again, tensor.name, &Tensor::name);
+      require(static_cast<const TensorInfo&>(twin) == tensor, "a dtype and shape come back");
+      require(test::values_of(twin) == test::values_of(tensor), "the values come back");
+    }
+  });
+}
+
+void read_and_write(const std::string& bytes, const std::string& select) {
+  Weights weights = read_input({.bytes = std::make_shared<GuardedBytes>(bytes), .name = "input"}, select);
+  check_promises(weights);
+  // A small file may hold many large views, which values_of is too slow for.
+  std::erase_if(weights.tensors, [](const Tensor& tensor) { return byte_size(tensor) > 512; });
+  weights.tensors.resize(std::min<std::size_t>(weights.tensors.size(), 8));
+  if (!weights.tensors.empty()) check_round_trip(weights.tensors, outputs[bytes.size() % outputs.size()]);
+}
+
+// Where the search for the weights refuses, --select may reach further.
+void read_with_selections(const std::string& bytes) {
+  try {
+    read_and_write(bytes, "");
+  } catch (const Error& error) {
+    if (error.kind() != Failure::ambiguous && error.kind() != Failure::unsupported) throw;
+    read_and_write(bytes, std::array{".", "w", "model.state_dict"}[bytes.size() % 3]);
+  }
+}
+
+// The samples, and what our own writers make of a few tensors.
+Target file_target(const std::string& name, const std::vector<std::vector<test::Sample>>& groups,
+                   const std::vector<std::string>& written_as) {
+  Target target{.name = name, .run = read_with_selections};
+  for (const std::vector<test::Sample>& samples : groups) {
+    for (const test::Sample& sample : samples) target.seeds.push_back(sample.bytes);
+  }
+  const StoragePtr storage = storage_holding(test::six);
+  const std::vector<Tensor> tensors{
+      {{"block/0.weight", DType::f16, {2, 3}}, {1, 2}, storage},
+      {{"block/steps", DType::u32, {}}, {}, storage},
+      {{"empty", DType::c64, {0, 2}}, {2, 1}, storage},
+  };
+  const FileContents beside{.metadata = {{"format", "pt"}},
+                            .wrapper = Wrapper{"model", {{"dims", {1, 2.5, "x", nullptr}}}}};
+  for (const std::string& output : written_as) target.seeds.push_back(test::written(output, tensors, beside));
+  return target;
+}
+
+}  // namespace
+
+// A legacy PyTorch file is pickles too, and has no checksum to get past.
+Target pickle_target() {
+  return file_target("pickle", {test::pickle_samples(), test::pytorch_samples()}, {});
+}
+
+// Without checksums, a changed record reaches its parser.
+Target zip_target() {
+  return file_target("zip", {test::zip_samples(true), test::zip_samples(false)}, {"out.pth", "out.npz"});
+}
+
+Target safetensors_target() {
+  return file_target("safetensors", {test::safetensors_samples()}, {"out.safetensors"});
+}
+
+Target msgpack_target() { return file_target("msgpack", {test::msgpack_samples()}, {"out.msgpack"}); }
+
+}  // namespace weightport::fuzz

@@ -1,0 +1,87 @@
+// A plan that passes the check must print as one that passes again, and the engine must be able to run it.
+#include <algorithm>
+
+#include "base/checked.hpp"
+#include "engine/stream.hpp"
+#include "formats/bytes/storages.hpp"
+#include "fuzz/target.hpp"
+#include "plan/plan.hpp"
+
+namespace weightport::fuzz {
+namespace {
+
+const std::vector<Tensor>& plan_inputs() {
+  static const StoragePtr storage = storage_holding(std::string(96, '\x3c'));
+  static const std::vector<Tensor> inputs{
+      {{"m.a", DType::f32, {4, 6}}, {6, 1}, storage},
+      {{"m.b", DType::f16, {1, 2, 3, 4}}, {0, 1, 8, 2}, storage},
+  };
+  return inputs;
+}
+
+// `resize` would start the helper program.
+bool is_quick(const Expression& value) {
+  bool small = true;
+  for_each_node(value, [&](const Expression& node) { small = small && element_count(node.shape) <= 4096; });
+  return small && !has_operation<op::Resize>(value);
+}
+
+void check_runs(const Expression& value) {
+  std::vector<int> writes(byte_size(value.dtype, value.shape));
+  Crew crew(1, {});
+  const CustomRunner leave_zeros = [](const op::Custom&, std::span<DenseTensor>, DenseTensor&) {};
+  stream_values({&value, 1}, leave_zeros, crew,
+                [&](std::size_t /*index*/, std::uint64_t offset, std::span<const std::byte> bytes) {
+                  require(lies_within(offset, bytes.size(), writes.size()), "bytes lie within their tensor");
+                  for (int& count : std::span(writes).subspan(offset, bytes.size())) ++count;
+                });
+  require(std::ranges::count(writes, 1) == std::ssize(writes), "each byte is written once");
+}
+
+Plan plan_from(const std::string& text) {
+  return parse_plan(parse_json(text, "plan", Failure::bad_plan), plan_inputs(), UnknownFields::refuse);
+}
+
+std::string printed(const Plan& plan) {
+  return plan_text(plan, TensorIndex(plan_inputs(), plan.input.removed_prefix));
+}
+
+void check_plan(const std::string& text) {
+  const Plan plan = plan_from(text);
+  require_success("a printed plan is read back", [&] {
+    const std::string once = printed(plan);
+    require(printed(plan_from(once)) == once, "a printed plan is the same plan");
+  });
+  for (const Expression& value : plan.values) {
+    if (is_quick(value)) check_runs(value);
+  }
+}
+
+constexpr const char* plan_of_moves = R"({"version":1,"input":{"removed_prefix":"m."},"tensors":[
+{"name":"x","dtype":"F32","shape":[3,4],"value":{"op":"reshape","shape":[3,4],"of":
+  {"op":"permute","axes":[1,0],"of":{"op":"slice","axis":0,"start":1,"stop":3,"of":{"op":"source","name":"a"}}}}},
+{"name":"y","value":{"op":"concat","axis":3,"inputs":[{"op":"cast","dtype":"BF16","of":{"op":"source","name":"b"}},
+  {"op":"fill","dtype":"BF16","shape":[1,2,3,1],"value":-1.5}]}}]})";
+
+constexpr const char* plan_of_computations = R"({"version":1,"family":"f","tensors":[
+{"name":"x","value":{"op":"custom","step":"s","arguments":{"k":[1]},"dtype":"I64","shape":[2],
+  "inputs":[{"op":"source","name":"m.a"}]}},
+{"name":"y","value":{"op":"resize","size":[6,8],"mode":"bicubic","antialias":true,"scales":[2,2],"of":
+  {"op":"cast","dtype":"F32","of":{"op":"source","name":"m.b"}}}}]})";
+
+constexpr const char* plan_of_extras = R"({"version":1,"source":"s","target":"t","variant":"v","build":"b",
+"tensors":[{"name":"x","value":{"op":"source","name":"m.a"}}],"dropped":[{"name":"m.b","reason":"r"}],
+"notes":["n"],"metadata":{"format":"pt","old":null},
+"wrapper":{"key":"model","beside":{"dims":{"n":1}},"needs":[{"setting":"n","reason":"r"}]},
+"folder":{"weights":"model.safetensors","shards":false,"config_file":"c.json","config":{"d":4},
+  "assumed":[{"key":"d","reason":"r"}],"settable":["d"],"needs":[]}})";
+
+}  // namespace
+
+Target plan_target() {
+  return {"plan",
+          check_plan,
+          {printed(plan_as_is(plan_inputs())), plan_of_moves, plan_of_computations, plan_of_extras}};
+}
+
+}  // namespace weightport::fuzz
