@@ -64,7 +64,7 @@ namespace {
 // Ready beforehand, since nothing can be allocated when it is needed. The text fits in the string itself.
 weightport_error out_of_memory{WEIGHTPORT_FAILURE_MEMORY, "out of memory"};
 
-weightport_error* current_error() noexcept try {
+weightport_error* new_current_error() {
   try {
     throw;
   } catch (const Error& error) {
@@ -76,8 +76,14 @@ weightport_error* current_error() noexcept try {
   } catch (...) {
     return new weightport_error{WEIGHTPORT_FAILURE_INTERNAL, "an exception of an unknown type"};
   }
-} catch (const std::bad_alloc&) {
-  return &out_of_memory;
+}
+
+weightport_error* current_error() noexcept {
+  try {
+    return new_current_error();
+  } catch (const std::bad_alloc&) {
+    return &out_of_memory;
+  }
 }
 
 template <class Work>
