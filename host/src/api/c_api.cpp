@@ -64,7 +64,7 @@ namespace {
 // Ready beforehand, since nothing can be allocated when it is needed. The text fits in the string itself.
 weightport_error out_of_memory{WEIGHTPORT_FAILURE_MEMORY, "out of memory"};
 
-weightport_error* new_current_error() {
+weightport_error* current_error() noexcept try {
   try {
     throw;
   } catch (const Error& error) {
@@ -76,14 +76,8 @@ weightport_error* new_current_error() {
   } catch (...) {
     return new weightport_error{WEIGHTPORT_FAILURE_INTERNAL, "an exception of an unknown type"};
   }
-}
-
-weightport_error* current_error() noexcept {
-  try {
-    return new_current_error();
-  } catch (const std::bad_alloc&) {
-    return &out_of_memory;
-  }
+} catch (const std::bad_alloc&) {
+  return &out_of_memory;
 }
 
 template <class Work>
@@ -103,7 +97,7 @@ T* required(T* pointer, std::string_view name) {
 }
 
 template <class Handle, class Make>
-weightport_error* return_handle(Handle** result, const Make& make) noexcept {
+weightport_error* return_handle(Handle** result, const Make& make) {
   return attempt([&] {
     *required(result, "result") = nullptr;
     *result = new Handle{make()};
@@ -111,7 +105,7 @@ weightport_error* return_handle(Handle** result, const Make& make) noexcept {
 }
 
 template <class Make>
-weightport_error* return_text(char** result, const Make& make) noexcept {
+weightport_error* return_text(char** result, const Make& make) {
   if (result != nullptr) *result = nullptr;
   return attempt([&] {
     const std::string text = make();
