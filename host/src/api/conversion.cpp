@@ -87,11 +87,11 @@ Json write_whole(const Conversion::State& conversion, const fs::path& output, co
   return write_report(conversion, output, blueprint);
 }
 
-std::string finish_folder(const fs::path& output, const std::optional<std::string>& fingerprint,
+std::string finish_folder(const fs::path& output, const std::optional<Origin>& origin,
                           const OutputRules& rules, const WriteOptions& options) {
   require_folder(output);
   Crew crew(options.threads, options.monitor);
-  Json report = about(output.string(), [&] { return finish_parts(output, fingerprint, rules, crew); });
+  Json report = about(output.string(), [&] { return finish_parts(output, origin, rules, crew); });
   report["output"] = output.string();
   return json_text(report);
 }
@@ -194,10 +194,10 @@ std::string Conversion::write(const fs::path& output, const WriteOptions& option
 }
 
 std::string Conversion::finish(const fs::path& output, const WriteOptions& options) const {
-  const std::string fingerprint = about(state_->input->label(), [&] {
-    return fingerprint_of(state_->job(), blueprint_for(*state_, output, options));
-  });
-  return finish_folder(output, fingerprint, rules_for(*state_, options), options);
+  Blueprint blueprint =
+      about(state_->input->label(), [&] { return blueprint_for(*state_, output, options); });
+  return finish_folder(output, Origin{state_->job(), std::move(blueprint)}, rules_for(*state_, options),
+                       options);
 }
 
 std::string finish(const fs::path& output, const WriteOptions& options) {

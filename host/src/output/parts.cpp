@@ -42,18 +42,34 @@ std::string input_mark(const Weights& input) {
   return text_of("{:08x}", crc);
 }
 
+std::string values_mark(const std::vector<std::uint32_t>& digests) {
+  return text_of("{:08x}", crc_of(std::as_bytes(std::span(digests))));
+}
+
+std::span<const Expression> values_of(const Job& job, const Shard& shard) {
+  return std::span(job.plan.values).subspan(shard.first, shard.count);
+}
+
 struct Receipt {
   std::string fingerprint;
   std::string input;
+  std::string values;
   std::string contents;
 };
+
+// Whether this input gives the shard's values. It is read only if it is another copy, or has been written to.
+bool is_from_input(const Receipt& receipt, const Job& job, const Shard& shard, Crew& crew) {
+  if (receipt.input == input_mark(job.input)) return true;
+  crew.begin("checksum", total_bytes(values_of(job, shard)));
+  return receipt.values == values_mark(digests_of(values_of(job, shard), job.custom, crew));
+}
 
 // An empty one where there is none to read.
 Receipt read_receipt(const fs::path& folder, const std::string& shard) {
   try {
     const Json json = read_json(receipt_path(folder, shard), Failure::damaged);
     Fields fields(json, Failure::damaged);
-    return {fields.text("fingerprint"), fields.text("input"), fields.text("contents")};
+    return {fields.text("fingerprint"), fields.text("input"), fields.text("values"), fields.text("contents")};
   } catch (const Error&) {
     return {};
   }
@@ -68,12 +84,6 @@ void write_record(const fs::path& path, const Json& record, const OutputRules& r
   Transaction transaction(overwriting(rules));
   transaction.stage_text(path, json_text(record));
   transaction.commit();
-}
-
-// The index of an earlier output must go before the first of its shards is replaced.
-void retire_earlier(const fs::path& folder, const std::string& weights,
-                    const std::vector<std::string>& shards, Transaction& transaction) {
-  for (const fs::path& path : earlier_output(folder, weights, shards)) transaction.retire(path);
 }
 
 Json manifest_of(const Blueprint& blueprint, Part part, const std::string& fingerprint, const Json& report) {
@@ -127,8 +137,8 @@ std::string name_inside(std::string name) {
   return name;
 }
 
-}  // namespace
-
+// Equal for two runs only if they have the same plan, the same shards and, by a sample of every tensor,
+// the same input. It does not depend on paths or times, since each machine may have its own copy.
 std::string fingerprint_of(const Job& job, const Blueprint& blueprint) {
   const std::string description =
       plan_text(job.plan, TensorIndex(job.input.tensors, job.plan.input.removed_prefix)) +
@@ -147,6 +157,8 @@ std::string fingerprint_of(const Job& job, const Blueprint& blueprint) {
   return text_of("{:08x}{:08x}{:08x}", crc_of(std::as_bytes(std::span(description))), shards, samples);
 }
 
+}  // namespace
+
 PartResult write_part(const Job& job, const Blueprint& blueprint, Part part, const Json& report,
                       const OutputRules& rules, Crew& crew) {
   const fs::path& folder = blueprint.folder;
@@ -159,26 +171,29 @@ PartResult write_part(const Job& job, const Blueprint& blueprint, Part part, con
   for (std::size_t i = part.number - 1; i < blueprint.shards.size(); i += part.count) {
     const Shard& shard = blueprint.shards[i];
     const fs::path path = folder / shard.name;
-    const auto values = std::span(job.plan.values).subspan(shard.first, shard.count);
+    const auto values = values_of(job, shard);
     result.tensors += shard.count;
     result.bytes += total_bytes(values);
 
     const Receipt receipt = read_receipt(folder, shard.name);
     const bool ours = receipt.fingerprint == fingerprint;
-    if (ours && receipt.input == input && is_there(path) && contents_mark(path, crew) == receipt.contents) {
+    if (ours && is_there(path) && contents_mark(path, crew) == receipt.contents &&
+        is_from_input(receipt, job, shard, crew)) {
       result.kept.push_back(path);
       continue;
     }
     Transaction transaction(ours ? overwriting(rules) : rules);
     retire_earlier(folder, blueprint.weights_name, names, transaction);
-    const ReservedShard reserved = reserve_shard(job, blueprint, shard, transaction);
+    ReservedShard reserved = reserve_shard(job, blueprint, shard, transaction);
+    reserved.layout.needs_crcs = true;
     crew.begin("convert", total_bytes(values));
-    fill_shard(job, reserved, crew);
+    const std::string mark = values_mark(fill_shard(job, reserved, crew));
     check_input(job.input, values, crew);
     // The receipt comes first, so that a kill never leaves a shard that looks like a stranger's.
     const std::string contents = contents_mark(reserved.file.readable_path(), crew);
     write_record(receipt_path(folder, shard.name),
-                 {{"fingerprint", fingerprint}, {"input", input}, {"contents", contents}}, rules);
+                 {{"fingerprint", fingerprint}, {"input", input}, {"values", mark}, {"contents", contents}},
+                 rules);
     transaction.commit();
     result.written.push_back(path);
   }
@@ -186,23 +201,29 @@ PartResult write_part(const Job& job, const Blueprint& blueprint, Part part, con
   return result;
 }
 
-Json finish_parts(const fs::path& folder, const std::optional<std::string>& fingerprint,
-                  const OutputRules& rules, Crew& crew) {
+Json finish_parts(const fs::path& folder, const std::optional<Origin>& origin, const OutputRules& rules,
+                  Crew& crew) {
   const Json manifest = common_manifest(folder);
   Fields fields(manifest, Failure::damaged);
-  if (fingerprint && *fingerprint != fields.text("fingerprint")) {
+  const std::vector<std::string> shards = fields.texts("shards");
+  if (origin && (fingerprint_of(origin->job, origin->blueprint) != fields.text("fingerprint") ||
+                 shard_names(origin->blueprint) != shards)) {
     fail(Failure::misfit, "{}: its parts are not from the same plan as this input and these options",
          escape(folder.string()));
   }
   Json report = fields.object("report");
-  const std::vector<std::string> shards = fields.texts("shards");
   for (std::size_t i = 0; i < shards.size(); ++i) {
     const fs::path path = folder / name_inside(shards[i]);
     const Receipt receipt = read_receipt(folder, shards[i]);
+    const auto part = (i % std::max<std::int64_t>(1, fields.integer("parts"))) + 1;
     if (!is_there(path) || receipt.fingerprint != fields.text("fingerprint") ||
         receipt.contents != contents_mark(path, crew)) {
       fail(Failure::damaged, "{} is missing, damaged or from another plan. Run part {} again",
-           escape(path.string()), (i % std::max<std::int64_t>(1, fields.integer("parts"))) + 1);
+           escape(path.string()), part);
+    }
+    if (origin && !is_from_input(receipt, origin->job, origin->blueprint.shards[i], crew)) {
+      fail(Failure::misfit, "{} was made from other values than this input has. Run part {} again",
+           escape(path.string()), part);
     }
     report["files"].push_back(path.string());
   }

@@ -17,17 +17,19 @@ struct PartResult {
   std::uint64_t bytes = 0;
 };
 
-// Equal for two runs only if they have the same plan, the same shards and, by a sample of every tensor,
-// the same input. It does not depend on paths or times, since each machine may have its own copy.
-std::string fingerprint_of(const Job& job, const Blueprint& blueprint);
+// What the parts should have been made from.
+struct Origin {
+  Job job;
+  Blueprint blueprint;
+};
 
 // `report` is kept for finish_parts to return.
 PartResult write_part(const Job& job, const Blueprint& blueprint, Part part, const Json& report,
                       const OutputRules& rules, Crew& crew);
 
-// Checks every shard against its receipt, writes the configuration and the index, and removes the records.
-// Returns the parts' report, with the folder's files.
-Json finish_parts(const std::filesystem::path& folder, const std::optional<std::string>& fingerprint,
+// Checks every shard against its receipt and the origin, writes the configuration and the index, and removes
+// the records. Returns the parts' report, with the folder's files.
+Json finish_parts(const std::filesystem::path& folder, const std::optional<Origin>& origin,
                   const OutputRules& rules, Crew& crew);
 
 }  // namespace weightport

@@ -5,6 +5,9 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/error.hpp"
 
 namespace weightport {
@@ -68,8 +71,9 @@ void Transaction::make_folder(const std::filesystem::path& folder) {
 }
 
 StagedFile& Transaction::stage(const std::filesystem::path& path, std::uint64_t size) {
-  check_name(path);
+  // Only once its folders exist does a path with ".." in it show what it names.
   make_folder(folder_of(path));
+  check_name(path);
   if (folders_.insert(folder_of(path)).second) remove_abandoned_files(folder_of(path));
   check_space(path, size);
   return files_.emplace_back(path, size);
@@ -79,9 +83,9 @@ void Transaction::stage_text(const std::filesystem::path& path, std::string_view
   stage(path, text.size()).write_at(0, std::as_bytes(std::span(text)));
 }
 
-void Transaction::retire(const std::filesystem::path& path) {
-  check_name(path);
-  retired_.push_back(path);
+void Transaction::retire(Finder find_earlier) {
+  for (const std::filesystem::path& path : find_earlier()) check_name(path);
+  finders_.push_back(std::move(find_earlier));
 }
 
 std::vector<std::filesystem::path> Transaction::commit() {
@@ -90,11 +94,15 @@ std::vector<std::filesystem::path> Transaction::commit() {
   for (const std::filesystem::path& folder : folders_) make_folder(folder);
 
   // Two runs with one output take turns here, so that it never holds files from both.
-  const Descriptor turn = files_.size() > 1 ? open_folder(*folders_.begin()) : Descriptor();
+  const bool takes_steps = files_.size() > 1 || !finders_.empty();
+  const Descriptor turn = takes_steps ? open_folder(*folders_.begin()) : Descriptor();
   while (turn && flock(turn.get(), LOCK_EX) != 0 && errno == EINTR) {
   }
   for (const StagedFile& file : files_) check_name(file.destination());
-  for (const std::filesystem::path& path : retired_) {
+  std::vector<std::filesystem::path> retired;
+  for (const Finder& find_earlier : finders_) std::ranges::copy(find_earlier(), std::back_inserter(retired));
+  for (const std::filesystem::path& path : retired) check_name(path);
+  for (const std::filesystem::path& path : retired) {
     if (unlink(path.c_str()) != 0 && errno != ENOENT) fail_io(path.native(), "remove");
   }
   std::vector<std::filesystem::path> written;

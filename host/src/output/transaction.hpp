@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <filesystem>
+#include <functional>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -32,8 +33,10 @@ class Transaction {
   // Files take their names in the order in which they were staged.
   StagedFile& stage(const std::filesystem::path& path, std::uint64_t size);
   void stage_text(const std::filesystem::path& path, std::string_view text);
-  // Removes a file of an earlier output, before any new file takes its name.
-  void retire(const std::filesystem::path& path);
+  // Removes the files of an earlier output, before any new file takes its name. They are looked for now and
+  // again then, since another run may have finished in between.
+  using Finder = std::function<std::vector<std::filesystem::path>()>;
+  void retire(Finder find_earlier);
 
   // Returns the files that were written.
   std::vector<std::filesystem::path> commit();
@@ -45,7 +48,7 @@ class Transaction {
   bool sync_;
   std::set<std::pair<dev_t, ino_t>> inputs_;
   std::deque<StagedFile> files_;
-  std::vector<std::filesystem::path> retired_;
+  std::vector<Finder> finders_;
   std::set<std::filesystem::path> folders_;
   std::vector<std::filesystem::path> made_folders_;
 };

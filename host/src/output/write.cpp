@@ -24,6 +24,11 @@ void write_to_extents(const StagedFile& file, const std::vector<Extent>& extents
 
 }  // namespace
 
+void retire_earlier(const std::filesystem::path& folder, const std::string& weights_name,
+                    const std::vector<std::string>& shards, Transaction& transaction) {
+  transaction.retire([=] { return earlier_output(folder, weights_name, shards); });
+}
+
 ReservedShard reserve_shard(const Job& job, const Blueprint& blueprint, const Shard& shard,
                             Transaction& transaction) {
   FileLayout layout = blueprint.writer->lay_out(
@@ -32,7 +37,7 @@ ReservedShard reserve_shard(const Job& job, const Blueprint& blueprint, const Sh
   return {shard, std::move(layout), file};
 }
 
-void fill_shard(const Job& job, const ReservedShard& reserved, Crew& crew) {
+std::vector<std::uint32_t> fill_shard(const Job& job, const ReservedShard& reserved, Crew& crew) {
   const auto values = std::span(job.plan.values).subspan(reserved.shard.first, reserved.shard.count);
   const FileLayout& layout = reserved.layout;
   Digests digests(layout.needs_crcs ? values : std::span<const Expression>());
@@ -44,15 +49,13 @@ void fill_shard(const Job& job, const ReservedShard& reserved, Crew& crew) {
   layout.write_framing(
       [&](std::uint64_t offset, std::span<const std::byte> bytes) { reserved.file.write_at(offset, bytes); },
       digests.values());
+  return digests.values();
 }
 
 std::vector<ReservedShard> reserve_output(const Job& job, const Blueprint& blueprint,
                                           Transaction& transaction) {
   if (blueprint.replaces_other_shards) {
-    for (const auto& path :
-         earlier_output(blueprint.folder, blueprint.weights_name, shard_names(blueprint))) {
-      transaction.retire(path);
-    }
+    retire_earlier(blueprint.folder, blueprint.weights_name, shard_names(blueprint), transaction);
   }
   std::vector<ReservedShard> shards;
   shards.reserve(blueprint.shards.size());

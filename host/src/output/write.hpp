@@ -22,9 +22,14 @@ struct ReservedShard {
   const StagedFile& file;
 };
 
+// Has the transaction remove the earlier_output.
+void retire_earlier(const std::filesystem::path& folder, const std::string& weights_name,
+                    const std::vector<std::string>& shards, Transaction& transaction);
+
 ReservedShard reserve_shard(const Job& job, const Blueprint& blueprint, const Shard& shard,
                             Transaction& transaction);
-void fill_shard(const Job& job, const ReservedShard& reserved, Crew& crew);
+// Returns the tensors' CRCs, if the layout needs them.
+std::vector<std::uint32_t> fill_shard(const Job& job, const ReservedShard& reserved, Crew& crew);
 
 // Stages the whole output but for its tensors, so that whatever stands in the way shows before any is moved.
 std::vector<ReservedShard> reserve_output(const Job& job, const Blueprint& blueprint,
