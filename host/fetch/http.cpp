@@ -184,7 +184,7 @@ class Exchange {
     if (code == CURLE_PEER_FAILED_VERIFICATION) {
       throw std::runtime_error(reason + ". To trust a private authority, set SSL_CERT_FILE");
     }
-    if (!answered_) throw std::runtime_error(reason);
+    if (info<long>(CURLINFO_RESPONSE_CODE) == 0) throw std::runtime_error(reason);
     throw NetworkError(NetworkError::Kind::cut_short, "the download was cut short: " + reason);
   }
 

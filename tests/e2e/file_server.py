@@ -1,0 +1,101 @@
+"""A web server on loopback that serves bytes from memory, and goes wrong on request."""
+
+import hashlib
+import re
+import socket
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class File:
+    body: bytes
+    cuts: list = field(default_factory=list)  # how many bytes each of the next responses gets to send
+    stalls: bool = False  # a cut leaves the connection open
+    has_etag: bool = True
+    heeds_range: bool = True
+    heeds_if_range: bool = True
+    framing: str = "length"  # or "chunked", or "none"
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *arguments):
+        pass
+
+    def do_GET(self):
+        self.server.requests.append((self.path, self.headers))
+        route = self.server.routes.get(self.path.partition("?")[0], 404)
+        if isinstance(route, File):
+            self.send_file(route)
+        elif isinstance(route, str):
+            self.start(302, {"Location": route, "Content-Length": 0})
+        else:
+            self.start(route, {"Content-Length": 4})
+            self.wfile.write(b"oops")
+
+    def start(self, status, headers):
+        self.server.statuses.append(status)
+        self.send_response(status)
+        for name, value in (headers | {"Connection": "close"}).items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def send_file(self, file):
+        etag = f'"{hashlib.sha256(file.body).hexdigest()}"'
+        status, body, headers = 200, file.body, {"ETag": etag} if file.has_etag else {}
+        if self.headers["If-None-Match"] == etag:
+            return self.start(304, headers)
+        wanted = re.fullmatch(r"bytes=(\d+)-", self.headers["Range"] or "")
+        if wanted and file.heeds_range and (self.headers["If-Range"] == etag or not file.heeds_if_range):
+            status, body = 206, body[int(wanted[1]) :]
+            headers["Content-Range"] = f"bytes {wanted[1]}-{len(file.body) - 1}/{len(file.body)}"
+        if file.framing == "length":
+            headers["Content-Length"] = len(body)
+        elif file.framing == "chunked":
+            headers["Transfer-Encoding"] = "chunked"
+            body = b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
+        self.start(status, headers)
+        cut = file.cuts.pop(0) if file.cuts else None
+        self.wfile.write(body[:cut])
+        if cut is not None and file.stalls:
+            self.server.stalled.set()
+            self.rfile.read()  # until the client leaves
+
+
+class FileServer(ThreadingHTTPServer):
+    """`routes` maps a path to a File, to a URL to redirect to, or to a status."""
+
+    def __init__(self, tls=None):
+        # The system holds a port that was asked for by number until the socket is closed.
+        with socket.socket() as chooser:
+            chooser.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            chooser.bind(("127.0.0.1", 0))
+            super().__init__(chooser.getsockname(), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.routes, self.requests, self.statuses = {}, [], []
+        self.stalled = threading.Event()
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        """A client may hang up on a response that it does not want."""
+
+    def add(self, path, route):
+        self.routes[path] = route
+        return self.url + path
+
+    def seen(self, header):
+        return [headers[header] for _, headers in self.requests]
+
+    def stop(self):
+        """Refuses connections from now on, and keeps its port from being given to another program."""
+        self.shutdown()
+        self.socket.shutdown(socket.SHUT_RD)
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
