@@ -63,11 +63,25 @@ void print_tensors(const Json& tensors) {
   for (const std::string& line : align_columns(as_tree(fold_rows(rows)))) print(line);
 }
 
+// Whoever has to choose among several sets of weights needs to see them first.
+Checkpoint open_for_showing(const Inspect& command) {
+  OpenOptions options = command.route.open;
+  try {
+    return open_input(command.input, options, command.style);
+  } catch (const Error& error) {
+    if (error.kind() != Failure::ambiguous || !options.select.empty()) throw;
+    options.select = ".";
+    Checkpoint whole = open_input(command.input, options, command.style);
+    if (!command.style.quiet) print_warning(error.what());
+    return whole;
+  }
+}
+
 }  // namespace
 
 int run(const Inspect& command) {
   const Host host = load_host(command.route, command.style);
-  const Json report = Json::parse(host.inspect(open_input(command.input, command.route.open, command.style)));
+  const Json report = Json::parse(host.inspect(open_for_showing(command)));
   if (command.style.json) {
     print_json(report);
     return exit_success;

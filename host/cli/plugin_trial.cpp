@@ -158,7 +158,8 @@ class Trial {
       if (lost.empty()) return "exact";
       // A sample may have a prefix, parts or old names, which the route to its own layout tidies away.
       if (const std::optional<Conversion> tidied = plan_if_offered(sample, source, source)) {
-        lost = lost_tensors(*tidied, *there, back, returned, monitor_);
+        Lines others = lost_tensors(*tidied, *there, back, returned, monitor_);
+        if (others.size() < lost.size()) lost = std::move(others);
       }
       require(lost.empty(), "these did not come back as they were: " + join(brief_names(lost)));
       return "exact, in the layout's usual form";

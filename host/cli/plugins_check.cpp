@@ -162,6 +162,7 @@ int run(const CheckPlugin& command) {
     checks.push_back({{"check", event.check}, {"result", word_for(event.verdict)}, {"detail", event.detail}});
     if (command.style.json || (command.style.quiet && !is_finding)) return;
     print_field(word_for(event.verdict), join({event.check, event.detail}, ": "));
+    flush_results();
   });
 
   if (command.style.json) {
