@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/input_file.hpp"
 #include "base/installation.hpp"
+#include "registry/recipe.hpp"
 
 namespace weightport {
 namespace {
@@ -34,7 +35,10 @@ std::shared_ptr<const weightport_plugin> load_library(const fs::path& path) {
 
 void add_plugin(Registry& registry, const fs::path& path) {
   try {
-    Plugin plugin = describe_plugin(path, load_library(path));
+    const bool is_recipe = path.extension() == ".json";
+    Plugin plugin =
+        describe_plugin(path, is_recipe ? load_recipe(read_text(path, 16'000'000), path.filename().native())
+                                        : load_library(path));
     if (const Plugin* earlier = find_plugin(registry, plugin.name)) {
       fail(Failure::plugin, "the name '{}' is taken by {}, which was found first", plugin.name,
            escape(earlier->path.string()));
