@@ -16,6 +16,7 @@ function(weightport_add_test name)
 endfunction()
 
 add_subdirectory(host)
+add_subdirectory(sdk)
 add_subdirectory(embedding)
 add_subdirectory(e2e)
 add_subdirectory(fuzz)

@@ -77,7 +77,7 @@ int run(const NewPlugin& command) {
   print_list("Next",
              {text_of("cmake -S {0} -B {0}/build -DCMAKE_PREFIX_PATH='{1}'", name, installation.string()),
               text_of("cmake --build {0}/build", name), text_of("ctest --test-dir {0}/build", name),
-              text_of("weightport plugins --plugins {0}/build", name)});
+              text_of("weightport plugins --plugins {0}/build/plugins", name)});
   return exit_success;
 }
 

@@ -26,3 +26,15 @@ function(weightport_add_plugin name)
     target_link_options(${name} PRIVATE "LINKER:--no-undefined")
   endif()
 endfunction()
+
+# weightport_add_plugin_test(NAME PLUGIN sources...)
+#
+# Adds the program NAME, which may include <weightport/test_kit.hpp>, as a test that runs in the current
+# source folder. The macro WEIGHTPORT_PLUGIN_FILE is the path of the library that the target PLUGIN builds.
+function(weightport_add_plugin_test name plugin)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE weightport::sdk ${CMAKE_DL_LIBS})
+  target_compile_definitions(${name} PRIVATE WEIGHTPORT_PLUGIN_FILE="$<TARGET_FILE:${plugin}>")
+  add_dependencies(${name} ${plugin})
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+endfunction()
