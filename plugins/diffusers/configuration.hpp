@@ -104,10 +104,19 @@ class Configuration {
     return name == class_name(kind_) || name == "Flax" + class_name(kind_);
   }
 
+  // Stable Diffusion 1 and 2 differ in their heads, and of all their widths only in the context's.
+  bool has_these_widths(const Json& config) const {
+    const Json& widths = member(config, "block_out_channels");
+    const Json& context = member(config, "cross_attention_dim");
+    for (size_t level = 0; level < level_count() && !context.is_null(); ++level) {
+      if (has_attention(level) && at_level(context, level) != model_.size(context_width(level))) return false;
+    }
+    return widths.is_null() || widths == Json(widths_);
+  }
+
   Json own_configuration() const {
     const Json& config = input_.config("config.json");
-    const Json& widths = member(config, "block_out_channels");
-    return is_of_this_class(config) && (widths.is_null() || widths == Json(widths_)) ? config : Json();
+    return is_of_this_class(config) && has_these_widths(config) ? config : Json();
   }
 
   Json inherited() const {

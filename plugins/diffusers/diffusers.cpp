@@ -79,7 +79,7 @@ Plan plan_for_model(const Input& input) {
     plan.notes.emplace_back("this UNet has no mid_block, as some distilled ones have none");
   }
   if (configuration.ignores_the_inputs()) {
-    plan.notes.emplace_back("config.json is not used: its block_out_channels are those of another model");
+    plan.notes.emplace_back("config.json is not used: its widths are those of another model");
   }
   return plan;
 }

@@ -43,6 +43,11 @@ inline constexpr std::array<Architecture, 6> architectures{{
 }};
 // clang-format on
 
+inline int64_t decoder_query_width(const Architecture& architecture, const Model& model) {
+  const bool asks_like_inputs = architecture.kind == Kind::language || architecture.kind == Kind::flow;
+  return model.size(asks_like_inputs ? input_width : query_width);
+}
+
 inline const char* mark_of(const Architecture& architecture, std::string_view layout) {
   return layout == "original" ? architecture.haiku_mark : architecture.transformers_mark;
 }

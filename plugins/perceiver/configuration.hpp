@@ -14,21 +14,29 @@ inline std::string as_released(const Architecture& architecture) {
   return sentence("as in the released ", architecture.name);
 }
 
+// Whether a cross-attention of no stated width is as wide as its queries, rather than its inputs. The key
+// also sizes the decoder, so that decides where it can.
+inline bool is_sized_by_queries(const Config& config, const Architecture& architecture, const Model& model) {
+  const int64_t queries = decoder_query_width(architecture, model);
+  if (architecture.kind != Kind::language && queries != model.size(latent_width)) {
+    return model.size(decoder_attention.qk) == queries;
+  }
+  return member(config.values(), "cross_attention_shape_for_attention") == "q";
+}
+
 // One pair of keys sizes both kinds of encoder layer. Null leaves each its own default.
-inline void derive_attention_widths(Config& config, const Model& model) {
+inline void derive_attention_widths(Config& config, const Architecture& architecture, const Model& model) {
   const int64_t latent = model.size(latent_width);
   const int64_t cross_qk = model.size(cross_attention.qk);
   const int64_t self_qk = model.size(self_attention.qk);
-  const bool is_like_inputs = cross_qk == model.size(input_width);
-  const bool has_default_qk = self_qk == latent && (is_like_inputs || cross_qk == latent);
+  const bool by_queries = is_sized_by_queries(config, architecture, model);
+  const bool has_default_qk =
+      self_qk == latent && cross_qk == (by_queries ? latent : model.size(input_width));
   const bool has_default_v =
       model.size(cross_attention.v) == cross_qk && model.size(self_attention.v) == self_qk;
-  const bool is_like_queries = has_default_qk && !is_like_inputs &&
-                               member(config.values(), "cross_attention_shape_for_attention") == "q";
-  const bool is_implied = has_default_qk && (is_like_inputs || is_like_queries);
 
-  config.derive("cross_attention_shape_for_attention", is_like_queries ? "q" : "kv");
-  config.derive("qk_channels", is_implied ? Json() : Json(self_qk));
+  config.derive("cross_attention_shape_for_attention", by_queries ? "q" : "kv");
+  config.derive("qk_channels", has_default_qk ? Json() : Json(self_qk));
   config.derive("v_channels", has_default_v ? Json() : Json(model.size(self_attention.v)));
   config.derive("self_attention_widening_factor", model.size(self_attention.mlp) / latent);
   config.derive("cross_attention_widening_factor", model.size(cross_attention.mlp) / latent);
@@ -72,16 +80,27 @@ inline void configure_task(Config& config, const Architecture& architecture, con
   }
 }
 
+// The configuration beside the input, unless it is another model's, whose counts would load and be wrong.
+inline Json own_configuration(const Input& input, const Architecture& architecture, const Model& model) {
+  const Json& config = input.config("config.json");
+  const auto agrees = [&](const char* key, const Json& value) {
+    return member(config, key).is_null() || member(config, key) == value;
+  };
+  const bool is_own = member(config, "model_type") == "perceiver" &&
+                      agrees("architectures", Json::array({architecture.class_name})) &&
+                      agrees("d_latents", model.size(latent_width));
+  return is_own ? config : Json();
+}
+
 inline Config configuration(const Input& input, const Architecture& architecture, const Model& model) {
-  const Json& beside = input.config("config.json");
-  Config config(input, member(beside, "model_type") == "perceiver" ? beside : Json());
+  Config config(input, own_configuration(input, architecture, model));
   config.derive("model_type", "perceiver");
   config.derive("architectures", Json::array({architecture.class_name}));
   config.derive("num_latents", model.size(latent_count));
   config.derive("d_latents", model.size(latent_width));
   config.derive("d_model", model.size(input_width));
   config.derive("num_self_attends_per_block", model.count("n"));
-  derive_attention_widths(config, model);
+  derive_attention_widths(config, architecture, model);
 
   const std::string released = as_released(architecture);
   config.choose_positive("num_blocks", {.assumed = architecture.blocks, .reason = released});

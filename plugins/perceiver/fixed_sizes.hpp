@@ -42,12 +42,39 @@ inline std::vector<FixedSize> fixed_by_task(Kind kind, const Model& model) {
   return {};
 }
 
-// Of the first size that differs, if one does.
-inline std::vector<std::string> fixed_size_notes(const Architecture& architecture, const Model& model) {
-  std::vector<FixedSize> sizes = fixed_by_task(architecture.kind, model);
-  if (architecture.is_classifier()) {
-    sizes.push_back({"the decoder's query width", model.size(query_width), model.size(latent_width)});
+// The configuration has fewer keys than the layers have widths.
+inline std::vector<FixedSize> fixed_by_configuration(const Architecture& architecture, const Model& model,
+                                                     const Json& config) {
+  const int64_t latent = model.size(latent_width);
+  const int64_t queries = decoder_query_width(architecture, model);
+  const int64_t cross_qk = model.size(cross_attention.qk);
+  const auto stated = [&](const char* key, int64_t otherwise) {
+    return member(config, key).is_null() ? otherwise : member(config, key).get<int64_t>();
+  };
+  std::vector<FixedSize> sizes{
+      {"the cross-attention's query channels", cross_qk, stated("qk_channels", cross_qk)},
+      {"the cross-attention's value channels", model.size(cross_attention.v), stated("v_channels", cross_qk)},
+      {"the cross-attention's MLP width", model.size(cross_attention.mlp),
+       latent * stated("cross_attention_widening_factor", 1)},
+      {"the self-attention's value channels", model.size(self_attention.v), latent},
+      {"the self-attention's MLP width", model.size(self_attention.mlp),
+       latent * stated("self_attention_widening_factor", 1)},
+      {"the decoder's MLP width", model.size(decoder_attention.mlp), queries}};
+  if (architecture.is_classifier()) sizes.push_back({"the decoder's query width", queries, latent});
+  if (architecture.kind != Kind::language) {
+    const int64_t width = member(config, "cross_attention_shape_for_attention") == "q" ? queries : latent;
+    sizes.push_back({"the decoder's query channels", model.size(decoder_attention.qk), width});
+    sizes.push_back({"the decoder's value channels", model.size(decoder_attention.v), width});
   }
+  return sizes;
+}
+
+// Of the first size that differs, if one does.
+inline std::vector<std::string> fixed_size_notes(const Architecture& architecture, const Model& model,
+                                                 const Json& config) {
+  std::vector<FixedSize> sizes = fixed_by_task(architecture.kind, model);
+  const std::vector<FixedSize> configured = fixed_by_configuration(architecture, model, config);
+  sizes.insert(sizes.end(), configured.begin(), configured.end());
   for (const FixedSize& size : sizes) {
     if (size.actual == size.fixed) continue;
     return {sentence(architecture.class_name, " fixes ", size.what, " at ", size.fixed,

@@ -51,9 +51,8 @@ void settle_query_residual(const Input& input, const Architecture& architecture,
         sentence("the decoder's query was subtracted from ", quote(classifier_attention_bias)));
   } else if (!has_residual && architecture.kind == Kind::learned) {
     plan.notes.emplace_back(
-        "transformers adds the decoder's query to its output. For a model that runs without that, as this "
-        "one "
-        "does in DeepMind's notebook, convert with --set query_residual=false");
+        "transformers adds the decoder's query to its output. For a model that runs without that, as "
+        "this one does in DeepMind's notebook, convert with --set query_residual=false");
   }
 }
 
@@ -88,8 +87,9 @@ class Perceiver : public Family {
 
     Plan plan = tables.write(input, model);
     if (input.target() == "transformers") {
-      plan.folder = Folder{.config = configuration(input, *architecture, model)};
-      plan.notes = fixed_size_notes(*architecture, model);
+      const Config config = configuration(input, *architecture, model);
+      plan.folder = Folder{.config = config};
+      plan.notes = fixed_size_notes(*architecture, model, config.values());
     } else {
       plan.build =
           sentence("DeepMind's ", architecture->name,

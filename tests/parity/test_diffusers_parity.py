@@ -144,6 +144,12 @@ def test_a_value_that_flax_cannot_honour_is_reported_and_kept(weightport, tmp_pa
     assert from_pretrained(diffusers.UNet2DConditionModel, back).config.norm_num_groups == 8
 
 
+def test_another_unets_configuration_is_not_used(weightport, tmp_path):
+    build("unet", cross_attention_dim=16, attention_head_dim=4).save_config(tmp_path / "mixed")
+    source = save(build("unet").state_dict(), tmp_path / "mixed/unet.bin")
+    assert "attention_head_dim" in weightport.refusal("convert", source, "flax/")
+
+
 def test_a_whole_pipeline_there_and_back(weightport, tmp_path, assert_close):
     transformers = need("transformers")
     sizes = {"hidden_size": 12, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}

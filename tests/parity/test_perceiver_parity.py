@@ -2,7 +2,7 @@ import json
 import pickle
 
 import pytest
-from parity import Weights, assert_same_tensors, from_pretrained, need, torch, without
+from parity import Weights, assert_same_tensors, from_pretrained, need, randomised, torch, without
 from references import perceiver
 
 transformers = need("transformers")
@@ -99,6 +99,53 @@ def test_a_classifier_trained_without_the_query_residual(weightport, tmp_path, a
     folder = weightport.convert(source, "plain/")
     assert any("query_residual=false" in note for note in weightport.last["notes"])
     assert (run_folder(folder, class_name, inputs) - logits).abs().max() > 0.1
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"qk_channels": 16, "v_channels": 32},
+        {"v_channels": 32},
+        {"cross_attention_shape_for_attention": "q"},
+        {"cross_attention_shape_for_attention": "q", "qk_channels": 48, "v_channels": 32},
+        {"self_attention_widening_factor": 2, "cross_attention_widening_factor": 3},
+    ],
+    ids="-".join,
+)
+def test_unusual_widths_are_configured_from_the_shapes(weightport, tmp_path, changes, assert_close):
+    sizes = {"num_latents": 5, "d_latents": 32, "d_model": 322, "num_self_attends_per_block": 11}
+    released = {
+        "num_self_attention_heads": 16,
+        "num_cross_attention_heads": 1,
+        "hidden_act": "gelu_pytorch_tanh",
+    }
+    config = transformers.PerceiverConfig(**sizes, **released, **changes, train_size=[4, 6])
+    model = randomised(transformers.PerceiverForOpticalFlow(config))
+    model.save_pretrained(tmp_path / "source")
+    haiku = weightport.convert("source", "haiku.msgpack", "--target", "original")
+    folder = weightport.convert(haiku, "model/", "--set", "train_size=[4,6]")
+    assert not weightport.last["notes"]
+    inputs = {"inputs": torch.randn(1, 2, 27, 4, 6)}
+    assert_close(100 * run_folder(folder, "OpticalFlow", inputs), 100 * model(**inputs).logits, 1e-4)
+
+
+def test_a_width_that_no_configuration_gives_is_reported(weightport, tmp_path):
+    weights = Weights()
+    ARCHITECTURES["fourier"](weights)
+    for name in ("linear/w", "linear/b", "linear_1/w", "linear_1/b"):
+        name = f"perceiver_encoder/~/cross_attention/attention/{name}"
+        weights[name] = weights[name][..., :8]
+    weightport.convert(save_as_haiku(weights, tmp_path / "checkpoint.pickle"), "model/")
+    assert any("the cross-attention's query channels" in note for note in weightport.last["notes"])
+
+
+def test_another_architectures_configuration_is_not_used(weightport, tmp_path, assert_close):
+    other, weights = Weights(), Weights()
+    language(other)
+    folder = weightport.convert(save_as_haiku(other, tmp_path / "language.pickle"), "language/")
+    class_name, inputs, logits, _ = ARCHITECTURES["learned"](weights)
+    converted = weightport.convert(save_as_haiku(weights, folder / "learned.pystate"), "model/")
+    assert_close(run_folder(converted, class_name, inputs), logits, 1e-4)
 
 
 @every_architecture
