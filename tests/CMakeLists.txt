@@ -17,6 +17,7 @@ endfunction()
 
 add_subdirectory(host)
 add_subdirectory(sdk)
+add_subdirectory(plugins)
 add_subdirectory(embedding)
 add_subdirectory(e2e)
 add_subdirectory(fuzz)
