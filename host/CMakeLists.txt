@@ -21,8 +21,8 @@ target_link_libraries(weightport_host PRIVATE weightport_core)
 target_compile_features(weightport_host PUBLIC cxx_std_20)
 target_link_options(weightport_host PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
 # conda's linker looks for a library's own dependencies under its sysroot alone.
-target_link_options(weightport_host INTERFACE
-  "$<BUILD_INTERFACE:LINKER:-rpath-link=$<TARGET_FILE_DIR:Deflate::Deflate>>")
+cmake_path(GET Deflate_LIBRARY PARENT_PATH dependency_folder)
+target_link_options(weightport_host INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath-link=${dependency_folder}>")
 
 if(WEIGHTPORT_BUILD_COMPUTE)
   add_subdirectory(compute)

@@ -1,0 +1,56 @@
+"""Runs commands as someone who has only what was shipped, and checks what they wrote."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ.get("WEIGHTPORT") or ROOT / "build/bin/weightport").resolve().parents[1]
+EXAMPLES = ROOT / "docs/examples"
+
+
+def run(*command, env, status=0, cwd=None):
+    """Returns all that it printed."""
+    done = subprocess.run(
+        list(map(str, command)),
+        env=env,
+        cwd=cwd,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=1500,
+    )
+    assert done.returncode == status, f"{command} ended with {done.returncode}:\n{done.stdout[-6000:]}"
+    return done.stdout
+
+
+def system_tools():
+    """An environment with the system's compiler and CMake alone. Where it has none, the project's must do."""
+    path = "/usr/bin:/bin"
+    if all(shutil.which(tool, path=path) for tool in ("cc", "c++", "make", "cmake")):
+        return {"PATH": path}
+    return {name: os.environ[name] for name in ("PATH", "CC", "CXX")} | {"CMAKE_GENERATOR": "Ninja"}
+
+
+def build_against(prefix, source, build):
+    tools = system_tools()
+    run("cmake", "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", env=tools)
+    run("cmake", "--build", build, env=tools)
+    return Path(build).resolve()
+
+
+def only(paths):
+    paths = list(paths)
+    assert len(paths) == 1, f"found {paths}; was ./dev package run?"
+    return paths[0]
+
+
+def assert_converted(sample, output, dtype="float32"):
+    """`output` is the sample in transformers' layout."""
+    expected = np.split(load_file(sample)["blocks.1.attn.qkv.weight"], 3)[1].astype(dtype)
+    actual = load_file(output)["encoder.layer.1.attention.attention.key.weight"]
+    np.testing.assert_array_equal(actual, expected, strict=True)

@@ -1,0 +1,18 @@
+import sys
+
+import pytest
+
+pytest.register_assert_rewrite("as_user")
+from as_user import EXAMPLES, run
+
+
+@pytest.fixture(autouse=True)
+def outside_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def sample(tmp_path_factory):
+    path = tmp_path_factory.mktemp("input") / "sample.safetensors"
+    run(sys.executable, EXAMPLES / "make_sample.py", path, env={})
+    return path
