@@ -83,6 +83,27 @@ inline Config config_of(const Input& input, const Model& model, int64_t image_si
   return config;
 }
 
+// What the configuration says and the target's class, built as we name it, does not do.
+inline std::vector<std::string> target_limit_notes(const Model& model, const Config& config,
+                                                   const std::string& target) {
+  std::vector<std::string> notes;
+  const auto expect = [&](const char* key, const Json& fixed) {
+    const Json& value = member(config.values(), key);
+    if (value == fixed) return;
+    notes.push_back(sentence("the ", target, " class acts as if ", key, " were ", fixed.dump(),
+                             ", but this model's is ", value.dump(), ": the two will not agree"));
+  };
+  if (target != "transformers" && !model.is("swiglu")) expect("hidden_act", "gelu");
+  if (target == "original") expect("layer_norm_eps", 1e-6);
+  if (target == "refiners") expect("num_channels", 3);
+  if (const Json& ratio = member(config.values(), "mlp_ratio");
+      target == "transformers" && ratio.is_number_float()) {
+    notes.push_back(
+        sentence("mlp_ratio is ", ratio.dump(), ", and transformers 5 takes only a whole number"));
+  }
+  return notes;
+}
+
 inline std::string argument(const Config& config, const char* key) {
   const Json& value = member(config.values(), key);
   return value.is_null() ? "..." : value.dump();

@@ -179,6 +179,7 @@ class Dinov2 : public Family {
     const bool is_for_0_4 = wants_refiners_0_4(input);
     if (is_for_0_4) plan.tensors.rename(refiners_positions, refiners_0_4_positions);
     const Config config = config_of(input, model, image_size);
+    for (const std::string& note : target_limit_notes(model, config, target)) plan.notes.push_back(note);
     if (target == "transformers") plan.folder = Folder{.config = config};
     if (target == "refiners") plan.build = refiners_build(model, config, is_for_0_4);
     if (target == "original") plan.build = original_build(model, config);

@@ -58,7 +58,8 @@ std::vector<std::string> comfyui_notes(const Input& input, const Model& model) {
     notes.push_back(sentence("model_config has ", key, " = ", value.dump(), ", but ComfyUI assumes ",
                              assumed.dump(), " and will give other outputs"));
   };
-  const Json& config = input.value("model_config");
+  Json config = input.value("model_config");
+  if (config.is_object()) config.emplace("remap_output", "linear");  // MoGe's default
   expect(config, "remap_output", "exp");
   expect(config, "num_tokens_range", Shape{1200, is_v2(input) ? 3600 : 2500});
   if (model.is("swiglu"))

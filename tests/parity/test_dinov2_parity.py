@@ -48,23 +48,27 @@ def saved_as_released(weightport, real):
 
 def with_current_names(model):
     """refiners 0.4, the release on PyPI, holds the positions one module less deep than its later source."""
-    layers, vit = need("refiners.fluxion.layers"), need("refiners.foundationals.dinov2.vit")
-    if not hasattr(vit, "PositionalEmbedding"):
+    layers = need("refiners.fluxion.layers")
 
-        class PositionalEmbedding(layers.Chain):
-            pass
+    class PositionalEmbedding(layers.Chain):
+        pass
 
-        model.PositionalEncoder.append(PositionalEmbedding(model.PositionalEncoder.pop()))
+    model.PositionalEncoder.append(PositionalEmbedding(model.PositionalEncoder.pop()))
     return model
 
 
 @pytest.mark.hub
 def test_real_weights_run_in_refiners(weightport, real, real_run, assert_close):
-    model = with_current_names(need("refiners.foundationals.dinov2").DINOv2_small())
-    tensors = load(weightport.convert(real, "refiners.safetensors", "--target", "refiners"))
-    model.load_state_dict(tensors, strict=True)
+    model = need("refiners.foundationals.dinov2").DINOv2_small()
+    released = weightport.convert(
+        real, "0.4.safetensors", "--target", "refiners", "--set", "refiners_version=0.4"
+    )
+    model.load_state_dict(load(released), strict=True)
     image, features = real_run
     assert_close(model(image), features, 1e-3)
+
+    tensors = load(weightport.convert(real, "refiners.safetensors", "--target", "refiners"))
+    assert_same_tensors(tensors, with_current_names(model).state_dict())
 
     weightport.report("convert", saved_as_released(weightport, real))
     assert_same_tensors(load(weightport.folder / "dinov2_vits14_pretrain.safetensors"), tensors)
@@ -103,6 +107,39 @@ def test_runs_in_transformers(weightport, tmp_path, variant, assert_close):
         source, "model/", "--target", "transformers", "--set", f"heads={vision.HEADS}"
     )
     assert_close(from_pretrained(transformers.AutoModel, folder)(image).last_hidden_state, features, 2e-5)
+
+
+@pytest.mark.parametrize("size", [8, 20])
+@pytest.mark.parametrize("registers", [0, 4], ids=["plain", "registers"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["f32", "bf16"])
+def test_positions_are_resized_as_transformers_does(weightport, tmp_path, size, registers, dtype):
+    weights, _, _ = tiny({"registers": registers})
+    source = save({name: each.to(dtype) for name, each in weights.items()}, tmp_path / "original.pth")
+    whole = weightport.convert(source, "whole/", "--target", "transformers", "--set", "heads=3")
+    resized = weightport.convert(whole, "resized/", "--target", "transformers", "--set", f"image_size={size}")
+    image = torch.randn(1, 3, size, size, dtype=dtype)
+    expected, actual = (
+        transformers.AutoModel.from_pretrained(each).embeddings(image) for each in (whole, resized)
+    )
+    assert_same_tensors({"embeddings": actual}, {"embeddings": expected})
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "targets"),
+    [
+        ("hidden_act", "relu", {"original", "refiners"}),
+        ("layer_norm_eps", 1e-3, {"original"}),
+        ("num_channels", 1, {"refiners"}),
+    ],
+)
+def test_a_value_that_the_target_cannot_honour_is_reported(weightport, tmp_path, key, value, targets):
+    sizes = {"hidden_size": 24, "num_attention_heads": 3, "num_hidden_layers": 1, "image_size": 28}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes, **{key: value})).save_pretrained(
+        tmp_path / "model"
+    )
+    for target in ("original", "refiners", "transformers"):
+        notes = weightport.report("plan", "model", "--target", target)["notes"]
+        assert [key in note for note in notes] == [True] * (target in targets)
 
 
 def refiners_model(depth=2, registers=0, swiglu=False):

@@ -86,6 +86,27 @@ def test_model_parallel_parts_come_back_joined(weightport, tmp_path, metas_model
     assert_same_tensors(load(weightport.convert(there, "back.pth", "--target", "original")), whole)
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"intermediate_size": 50, "num_key_value_heads": 1},
+        {
+            "intermediate_size": 200,
+            "rms_norm_eps": 1e-2,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 50.0},
+        },
+    ],
+    ids=["narrow", "wide"],
+)
+def test_any_transformers_model_runs_in_metas_code(weightport, tmp_path, metas_model, changes, assert_close):
+    sizes = {"hidden_size": 36, "num_attention_heads": 6, "num_hidden_layers": 11, "vocab_size": 40}
+    model = randomised(transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, **changes)))
+    model.save_pretrained(tmp_path / "model", max_shard_size="100KB")
+    original = open_as_released(metas_model, weightport.convert("model", "meta/", "--target", "original"))
+    tokens = torch.randint(40, (1, 48))
+    assert_close(original(tokens, 0), model(tokens).logits, 1e-4)
+
+
 @pytest.mark.hub
 def test_real_weights_run_in_metas_code_and_come_back(weightport, metas_model, assert_close):
     real = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")

@@ -50,3 +50,22 @@ def test_the_backbone_runs_and_all_comes_back(weightport, tmp_path, version, reg
         {name: each for name, each in converted.items() if not name.startswith(prefix)}, heads
     )
     assert_same_tensors(load(weightport.convert(there, "back.pt", "--target", "original")), weights)
+
+
+@pytest.mark.parametrize(
+    ("config", "is_reported"),
+    [
+        ({"remap_output": "exp"}, False),
+        ({"remap_output": "sinh"}, True),
+        ({"encoder": "dinov2_vits14"}, True),
+    ],
+)
+def test_an_output_that_comfyui_maps_otherwise_is_reported(weightport, tmp_path, config, is_reported):
+    prefix, head_names = VERSIONS["v1"]
+    backbone = Weights()
+    vision.dinov2(backbone, torch.randn(1, 3, vision.IMAGE_SIZE, vision.IMAGE_SIZE))
+    weights = prefixed(backbone, prefix) | {name: torch.ones(1) for name in head_names}
+    weightport.convert(
+        save({"model_config": config, "model": weights}, tmp_path / "model.pt"), "out.safetensors"
+    )
+    assert any("remap_output" in note for note in weightport.last["notes"]) == is_reported

@@ -18,8 +18,17 @@ def test_real_weights_run_in_openais_package(weightport, assert_close):
     model = from_pretrained(transformers.WhisperForConditionalGeneration, real)
     assert_close(original(mel, tokens), model(input_features=mel, decoder_input_ids=tokens).logits, 1e-3)
 
-    back = weightport.convert(converted, "back.safetensors")
-    assert_same_tensors(load(back), load(f"{real}/model.safetensors"))
+    back = weightport.convert(converted, "back/")
+    assert_same_tensors(load(back / "model.safetensors"), load(f"{real}/model.safetensors"))
+    config = from_pretrained(type(model), back).config
+    for key in (
+        "encoder_attention_heads",
+        "decoder_start_token_id",
+        "eos_token_id",
+        "pad_token_id",
+        "begin_suppress_tokens",
+    ):
+        assert getattr(config, key) == getattr(model.config, key), key
 
 
 def test_a_folder_runs_in_transformers_and_comes_back(weightport, tmp_path, assert_close):
