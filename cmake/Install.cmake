@@ -37,6 +37,7 @@ endif()
 
 install(DIRECTORY host/include/ sdk/include/ DESTINATION include)
 install(FILES LICENSE DESTINATION share/doc/weightport)
+install(DIRECTORY sdk/examples DESTINATION share/doc/weightport)
 
 # The SDK brings the two header-only libraries that it includes, so that a plugin's author installs nothing
 # else. They have a folder of their own, where they cannot overwrite or shadow the system's.

@@ -36,10 +36,10 @@ def system_tools():
     return {name: os.environ[name] for name in ("PATH", "CC", "CXX")} | {"CMAKE_GENERATOR": "Ninja"}
 
 
-def build_against(prefix, source, build):
+def build_against(prefix, source, build, target="all"):
     tools = system_tools()
     run("cmake", "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", env=tools)
-    run("cmake", "--build", build, env=tools)
+    run("cmake", "--build", build, "--target", target, env=tools)
     return Path(build).resolve()
 
 
@@ -54,3 +54,11 @@ def assert_converted(sample, output, dtype="float32"):
     expected = np.split(load_file(sample)["blocks.1.attn.qkv.weight"], 3)[1].astype(dtype)
     actual = load_file(output)["encoder.layer.1.attention.attention.key.weight"]
     np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def assert_examples_convert(prefix, sample):
+    build = build_against(prefix, EXAMPLES, "build")
+    for example in ("convert_c", "convert_cpp"):
+        assert "dinov2" in run(build / example, sample, f"{example}.safetensors", env={})
+        assert_converted(sample, f"{example}.safetensors")
+        assert "absent.pth" in run(build / example, "absent.pth", "out.safetensors", env={}, status=1)

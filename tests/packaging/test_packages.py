@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from as_user import BUILD, EXAMPLES, assert_converted, build_against, only, run
+from as_user import BUILD, assert_converted, assert_examples_convert, only, run
 from safetensors.numpy import load_file, save_file
 
 SYSTEM_PYTHON = Path("/usr/bin/python3")
@@ -110,11 +110,7 @@ def test_the_archive_downloads_with_the_systems_libcurl(archive, sample, tmp_pat
 
 
 def test_the_c_and_cpp_examples_build_against_the_archive(archive, sample):
-    build = build_against(archive, EXAMPLES, "build")
-    for example in ("convert_c", "convert_cpp"):
-        assert "dinov2" in run(build / example, sample, f"{example}.safetensors", env={})
-        assert_converted(sample, f"{example}.safetensors")
-        assert "absent.pth" in run(build / example, "absent.pth", "out.safetensors", env={}, status=1)
+    assert_examples_convert(archive, sample)
 
 
 def test_the_wheel_is_self_contained_and_typed(venv):

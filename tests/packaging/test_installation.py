@@ -1,0 +1,69 @@
+"""What `cmake --install` gives someone who has no source tree: the library, and all that a plugin needs."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from as_user import BUILD, assert_examples_convert, build_against, run, system_tools
+from safetensors.numpy import load_file
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    run("cmake", "--install", BUILD, "--prefix", folder / "installed", env=os.environ)
+    return (folder / "installed").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def examples(prefix):
+    return prefix / "share/doc/weightport/examples"
+
+
+@pytest.fixture
+def check_and_convert(prefix, examples):
+    """Gives a sample with the listed tensors, and what the plugin makes of it."""
+
+    def through(plugin, names):
+        program = prefix / "bin/weightport"
+        run(sys.executable, examples / "make_sample.py", names, "in.safetensors", env={})
+        convert = [program, "convert", "in.safetensors", "out.safetensors"]
+        run(*convert, env={}, status=1)
+        run(program, "plugins", "check", plugin, "in.safetensors", env={})
+        run(*convert, "--plugins", plugin.parent, env={})
+        return load_file("in.safetensors"), load_file("out.safetensors")
+
+    return through
+
+
+def test_the_c_and_cpp_examples_build_against_it(prefix, sample):
+    assert_examples_convert(prefix, sample)
+
+
+def test_a_new_plugin_builds_passes_its_test_and_converts(prefix, check_and_convert):
+    run(prefix / "bin/weightport", "plugins", "new", "my-model", env={})
+    build = build_against(prefix, "my-model", "my-model/build")
+    run("ctest", "--test-dir", build, "--no-tests=error", "--output-on-failure", env=system_tools())
+
+    before, after = check_and_convert(build / "plugins/my-model.so", "my-model/sample.tsv")
+    np.testing.assert_array_equal(after["layers.1.key.weight"], before["mixers.1.qkv.weight"][8:16])
+    np.testing.assert_array_equal(after["layers.0.up.kernel"], before["mixers.0.up"].T)
+
+
+def test_a_recipe_converts(examples, check_and_convert):
+    Path("recipes").mkdir()
+    recipe = Path(shutil.copy(examples / "notenet.json", "recipes"))
+
+    before, after = check_and_convert(recipe, examples / "notenet.tsv")
+    np.testing.assert_array_equal(after["Bar_1/key/kernel"], before["bars.1.qkv.weight"][8:16].T)
+    np.testing.assert_array_equal(after["Bar_0/Conv_0/kernel"], before["bars.0.conv.weight"].T)
+
+
+def test_a_plugin_in_plain_c_builds_and_converts(prefix, examples, check_and_convert):
+    build = build_against(prefix, examples, "build", target="probe")
+
+    before, after = check_and_convert(build / "plugins/probe.so", examples / "probe.tsv")
+    np.testing.assert_array_equal(after["probe.kernel"], before["probe.weight"].T)
