@@ -3,6 +3,8 @@ include(GoogleTest)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
 
+add_custom_target(unit_tests)
+
 # weightport_add_test(NAME FOLDER folder LINK targets...): a program from every source in the folder.
 function(weightport_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "FOLDER" "LINK")
@@ -12,6 +14,7 @@ function(weightport_add_test name)
   target_link_libraries(${name} PRIVATE ${arg_LINK} GTest::gmock GTest::gtest_main)
   # Optimising test code takes far longer than it saves.
   target_compile_options(${name} PRIVATE -O0)
+  add_dependencies(unit_tests ${name})
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
 endfunction()
 
