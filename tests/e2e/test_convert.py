@@ -122,6 +122,17 @@ def test_a_value_that_cannot_be_known_is_asked_for_only_by_a_folder(weightport):
     )
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize(("options", "dtype"), [([], "float32"), (["--dtype", "bf16"], "bfloat16")])
+def test_as_is_keeps_a_configuration_as_python_wrote_it(weightport, encoding, options, dtype):
+    def config(dtype):
+        return {"torch_dtype": dtype, "limit": [0.0, float("inf")], "text": {"dtype": dtype}, "é": "float32"}
+
+    Path("in/config.json").write_text(json.dumps(config("float32"), ensure_ascii=False), encoding)
+    weightport("convert", "in", "out/", "--target", "as-is", *options)
+    assert json.loads(Path("out/config.json").read_text("utf-8")) == config(dtype)
+
+
 def test_fewer_shards_replace_all_of_the_earlier_ones(weightport, tensors):
     arguments = ("convert", "in/vit.safetensors", "out/", "--target", "as-is")
     weightport(*arguments, "--max-shard-size", "100kB")

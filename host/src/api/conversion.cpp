@@ -21,7 +21,7 @@ std::string stem_of(const fs::path& input) {
   return fs::path(name).stem();
 }
 
-// A change of format keeps the configuration, and the name that the model's library looks for.
+// A change of format keeps the name that the model's library looks for.
 PlannedFolder folder_as_is(const Conversion::State& conversion) {
   PlannedFolder folder{.weights = "model" + conversion.extension};
   if (!conversion.plan.route.family.empty()) return folder;
@@ -31,13 +31,20 @@ PlannedFolder folder_as_is(const Conversion::State& conversion) {
       folder.weights = std::string(stem) + conversion.extension;
     }
   }
-  for (const fs::path& path : config_paths(*conversion.input)) {
-    if (!folder.config.is_null() || !fs::exists(path)) continue;
-    folder.config_file = path.filename();
-    folder.config = read_json(path, Failure::damaged);
-    if (conversion.dtype) set_config_dtype(folder.config, *conversion.dtype);
-  }
   return folder;
+}
+
+// It is kept as text, since Python writes some with NaN or Infinity, which are not JSON.
+void keep_config(const Conversion::State& conversion, Blueprint& blueprint) {
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  for (const fs::path& path : config_paths(*conversion.input)) {
+    if (!fs::exists(path)) continue;
+    std::string config = read_text(path, 256'000'000);
+    if (config.starts_with(byte_order_mark)) config.erase(0, byte_order_mark.size());
+    if (conversion.dtype) set_config_dtype(config, *conversion.dtype);
+    blueprint.texts.insert(blueprint.texts.begin(), {path.filename(), std::move(config)});
+    return;
+  }
 }
 
 OutputRules rules_for(const Conversion::State& conversion, const WriteOptions& options) {
@@ -106,7 +113,10 @@ Blueprint blueprint_for(const Conversion::State& conversion, const fs::path& out
   const PlannedFolder folder = !names_folder(output) ? PlannedFolder()
                                : plan.folder         ? *plan.folder
                                                      : folder_as_is(conversion);
-  return draw_blueprint(plan, folder, conversion.input->weights.metadata, output, options.max_shard_size);
+  Blueprint blueprint =
+      draw_blueprint(plan, folder, conversion.input->weights.metadata, output, options.max_shard_size);
+  if (names_folder(output) && !plan.folder && plan.route.family.empty()) keep_config(conversion, blueprint);
+  return blueprint;
 }
 
 Json write_report(const Conversion::State& conversion, const fs::path& output, const Blueprint& blueprint) {

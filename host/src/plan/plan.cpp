@@ -1,5 +1,7 @@
 #include "plan/plan.hpp"
 
+#include <algorithm>
+#include <array>
 #include <unordered_set>
 
 #include "base/error.hpp"
@@ -28,6 +30,8 @@ const TensorInfo* find_fp8_scale(const std::vector<TensorInfo>& tensors) {
   }
   return nullptr;
 }
+
+constexpr std::array dtype_keys{"dtype", "torch_dtype"};
 
 std::string_view torch_name_of(DType dtype) {
   if (dtype == DType::f16) return "float16";
@@ -59,12 +63,22 @@ void cast_outputs(Plan& plan, DType dtype) {
     cast.operands.push_back(std::move(plan.values[i]));
     plan.values[i] = std::move(cast);
   }
-  if (plan.folder) set_config_dtype(plan.folder->config, dtype);
+  for (const char* key : dtype_keys) {
+    if (plan.folder && plan.folder->config.contains(key)) plan.folder->config[key] = torch_name_of(dtype);
+  }
 }
 
-void set_config_dtype(Json& config, DType dtype) {
-  for (const char* key : {"dtype", "torch_dtype"}) {
-    if (config.contains(key)) config[key] = torch_name_of(dtype);
+void set_config_dtype(std::string& config, DType dtype) {
+  for (const char* name : dtype_keys) {
+    const std::string key = text_of(R"("{}")", name);
+    for (std::size_t at = 0; (at = config.find(key, at)) != std::string::npos;) {
+      at = std::min(config.find_first_not_of(": \t\r\n", at + key.size()), config.size());
+      for (const DType old : {DType::f32, DType::f16, DType::bf16}) {
+        const std::string value = text_of(R"("{}")", torch_name_of(old));
+        if (config.compare(at, value.size(), value) == 0)
+          config.replace(at + 1, value.size() - 2, torch_name_of(dtype));
+      }
+    }
   }
 }
 

@@ -82,6 +82,6 @@ Plan plan_as_is(std::span<const Tensor> inputs);
 void cast_outputs(Plan& plan, DType dtype);
 
 // Where a configuration names a dtype, its library loads the weights in that one.
-void set_config_dtype(Json& config, DType dtype);
+void set_config_dtype(std::string& config, DType dtype);
 
 }  // namespace weightport
