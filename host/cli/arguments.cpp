@@ -54,8 +54,9 @@ CLI::App& add_command(CLI::App& parent, const char* name, const char* summary, c
   return *parent.add_subcommand(name, summary)->footer(examples);
 }
 
-void add_paths(CLI::App& app, const char* name, const char* help, Given& given) {
-  app.add_option(name, given.paths, help)->type_name("");
+// --help shows `usage` in its first lines, and not among the options.
+void add_paths(CLI::App& app, const char* usage, Given& given) {
+  app.add_option("paths", given.paths, usage)->group("");
 }
 
 void add_style(CLI::App& app, Given& given) {
@@ -69,7 +70,7 @@ void add_plugin_paths(CLI::App& app, Given& given) {
 }
 
 void add_opening(CLI::App& app, Given& given) {
-  add_text(app, "--select", "PATH", "The subtree that holds the weights: keys joined by '.', or '.' for all",
+  add_text(app, "--select", "PATH", "The subtree that holds the weights, such as ema.module; . for all",
            given.route.open.select);
   add_value(app, "--prefix", "PREFIX", "Keep only the names that start with this, without it",
             [&given](const std::string& prefix) { given.route.open.prefix = prefix; });
@@ -128,7 +129,7 @@ void add_writing(CLI::App& app, Given& given) {
 void add_convert(CLI::App& program, Given& given) {
   CLI::App& app =
       add_command(program, "convert", "Convert a checkpoint to another layout or format", help::convert);
-  add_paths(app, "PATHS", "INPUT [OUTPUT]; with --out-dir, every INPUT", given);
+  add_paths(app, "INPUT [OUTPUT]", given);
   add_ends(app, given);
   add_planning(app, given);
   add_writing(app, given);
@@ -143,7 +144,7 @@ void add_convert(CLI::App& program, Given& given) {
 void add_verify(CLI::App& program, Given& given) {
   CLI::App& app =
       add_command(program, "verify", "Check that OUTPUT is exactly what INPUT converts to", help::verify);
-  add_paths(app, "PATHS", "INPUT OUTPUT", given);
+  add_paths(app, "INPUT OUTPUT", given);
   add_ends(app, given);
   add_planning(app, given);
   add_style(app, given);
@@ -156,7 +157,7 @@ void add_verify(CLI::App& program, Given& given) {
 
 void add_diff(CLI::App& program, Given& given) {
   CLI::App& app = add_command(program, "diff", "Compare two checkpoints, in any formats", help::diff);
-  add_paths(app, "PATHS", "A B", given);
+  add_paths(app, "A B", given);
   add_value(app, "--atol", "X", "Absolute tolerance",
             [&given](const std::string& text) { given.compare.atol = parse_tolerance("--atol", text); });
   add_value(app, "--rtol", "X", "Tolerance relative to B",
@@ -172,7 +173,7 @@ void add_diff(CLI::App& program, Given& given) {
 void add_readers(CLI::App& program, Given& given) {
   const auto add_reader = [&](const char* name, const char* summary, const char* examples) -> CLI::App& {
     CLI::App& app = add_command(program, name, summary, examples);
-    add_paths(app, "INPUT", "A file, a folder, a shard index or an http(s) URL", given);
+    add_paths(app, "INPUT", given);
     add_style(app, given);
     return app;
   };
@@ -190,10 +191,10 @@ void add_plugins(CLI::App& program, Given& given) {
   add_flag(list, "--json", "Print the result as JSON", given.style.json);
 
   CLI::App& make = add_command(list, "new", "Write a working plugin project into ./NAME", help::plugins_new);
-  add_paths(make, "NAME", "Lower-case letters, digits, '_' and '-'", given);
+  add_paths(make, "NAME", given);
 
   CLI::App& check = add_command(list, "check", "Test a plugin or a recipe", help::plugins_check);
-  add_paths(check, "PATHS", "LIBRARY [SAMPLE...]: the plugin, and checkpoints of its family", given);
+  add_paths(check, "LIBRARY [SAMPLE...]", given);
   add_opening(check, given);
   add_settings(check, given);
   add_value(
@@ -273,34 +274,71 @@ const CLI::App& chosen_command(const CLI::App& app) {
   return chosen.empty() ? app : chosen_command(*chosen.front());
 }
 
-// CLI11 would wrap the examples as if they were prose.
-class HelpFormatter : public CLI::Formatter {
- public:
-  std::string make_footer(const CLI::App* /*app*/) const override { return ""; }
-};
+// "weightport plugins check"
+std::string full_name(const CLI::App& app) {
+  return app.get_parent() == nullptr ? app.get_name() : full_name(*app.get_parent()) + " " + app.get_name();
+}
+
+// CLI11's own layout differs among its versions, and wraps the examples as if they were prose.
+std::string help_text(const CLI::App& app) {
+  Lines commands;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    commands.push_back(text_of("  {}\t{}", command->get_name(), command->get_description()));
+  }
+  std::string arguments = app.get_parent() == nullptr ? "COMMAND" : "[COMMAND]";
+  Lines options;
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_positional()) arguments = option->get_description();
+    if (option->get_group().empty()) continue;
+    const std::string letter = option->get_snames().empty() ? "   " : "-" + option->get_snames()[0] + ",";
+    const std::string value = option->get_expected_min() > 0 ? option->get_type_name() : "";
+    options.push_back(
+        text_of("  {} --{} {}\t{}", letter, option->get_lnames()[0], value, option->get_description()));
+  }
+  const auto section = [](const char* title, const Lines& rows) {
+    return rows.empty() ? "" : text_of("{}:\n{}", title, join(align_columns(rows), "\n"));
+  };
+  return join({app.get_description(), text_of("Usage: {} {} [OPTIONS]", full_name(app), arguments),
+               section("Commands", commands), section("Options", options), app.get_footer()},
+              "\n\n");
+}
+
+// What is wrong with a word that nothing took.
+std::string complaint_about(const std::string& word, const CLI::App& app) {
+  Lines commands;
+  for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
+  if (word.starts_with('-') || commands.empty())
+    return "there is no option " + word.substr(0, word.find('='));
+  return text_of("there is no command '{}', only {}", word, join(commands));
+}
 
 }  // namespace
 
 Command parse_arguments(int count, const char* const* words) {
   Given given;
-  CLI::App program("Converts model weights between frameworks, exactly.", "weightport");
-  program.formatter(std::make_shared<HelpFormatter>())->footer(help::program)->require_subcommand(0, 1);
+  CLI::App program("Convert model weights between frameworks, exactly", "weightport");
+  program.footer(help::program)->require_subcommand(0, 1);
   program.set_version_flag("--version", "weightport " + std::string(version()), "Print the version and exit");
   add_convert(program, given);
   add_readers(program, given);
   add_verify(program, given);
   add_diff(program, given);
   add_plugins(program, given);
+  const auto refuse_words = [&](const std::string& why) {
+    refuse(text_of("{}. See {} --help", printable(without_credentials(why)),
+                   full_name(chosen_command(program))));
+  };
   try {
     program.parse(count, words);
   } catch (const CLI::CallForHelp&) {
-    std::string text = program.help();
-    text.erase(text.find_last_not_of(" \n") + 1);
-    return Print{text + "\n\n" + chosen_command(program).get_footer()};
+    return Print{help_text(chosen_command(program))};
   } catch (const CLI::CallForVersion& request) {
     return Print{request.what()};
+  } catch (const CLI::ExtrasError& error) {
+    const Lines extras = program.remaining(true);
+    refuse_words(extras.empty() ? error.what() : complaint_about(extras.front(), chosen_command(program)));
   } catch (const CLI::ParseError& error) {
-    refuse(printable(without_credentials(error.what())) + ". See --help");
+    refuse_words(error.what());
   }
   return command_of(chosen_command(program), given);
 }

@@ -1,6 +1,7 @@
 // diff and verify
 #include "commands.hpp"
 #include "console.hpp"
+#include "folding.hpp"
 #include "progress.hpp"
 #include "report.hpp"
 #include "route.hpp"
@@ -41,6 +42,10 @@ std::string difference_text(const Json& item, const Sides& sides) {
   return shown(item, "name") + ": " + join(facts, "; ");
 }
 
+Lines some_of(const Lines& lines) {
+  return first_few(lines.size() > most_named ? fold_rows(lines) : lines, most_named);
+}
+
 void print_findings(const Json& report, const Sides& sides) {
   Lines different;
   for (const Json& item : report.at("different")) different.push_back(difference_text(item, sides));
@@ -54,9 +59,9 @@ void print_findings(const Json& report, const Sides& sides) {
                                  shown(item, "inf"), item.at("in") == "a" ? sides.a : sides.b));
   }
   print_list("Different", first_few(different, most_named));
-  print_list(sides.only_in_a, first_few(shown_items(report.at("only_in_a")), most_named));
-  print_list(sides.only_in_b, first_few(shown_items(report.at("only_in_b")), most_named));
-  print_list("Renamed", first_few(renamed, most_named));
+  print_list(sides.only_in_a, some_of(shown_items(report.at("only_in_a"))));
+  print_list(sides.only_in_b, some_of(shown_items(report.at("only_in_b"))));
+  print_list("Renamed", some_of(renamed));
   print_list("Not finite", first_few(non_finite));
   if (member(report, "max_abs") != 0) print_field("Max error", error_text(report));
 }
@@ -67,8 +72,11 @@ std::string verdict_text(const Json& report) {
   const auto tally = [](std::size_t count, const char* what) {
     return count == 0 ? "" : text_of("{} {}", number_text(count), what);
   };
+  std::size_t in_dtype_alone = 0;
+  for (const Json& item : report.at("different")) in_dtype_alone += member(item, "elements") == 0 ? 1 : 0;
   return "not the same: " +
-         join({compared, tally(report.at("different").size(), "different"),
+         join({compared, tally(report.at("different").size() - in_dtype_alone, "different"),
+               tally(in_dtype_alone, "different in dtype alone"),
                tally(report.at("only_in_a").size() + report.at("only_in_b").size(), "on one side only"),
                tally(report.at("renamed").size(), "renamed")});
 }
@@ -93,10 +101,17 @@ Comparison compare(const Diff& command) {
   return diff(a, b, bar.watching(command.compare));
 }
 
+// An output that --max-shard-size cut into shards is found by its index.
+std::string written_as(const std::string& output) {
+  const std::string index = output + ".index.json";
+  std::error_code absent;
+  return !std::filesystem::exists(output, absent) && std::filesystem::exists(index, absent) ? index : output;
+}
+
 Comparison compare(const Verify& command) {
   const Route& route = command.route;
   const Host host = load_host(route, command.style);
-  const Checkpoint output = open_input(command.output, {}, command.style);
+  const Checkpoint output = open_input(written_as(command.output), {}, command.style);
   if (!route.plan_file.empty()) {
     const Conversion conversion = conversion_of(host, command.input, route, command.style);
     ProgressBar bar(command.style);

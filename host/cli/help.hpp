@@ -26,7 +26,9 @@ Examples:
   weightport convert llama/ out/ --part 2/4
   weightport convert llama/ out/ --finish)";
 
-inline constexpr const char* inspect = R"(Examples:
+inline constexpr const char* inspect = R"(INPUT is a file, a folder, a shard index or an http(s) URL.
+
+Examples:
   weightport inspect model.pth
   weightport inspect last.ckpt --select . --json)";
 
@@ -55,14 +57,19 @@ Examples:
 
 inline constexpr const char* plugins = R"(Examples:
   weightport plugins
-  weightport plugins --plugins my_model/build --json
+  weightport plugins --plugins my_model/build/plugins --json
   weightport plugins new my_model)";
 
-inline constexpr const char* plugins_new = R"(Example:
+inline constexpr const char* plugins_new = R"(NAME has lower-case letters, digits, '_' and '-'.
+
+Example:
   weightport plugins new my_model)";
 
-inline constexpr const char* plugins_check = R"(Examples:
-  weightport plugins check my_model/build/libmy_model.so model.pth
+inline constexpr const char* plugins_check =
+    R"(LIBRARY is a plugin or a recipe, and each SAMPLE a checkpoint of its family.
+
+Examples:
+  weightport plugins check my_model/build/plugins/my_model.so model.pth
   weightport plugins check my_recipe.json small.safetensors large.safetensors)";
 
 }  // namespace weightport::cli::help

@@ -32,7 +32,7 @@ void print_conversion(const Json& report) {
   const Json& part = member(report, "part");
   const Json& files = member(report, "files");
   if (part.is_object()) {
-    print_field("Wrote", text_of("{}: part {} of {}. When all are done, run the same command with --finish",
+    print_field("Wrote", text_of("{}: part {} of {}. When all are done, give --finish in place of --part",
                                  shown(report, "output"), shown(part, "number"), shown(part, "count")));
   } else {
     print_field("Wrote", written_text(report));

@@ -1,5 +1,7 @@
 """diff and verify"""
 
+import resource
+
 import numpy as np
 import pytest
 from program import listing
@@ -46,6 +48,13 @@ def test_tolerances(weightport, options, status):
     assert (report["max_abs"], report["max_rel"]) == (0.5, 0.125)
 
 
+def test_a_difference_in_dtype_alone_is_called_so(weightport):
+    diff(weightport, {"w": floats(0.1)}, {"w": np.float16([0.1])}, "--atol", "0.001")
+    assert "1 different in dtype alone" in weightport(
+        "diff", "a.safetensors", "b.npz", "--atol", "0.001", status=1
+    )
+
+
 def test_nan_and_infinity(weightport):
     odd = {"w": floats(np.nan, np.inf, -np.inf)}
     report = diff(weightport, odd, {"w": floats(0, 0, 0)}, "--atol", "1e30")
@@ -75,6 +84,7 @@ def test_one_changed_byte_is_found_and_named(weightport):
     [
         ("out.safetensors", "", "refiners", None),
         ("out.npz", "--target transformers --half", "transformers", "F16"),
+        ("out.npz", "--max-shard-size 100kB", "refiners", None),
         ("out.pth", "--target as-is --dtype bf16", "as-is", "BF16"),
         ("out/", "--target transformers --set heads=2 --max-shard-size 100kB -f", "transformers", None),
     ],
@@ -108,3 +118,15 @@ def test_verify_names_what_is_missing_and_what_is_too_much(weightport):
         line.split() for line in weightport("verify", "vit.safetensors", "out.npz", status=1).splitlines()
     ]
     assert ["Missing", "layernorm.bias"] in lines and ["Unexpected", "stray"] in lines
+
+
+def test_a_tensor_that_is_larger_than_the_memory_allowed_streams(weightport):
+    save("big.safetensors", {"w": np.zeros(100_000_000, np.uint8)})
+    limited = weightport.with_options(
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (64_000_000,) * 2)
+    )
+    limited("convert", "big.safetensors", "big.pth", "--target", "as-is")
+    change_one_byte("big.safetensors", "w", offset=99_999_999)
+    for command in ("verify", "diff"):
+        (item,) = limited.json(command, "big.safetensors", "big.pth", status=1)["different"]
+        assert (item["name"], item["first"]) == ("w", 99_999_999)

@@ -1,11 +1,12 @@
 """Finding plugins, living with broken ones, and `plugins check`. support/toy.cpp makes the mistakes."""
 
+import json
 import shutil
 import signal
 from pathlib import Path
 
 import pytest
-from program import listing, wait_for
+from program import contents, listing, wait_for
 from samples import dinov2, holds, random_tensors, save
 
 
@@ -181,6 +182,45 @@ def test_a_check_can_be_interrupted(checker, toy):
     assert process.stdout.readline().startswith("ok")
     process.send_signal(signal.SIGINT)
     assert wait_for(process).returncode == -signal.SIGINT
+
+
+RECIPE = {
+    "recipe": 1,
+    "name": "mirror",
+    "version": "1",
+    "layouts": [
+        {"name": "here", "has": ["left"]},
+        {
+            "name": "there",
+            "has": ["right"],
+            "rules": [{"rename": "left", "to": "right", "moves": ["transpose"]}],
+        },
+    ],
+}
+
+
+def test_a_recipe_is_listed_checked_and_run(checker, matrix):
+    Path("mirror.json").write_text(json.dumps(RECIPE, indent=2), "utf-8-sig", newline="\r\n")
+    assert listed(checker, "mirror", "--plugins", "mirror.json")[0]["kind"] == "recipe"
+    assert "here -> there -> here: exact" in checker("plugins", "check", "mirror.json", "toy.safetensors")
+    checker("convert", "toy.safetensors", "out.npz", "--plugins", "mirror.json")
+    assert holds("out.npz", {"right": matrix.T})
+
+
+def test_a_mistake_in_a_recipe_is_named_with_its_file(checker):
+    Path("mirror.json").write_text(json.dumps(RECIPE).replace("transpose", "trasnpose"))
+    assert "trasnpose" in checker("plugins", "check", "mirror.json", status=1)
+    message = checker.refusal("convert", "toy.safetensors", "out.npz", "--plugins", "mirror.json")
+    assert "mirror.json" in message and "trasnpose" in message
+
+
+def test_new_writes_a_project_under_its_name(weightport):
+    assert "cmake" in weightport("plugins", "new", "my_model")
+    files = contents("my_model")
+    assert b"weightport_add_plugin(my_model" in files["CMakeLists.txt"]
+    assert not any("@NAME@" in name or b"@NAME@" in text for name, text in files.items())
+    assert "already exists" in weightport.refusal("plugins", "new", "my_model")
+    assert contents("my_model") == files
 
 
 @pytest.mark.parametrize("name", ["../up", "Two Words", "as-is", "_x"])

@@ -111,6 +111,13 @@ def test_a_saved_plan_remembers_how_the_weights_were_found(weightport):
     assert holds("out.npz", wanted)
 
 
+def test_a_plan_that_was_saved_on_windows(weightport, tensors):
+    plan = weightport("plan", "vit.safetensors", "--target", "as-is", "--json")
+    Path("plan.json").write_text(plan, "utf-8-sig", newline="\r\n")
+    weightport("convert", "vit.safetensors", "out.npz", "--plan", "plan.json")
+    assert holds("out.npz", tensors)
+
+
 def run_edited(program, edit):
     plan = program.json("plan", "vit.safetensors", "--target", "as-is")
     edit(plan["tensors"])

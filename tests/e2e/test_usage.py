@@ -22,7 +22,7 @@ COMMANDS = [
 def test_help_has_examples_that_are_no_usage_errors(weightport, command):
     text = weightport(*command.split(), "--help")
     examples = re.findall(r"^  weightport ([^>\n]*)", text.partition("\nExample")[2], re.MULTILINE)
-    assert examples
+    assert examples and f"Usage: weightport {command}" in text
     for example in examples:
         assert weightport.run(*shlex.split(example)).returncode in (0, 1), example
 
@@ -35,11 +35,12 @@ def test_the_version(weightport):
     ("arguments", "said"),
     [
         ("", "convert"),
-        ("covnert vit.safetensors", "covnert"),
+        ("covnert vit.safetensors", "no command 'covnert', only convert, "),
+        ("plugins list", "only new, check"),
         ("convert", "INPUT"),
         ("convert a b c", "--out-dir"),
         ("convert vit.safetensors ''", "empty"),
-        ("convert vit.safetensors --hlaf", "--hlaf"),
+        ("convert vit.safetensors --hlaf", "no option --hlaf. See weightport convert --help"),
         ("convert vit.safetensors out.gguf", ".safetensors"),
         ("convert vit.safetensors --target ''", "--target"),
         ("convert vit.safetensors --target onnx", "refiners"),

@@ -144,6 +144,7 @@ Comparison Conversion::verify(const Checkpoint& output, const Monitor& monitor) 
   });
   const Route& route = state_->plan.route;
   report.update({{"family", route.family},
+                 {"variant", route.variant},
                  {"source", route.source},
                  {"target", route.target},
                  {"dtype", state_->dtype ? Json(name_of(*state_->dtype)) : Json()}});
