@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
+#include <limits>
 #include <map>
 #include <string>
 #include <string_view>
@@ -45,30 +46,40 @@ Match match(const Input& input, const std::string& layout, const char* evidence)
   return found;
 }
 
-Tensor scaled_up(const Input& input, const Update& update) {
-  if (!update.alpha) return update.up;
-  const double alpha = input.read(*update.alpha).at(0);
-  if (!std::isfinite(alpha)) refuse(quote(update.alpha->name()), " is not a finite number");
-  const double scale = alpha / static_cast<double>(update.rank());
-  if (alpha == 0 || scale == 1) return update.up;
-  const Tensor& up = update.up;
-  if (up.dtype().starts_with("F8")) {
-    refuse(quote(up.name()), " is ", up.dtype(),
-           ", too coarse to be scaled by alpha / rank. Widen the file first, "
-           "with --target kohya --dtype f16");
-  }
-  return cast(custom("scale", {cast(up, "F32")}, "F32", up.shape(), {{"by", scale}}), up.dtype());
+constexpr const char* how_to_widen = "Widen the file first, with --target kohya --dtype f32";
+
+double scale_of(const Input& input, const Update& update) {
+  const double alpha = update.alpha ? input.read(*update.alpha).at(0) : 0;
+  if (update.alpha && !std::isfinite(alpha)) refuse(quote(update.alpha->name()), " is not a finite number");
+  return alpha == 0 ? 1 : alpha / static_cast<double>(update.rank());
 }
 
-Tensors to_diffusers(const Input& input, const Adapter& adapter) {
-  Tensors out;
+Tensor scaled(const Tensor& up, double scale) {
+  if (scale == 1) return up;
+  if (up.dtype().starts_with("F8")) {
+    refuse(quote(up.name()), " is ", up.dtype(), ", too coarse to be scaled by alpha / rank. ", how_to_widen);
+  }
+  const Json arguments{{"by", scale}, {"name", up.name()}, {"is_half", up.dtype() == "F16"}};
+  return cast(custom("scale", {cast(up, "F32")}, "F32", up.shape(), arguments), up.dtype());
+}
+
+Plan to_diffusers(const Input& input, const Adapter& adapter) {
+  // Trained values are near 1e-3, and F16 starts to lose digits at 6e-5.
+  constexpr double least_safe_scale = 1.0 / 16;
+  Plan plan;
   for (const auto& [module, update] : adapter) {
     const std::string name = sentence(module.component, ".", module.path);
-    out.add(sentence(name, diffusers_suffixes.down), update.down);
-    out.add(sentence(name, diffusers_suffixes.up), scaled_up(input, update));
-    if (update.alpha) out.drop(*update.alpha, "alpha / rank is multiplied into lora_B");
+    const double scale = scale_of(input, update);
+    plan.tensors.add(sentence(name, diffusers_suffixes.down), update.down);
+    plan.tensors.add(sentence(name, diffusers_suffixes.up), scaled(update.up, scale));
+    if (update.alpha) plan.tensors.drop(*update.alpha, "alpha / rank is multiplied into lora_B");
+    if (plan.notes.empty() && update.up.dtype() == "F16" && std::abs(scale) < least_safe_scale) {
+      plan.notes.push_back(sentence("alpha / rank = ", scale, " costs the small values of ",
+                                    quote(update.up.name()), " and its like some digits in F16. ",
+                                    how_to_widen, ", to keep them"));
+    }
   }
-  return out;
+  return plan;
 }
 
 Tensors to_kohya(const Input& input, const Adapter& adapter) {
@@ -115,7 +126,7 @@ class Lora : public Family {
       plan.build =
           "sd-scripts' networks.lora.create_network_from_weights, which reads the sizes from this file";
     } else {
-      plan.tensors = is_same ? input.tensors() : to_diffusers(input, adapter);
+      plan = is_same ? Plan{.tensors = input.tensors()} : to_diffusers(input, adapter);
       if (!is_same || input.metadata(header_key).is_null()) plan.metadata[header_key] = header_of(adapter);
       plan.folder = Folder{.weights = "pytorch_lora_weights.safetensors", .shards = false};
       if (has_mixed_ranks(adapter)) {
@@ -138,10 +149,14 @@ class Lora : public Family {
     if (!by.is_number() || in.size() != out.size())
       refuse("'scale' needs a number 'by', and keeps its input's size");
     const auto scale = by.get<float>();
+    const bool is_half = member(step.arguments(), "is_half") == true;
+    constexpr float rounds_to_half_infinity = 65520;
+    const float too_large = is_half ? rounds_to_half_infinity : std::numeric_limits<float>::infinity();
     for (size_t i = 0; i < in.size(); ++i) {
       out[i] = in[i] * scale;
-      if (std::isfinite(in[i]) && !std::isfinite(out[i]))
-        refuse(in[i], " times alpha / rank = ", scale, " is not finite");
+      if (!std::isfinite(in[i]) || std::abs(out[i]) < too_large) continue;
+      refuse(member(step.arguments(), "name").dump(), " has ", in[i], ", which times alpha / rank = ", scale,
+             " is too large for its type", is_half ? sentence(". ", how_to_widen) : "");
     }
   }
 };

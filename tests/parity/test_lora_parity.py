@@ -4,7 +4,7 @@ import copy
 import itertools
 
 import pytest
-from parity import assert_same_tensors, load, need, randomised, safetensors, save, torch, without
+from parity import assert_same_tensors, load, need, prefixed, randomised, safetensors, save, torch, without
 
 diffusers = need("diffusers")
 transformers = need("transformers")
@@ -171,3 +171,22 @@ def test_the_scale_in_a_diffusers_header_is_carried_over(weightport, tmp_path, u
     assert_close(run(with_kohya_adapter(components, load(converted))), run(components | {"unet": unet}), 1e-4)
     with safetensors.safe_open(converted, "pt") as file:
         assert "lora_adapter_metadata" not in file.metadata()
+
+
+@pytest.mark.parametrize("alpha", [1e6, 1e-6], ids=["too-large", "too-small"])
+def test_a_scale_that_f16_cannot_hold_is_exact_once_the_file_is_widened(weightport, tmp_path, alpha):
+    module = "lora_unet_mid_block_attentions_0_proj_in"
+    down, up = torch.randn(4, 8).half(), torch.randn(8, 4).half()
+    adapter = {"lora_down.weight": down, "lora_up.weight": up, "alpha": torch.tensor(alpha)}
+    source = save(prefixed(adapter, f"{module}."), tmp_path / "kohya.safetensors")
+    done = weightport.run("convert", source, "narrow.safetensors")
+    assert done.returncode == (alpha > 1)
+    for words in (f"{module}.lora_up.weight", "--target kohya --dtype f32"):
+        assert words in done.stdout + done.stderr
+
+    wide = weightport.convert(source, "wide.safetensors", "--target", "kohya", "--dtype", "f32")
+    converted = load(weightport.convert(wide, "diffusers.safetensors"))
+    assert not weightport.last["notes"]
+    assert torch.equal(
+        converted["unet.mid_block.attentions.0.proj_in.lora_B.weight"], up.float() * (alpha / 4)
+    )
