@@ -98,6 +98,11 @@ std::string mmpretrain_build(const Model& model) {
                   ", in_channels=", model.size(D), ") as head");
 }
 
+// The class truncates the ratio times the width, so another ratio than the releases' aims half a unit high.
+std::string mlp_ratio(const Model& model) {
+  return model.size(F) == model.size(8 * D) / 3 ? "4*2/3" : sentence(model.size(F), ".5/", model.size(D));
+}
+
 std::string original_build(const Model& model) {
   const bool is_pretraining = model.tensors.contains("lm_head.weight");
   const std::string end =
@@ -109,8 +114,8 @@ std::string original_build(const Model& model) {
                                  : "modeling_finetune.VisionTransformer",
                   "(img_size=", model.size(G * P), ", patch_size=", model.size(P),
                   ", in_chans=", model.size(C), ", embed_dim=", model.size(D), ", depth=", model.count("n"),
-                  ", num_heads=", model.size(D) / model.size(H),
-                  ", mlp_ratio=4*2/3, qkv_bias=True, rope=True, ",
+                  ", num_heads=", model.size(D) / model.size(H), ", mlp_ratio=", mlp_ratio(model),
+                  ", qkv_bias=True, rope=True, ",
                   model.is("split") ? "naiveswiglu=True, subln=True" : "swiglu=True",
                   ", norm_layer=partial(LayerNorm, eps=1e-6)", end, ")");
 }

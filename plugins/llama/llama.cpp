@@ -108,10 +108,10 @@ void finish_for_original(const Input& input, const Model& model, const Stated& s
   if (!activation.is_null() && activation != "silu" && activation != "swish") {
     refuse("config.json has hidden_act = ", activation.dump(), ", but Meta's code always uses SiLU");
   }
-  plan.folder = Folder{.weights = "consolidated.00.pth",
-                       .shards = false,
-                       .config_file = "params.json",
-                       .config = params_of(input, model, stated)};
+  const Config params = params_of(input, model, stated);
+  for (const Need& need : params.needs()) plan.notes.push_back(need.reason);
+  plan.folder = Folder{
+      .weights = "consolidated.00.pth", .shards = false, .config_file = "params.json", .config = params};
 }
 
 class Llama : public Family {

@@ -70,9 +70,9 @@ inline void configure_task(Config& config, const Architecture& architecture, con
       config.derive("samples_per_patch", model.size(samples_per_patch));
       config.derive("output_num_channels", model.size(decoded_width));
       config.derive("_label_trainable_num_channels", model.size(label_query_width));
-      config.assume("image_size", 56, released);
-      config.assume("num_frames", 16, released);
-      config.assume("audio_samples_per_frame", 1920, released);
+      config.choose_positive("image_size", {.assumed = 56, .reason = released});
+      config.choose_positive("num_frames", {.assumed = 16, .reason = released});
+      config.choose_positive("audio_samples_per_frame", {.assumed = 1920, .reason = released});
       config.assume("output_shape", Shape{1, 16, 224, 224}, released);
       break;
     case Kind::conv:

@@ -70,7 +70,8 @@ def randomised(model):
             parameter.normal_(std=parameter[0].numel() ** -0.5)
         else:
             parameter.normal_(mean=float(name.endswith("weight")), std=0.2)
-    return model.eval()
+    model.eval()  # mmpretrain's returns nothing.
+    return model
 
 
 def from_pretrained(model_class, folder):

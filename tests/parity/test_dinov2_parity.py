@@ -142,6 +142,16 @@ def test_a_value_that_the_target_cannot_honour_is_reported(weightport, tmp_path,
         assert [key in note for note in notes] == [True] * (target in targets)
 
 
+def test_a_ratio_that_transformers_rejects_is_reported(weightport, tmp_path):
+    weights, _, _ = tiny({"depth": 1})
+    for name, axis in (("fc1.weight", 0), ("fc1.bias", 0), ("fc2.weight", 1)):
+        weights[f"blocks.0.mlp.{name}"] = weights[f"blocks.0.mlp.{name}"].narrow(axis, 0, 60)
+    weightport.convert(
+        save(weights, tmp_path / "original.pth"), "model/", "--target", "transformers", "--set", "heads=3"
+    )
+    assert any("mlp_ratio is 2.5" in note for note in weightport.last["notes"])
+
+
 def refiners_model(depth=2, registers=0, swiglu=False):
     layers, vit = need("refiners.fluxion.layers"), need("refiners.foundationals.dinov2.vit")
     model = vit.ViT(

@@ -107,6 +107,16 @@ def test_any_transformers_model_runs_in_metas_code(weightport, tmp_path, metas_m
     assert_close(original(tokens, 0), model(tokens).logits, 1e-4)
 
 
+def test_a_rope_scaling_that_metas_code_lacks_is_not_lost_in_silence(weightport, tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_hidden_layers": 1}
+    rope = {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e4}
+    config = transformers.LlamaConfig(**sizes, vocab_size=40, rope_parameters=rope)
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path / "model")
+    assert "linear" in weightport.refusal("convert", "model", "meta/", "--target", "original")
+    weightport.convert("model", "meta.pth", "--target", "original")
+    assert any("linear" in note for note in weightport.last["notes"])
+
+
 @pytest.mark.hub
 def test_real_weights_run_in_metas_code_and_come_back(weightport, metas_model, assert_close):
     real = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
