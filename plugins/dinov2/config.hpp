@@ -11,9 +11,8 @@ inline constexpr int64_t released_head_size = 64;
 inline Json own_config(const Input& input, int64_t width) {
   Json config = input.config("config.json");
   const Json& type = member(config, "model_type");
-  const Json& stated_width = member(config, "hidden_size");
-  if (!config.is_object() || (!type.is_null() && type != "dinov2" && type != "dinov2_with_registers") ||
-      (!stated_width.is_null() && stated_width != width)) {
+  if (!config.is_object() || (contradicts(type, "dinov2") && type != "dinov2_with_registers") ||
+      contradicts(member(config, "hidden_size"), width)) {
     return {};
   }
   config.erase("architectures");

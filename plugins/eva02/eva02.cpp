@@ -86,7 +86,7 @@ int64_t class_count(const Model& model) {
 
 std::string mmpretrain_build(const Model& model) {
   const bool pools = model.tensors.contains("fc_norm.weight");
-  const std::string backbone = sentence(
+  std::string backbone = sentence(
       "mmpretrain.models.ViTEVA02(arch=dict(embed_dims=", model.size(D), ", num_layers=", model.count("n"),
       ", num_heads=", model.size(D) / model.size(H), ", feedforward_channels=", model.size(F),
       "), img_size=", model.size(G * P), ", patch_size=", model.size(P), ", in_channels=", model.size(C),

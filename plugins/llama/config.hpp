@@ -44,7 +44,7 @@ inline Stated stated_in_config(const Json& config) {
   Json rope = first_of(member(config, "rope_scaling"), member(config, "rope_parameters"));
   const Json theta = first_of(member(rope, "rope_theta"), member(config, "rope_theta"));
   const Json type = first_of(member(rope, "rope_type"), member(rope, "type"));
-  if (type.is_null() || type == "default") {
+  if (!contradicts(type, "default")) {
     rope = nullptr;
   } else {
     rope.erase("rope_theta");

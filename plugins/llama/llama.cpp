@@ -8,7 +8,7 @@ namespace {
 // Gemma and Mistral have exactly Llama's names, so only the files beside them can tell.
 std::optional<std::string> other_model(const Input& input) {
   const Json& type = member(input.config("config.json"), "model_type");
-  if (!type.is_null() && type != "llama")
+  if (contradicts(type, "llama"))
     return sentence("config.json has model_type = ", type.dump(), ", not llama");
   if (!member(input.config("params.json"), "sliding_window").is_null()) {
     return "params.json has a sliding_window, as Mistral's has";
@@ -74,7 +74,7 @@ int64_t head_size_of(const Input& input, const Stated& stated, int64_t width) {
 // The head count of a file that describes another model is worth nothing.
 void check_agreement(const Stated& stated, const Model& model) {
   const auto check = [&](const char* what, const Json& said, int64_t found) {
-    if (said.is_null() || said == found) return;
+    if (!contradicts(said, found)) return;
     refuse(stated.file, " gives ", said.dump(), " as the ", what, ", but the tensors give ", found,
            ". If it is this model's all the same, give --set heads=N");
   };
@@ -105,7 +105,7 @@ void finish_for_transformers(const Input& input, const Model& model, const State
 
 void finish_for_original(const Input& input, const Model& model, const Stated& stated, Plan& plan) {
   const Json& activation = member(input.config("config.json"), "hidden_act");
-  if (!activation.is_null() && activation != "silu" && activation != "swish") {
+  if (contradicts(activation, "silu") && activation != "swish") {
     refuse("config.json has hidden_act = ", activation.dump(), ", but Meta's code always uses SiLU");
   }
   const Config params = params_of(input, model, stated);

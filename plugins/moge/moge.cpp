@@ -54,7 +54,7 @@ std::vector<std::string> comfyui_notes(const Input& input, const Model& model) {
   std::vector<std::string> notes;
   const auto expect = [&](const Json& config, const char* key, const Json& assumed) {
     const Json& value = member(config, key);
-    if (value.is_null() || value == assumed) return;
+    if (!contradicts(value, assumed)) return;
     notes.push_back(sentence("model_config has ", key, " = ", value.dump(), ", but ComfyUI assumes ",
                              assumed.dump(), " and will give other outputs"));
   };

@@ -8,10 +8,9 @@ namespace whisper {
 // The configuration beside the input, unless it is that of some other model.
 inline Json own_config(const Input& input, const Model& model) {
   const Json& config = input.config("config.json");
-  const Json& type = member(config, "model_type");
-  const Json& width = member(config, "d_model");
-  return (type.is_null() || type == "whisper") && (width.is_null() || width == model.size(D)) ? config
-                                                                                              : Json();
+  const bool is_other = contradicts(member(config, "model_type"), "whisper") ||
+                        contradicts(member(config, "d_model"), model.size(D));
+  return is_other ? Json() : config;
 }
 
 // The head count of the encoder or the decoder, in each layout's spelling.

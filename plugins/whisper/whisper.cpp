@@ -16,7 +16,7 @@ void check_output_is_tied(const Input& input, const Model& model) {
 
 void check_activation(const Json& config) {
   const Json& activation = member(config, "activation_function");
-  if (!activation.is_null() && activation != "gelu") {
+  if (contradicts(activation, "gelu")) {
     refuse("config.json has activation_function = ", activation.dump(),
            ", but OpenAI's model always uses GELU");
   }

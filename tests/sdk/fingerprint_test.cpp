@@ -21,6 +21,11 @@ TEST(Fingerprint, ClaimsWithEveryMark) {
     EXPECT_EQ(detected(sample_of({{name, {}}})).variant, "small");
 }
 
+TEST(Fingerprint, TakesALayerForItsWeight) {
+  const auto detect = [](const Input& input) { return Fingerprint(input, "hub").has("fc.*").match(); };
+  EXPECT_TRUE(toy({}, detect).claims(sample_of({{"fc.weight", {}}})));
+}
+
 TEST(Fingerprint, SaysWhyANearMissIsNoClaim) {
   const Match lacking = detected(sample_of({{"cls", {}}, {"blocks.0.w2", {}}}));
   const Match alike = detected(sample_of({{"cls", {}}, {"blocks.0.w", {}}, {"rope.cos", {}}}));

@@ -106,6 +106,7 @@ TEST(Recipe, RefusesEachKindOfBadRule) {
       {R"({"keep": "x", "rules": []})", "unknown field 'keep'"},
       {R"({"under": "x.", "rules": []})", "'under' must be a list"},
       {R"({"when": "v", "unless": "v", "rules": []})", "both on and off"},
+      {R"({"rules": []})", "a group with no rules"},
       {R"({"drop": "x"})", "'because' is missing"},
       {R"({"split": "x", "to": ["y"]})", "a list of 2 to"},
       {R"({"split": "x", "to": ["y", "z"], "axis": -1})", "counts from 0"},
@@ -120,6 +121,21 @@ TEST(Recipe, RefusesEachKindOfBadRule) {
       {R"({"keep": "x", "shape": [1], "fill": {"dtype": "F32", "with": 1}})", "unknown field 'with'"},
       {sentence(R"({"keep": ")", std::string(2000, 'x'), R"("})"), "longer than 1000 bytes"}};
   for (const auto& [rule, words] : faults) expect_refused(recipe_with(rule), "rule 1", words);
+}
+
+TEST(Recipe, RefusesWhatWouldGrowOutOfProportion) {
+  std::string nested = one_rule;
+  for (int depth = 0; depth < 8; ++depth) nested = sentence(R"({"rules": [)", nested, "]}");
+  EXPECT_NO_THROW(loaded(recipe_with(nested)));
+  expect_refused(recipe_with(sentence(R"({"rules": [)", nested, "]}")), "groups nest more than 8 deep");
+
+  Json wide = {{"split", "x"}};
+  for (int i = 0; i < 256; ++i) wide["to"].push_back(sentence("y", i));
+  for (int i = 0; i < 16; ++i) {
+    wide["shape"].push_back("A+B+C+D+E+F+G+H+I+J+K+L+M+N+O+P+Q+R+S+T+U+V+W+X+Y+Z");
+    wide["moves"].push_back("swap_halves");
+  }
+  expect_refused(recipe_with(wide.dump()), "would take over 200 MB");
 }
 
 TEST(Recipe, RefusesEachKindOfBadFrame) {

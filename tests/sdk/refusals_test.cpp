@@ -73,6 +73,15 @@ TEST(Misfit, ATensorThatAHandMadePlanForgets) {
   EXPECT_EQ(plugin.refusal(sample_of({{"x", {1}}, {"z", {1}}})), "no rule accounts for 'z'");
 }
 
+TEST(BadRule, AVariantThatTheNamesCannotTellIsNotGuessed) {
+  const Rules rules = rules_of_a();
+  rules.unless("gated").rename("fc", "up");
+  rules.when("gated").rename("w12", "up").swap_halves();
+  const kit::Sample there = toy(rules).convert(sample_of({{"w12", {4}}})).output;
+  EXPECT_THAT([&] { toy(rules).convert(there, {.target = "hub"}); },
+              ThrowsMessage<std::logic_error>(HasSubstr("cannot tell whether the variant 'gated' is on")));
+}
+
 TEST(BadRule, IsNamedWithItsFault) {
   const std::map<std::string, std::function<void(const Rules&)>> faults{
       {"needs the index {n}", [](const Rules& r) { r.rename("x.{n}", "y"); }},

@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t longest_rule_name = 1000;
 constexpr std::size_t most_rule_parts = 256;
 constexpr std::size_t most_rule_axes = 16;
-constexpr std::size_t most_rule_conditions = 16;
+constexpr int deepest_rule_groups = 8;
 constexpr std::size_t longest_size_text = 64;
 constexpr std::size_t largest_checked_rules = 200'000'000;
 
@@ -172,7 +172,9 @@ std::size_t checked_size(const sdk::detail::Statement& statement) {
   std::size_t shapes = size_of(statement.shape.axes()) + size_of(statement.sizes);
   for (const sdk::detail::Move& move : statement.moves) shapes += size_of(move.shape.axes());
   const std::size_t names = statement.names[0].size() + statement.names[1].size();
-  return names * (piece_bytes + (statement.moves.size() + 1) * shapes);
+  std::size_t bytes = names * (piece_bytes + (statement.moves.size() + 1) * shapes);
+  for (const auto& [variant, on] : statement.conditions) bytes += item_bytes + variant.size();
+  return bytes;
 }
 
 }  // namespace
@@ -194,6 +196,10 @@ void RuleReader::read(const Json::array_t& list, const sdk::Rules& table, const 
         view = group_of(fields, table);
         inner = &fields.list("rules");
         fields.refuse_unknown();
+        if (inner->empty()) fail(Failure::plugin, "it is a group with no rules");
+        if (std::ranges::count(group, '.') == deepest_rule_groups) {
+          fail(Failure::plugin, "groups nest more than {} deep", deepest_rule_groups);
+        }
       } else {
         read_rule(list[i], table);
       }
@@ -213,9 +219,6 @@ void RuleReader::read_rule(const Json& json, const sdk::Rules& table) {
   const sdk::detail::Statement& statement = table.statements().back();
   for (const sdk::Rules::Names& names : statement.names) std::ranges::for_each(names, check_length_of_name);
   check_length_of_name(statement.reason);
-  if (statement.conditions.size() > most_rule_conditions) {
-    fail(Failure::plugin, "it depends on more than {} variants", most_rule_conditions);
-  }
   bytes_ += checked_size(statement);
   if (bytes_ > largest_checked_rules) {
     fail(Failure::plugin, "the rules up to here would take over {} MB of memory",

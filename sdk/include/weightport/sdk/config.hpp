@@ -45,11 +45,11 @@ class Config {
   // A value that the tensors fix. `--set` of another is refused, and an inherited one is overruled.
   void derive(const std::string& key, const Json& value) {
     const Json set = setting(key, value);
-    if (!set.is_null() && set != value) {
+    if (contradicts(set, value)) {
       refuse("--set ", key, "=", detail::json_text(set), " contradicts the tensors, which give ",
              detail::json_text(value));
     }
-    if (const Json& old = member(values_, key); !old.is_null() && old != value) {
+    if (const Json& old = member(values_, key); contradicts(old, value)) {
       notes_.push_back(sentence("the input's configuration has ", key, " = ", detail::json_text(old),
                                 ", but the tensors give ", detail::json_text(value)));
     }

@@ -34,7 +34,8 @@ class Fingerprint {
 
   // The tensor that a mark stands for, if there is one.
   std::optional<Tensor> find(std::string_view mark) const {
-    const std::string name = sentence(prefix_, mark);
+    std::string name = sentence(prefix_, mark);
+    if (name.ends_with(".*")) name.replace(name.size() - 1, 1, "weight");
     const size_t brace = name.find('{');
     if (brace == std::string::npos) return input_->find(name);
     if (input_->under(std::string_view(name).substr(0, brace)).empty()) return std::nullopt;

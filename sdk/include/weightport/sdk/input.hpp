@@ -22,6 +22,11 @@ inline const Json& member(const Json& object, std::string_view key) {
   return found == object.end() ? null : *found;
 }
 
+// Whether a configuration says something, and that is not `value`.
+inline bool contradicts(const Json& stated, const Json& value) {
+  return !stated.is_null() && stated != value;
+}
+
 // A checkpoint and what the user asks of it. Valid during one call, on that call's thread.
 // A look-up by name is a binary search, and the request is parsed on first use.
 class Input {

@@ -129,21 +129,41 @@ class Reading {
     return hits;
   }
 
-  std::ptrdiff_t accounted_for(const std::vector<Hit>& hits, const std::string& variant, bool on) const {
+  std::vector<bool> accounted_for(const std::vector<Hit>& hits, const std::string& variant, bool on) const {
     std::vector<bool> matched(tensors_.size());
     for (const Hit& hit : hits) {
       const Variants& conditions = table_[hit.rule].statement.conditions;
       const auto condition = conditions.find(variant);
       if (condition == conditions.end() || condition->second == on) matched[hit.tensor] = true;
     }
-    return std::count(matched.begin(), matched.end(), true);
+    return matched;
+  }
+
+  // Whether the input has names for the variant's rules, and for each one that is required.
+  bool could_be_on(const std::vector<Hit>& hits, const std::string& variant) const {
+    std::vector<bool> is_hit(table_.size());
+    for (const Hit& hit : hits) is_hit[hit.rule] = true;
+    bool has_any = false;
+    for (size_t i = 0; i < table_.size(); ++i) {
+      const Statement& statement = table_[i].statement;
+      if (!statement.conditions.contains(variant) || !statement.conditions.at(variant)) continue;
+      if (!is_hit[i] && !statement.optional) return false;
+      has_any = has_any || is_hit[i];
+    }
+    return has_any;
   }
 
   void choose_variants(const std::vector<Hit>& hits) {
     for (const CheckedRule& rule : table_) {
       for (const auto& [variant, on] : rule.statement.conditions) {
         if (variants_.contains(variant)) continue;
-        variants_[variant] = accounted_for(hits, variant, true) > accounted_for(hits, variant, false);
+        const std::vector<bool> with = accounted_for(hits, variant, true);
+        const std::vector<bool> without = accounted_for(hits, variant, false);
+        if (with == without && could_be_on(hits, variant)) {
+          misuse("the names cannot tell whether the variant ", quote(variant), " is on");
+        }
+        variants_[variant] =
+            std::count(with.begin(), with.end(), true) > std::count(without.begin(), without.end(), true);
       }
     }
   }
