@@ -22,6 +22,7 @@ inline constexpr std::uint64_t largest_shard_index = 100'000'000;
 inline constexpr int deepest_tree = 1000;
 inline constexpr std::uint64_t most_tree_bytes = 512'000'000;
 inline constexpr std::uint64_t most_tree_steps = 100'000'000;
+inline constexpr std::size_t longest_python_name = 200;  // the rest is cut off
 // A few dozen lists that each hold the one before twice would name more tensors than memory can hold.
 // This many repeats are allowed beyond one for each object.
 inline constexpr std::int64_t most_repeated_references = 100'000;

@@ -66,15 +66,16 @@ Order order_at(std::string_view text) {
 
 // Nothing for text, objects and records. The header is read exactly, so that it counts towards the CRC.
 std::optional<Tensor> read_npy(const StoragePtr& record) {
-  const std::string start = read_bytes(*record, 0, npy_magic.size() + 2);
+  std::string start = read_bytes(*record, 0, npy_magic.size() + 4);
   const int version = static_cast<unsigned char>(start[npy_magic.size()]);
   if (!start.starts_with(npy_magic) || version < 1 || version > 3) fail_header();
-  const std::string length = read_bytes(*record, start.size(), version == 1 ? 2 : 4);
+  if (version > 1) start += read_bytes(*record, start.size(), 2);
+  const std::string_view length = std::string_view(start).substr(npy_magic.size() + 2);
   std::uint32_t header_size = 0;
   std::memcpy(&header_size, length.data(), length.size());
   constexpr std::uint32_t largest_header = 1'000'000;
   if (header_size > largest_header) fail_header();
-  const std::string header = read_bytes(*record, start.size() + length.size(), header_size);
+  const std::string header = read_bytes(*record, start.size(), header_size);
 
   const std::string_view description = value_in(header, "descr");
   if (description.starts_with('[')) return std::nullopt;
@@ -82,7 +83,7 @@ std::optional<Tensor> read_npy(const StoragePtr& record) {
   if (is_code_of_non_numbers(code)) return std::nullopt;
 
   const DType dtype = require_dtype_by(&DTypeSpelling::numpy_code, code);
-  const std::uint64_t offset = start.size() + length.size() + header.size();
+  const std::uint64_t offset = start.size() + header.size();
   Tensor tensor = dense_tensor(dtype, shape_at(value_in(header, "shape")),
                                range_of(record, offset, record->size() - offset),
                                order_at(value_in(header, "fortran_order")));

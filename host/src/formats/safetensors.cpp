@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "formats/arrays.hpp"
@@ -139,21 +140,46 @@ void check_coverage(const std::vector<Tensor>& tensors, std::uint64_t data_size)
   }
 }
 
+// Most names need no escapes, and the JSON library is slow to start for each.
+void put_name(std::string& out, const std::string& name) {
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  if (std::ranges::all_of(name, is_plain)) {
+    out.append(1, '"').append(name).append(1, '"');
+  } else {
+    out += json_text(name);
+  }
+}
+
+void put_integers(std::string& out, std::span<const std::int64_t> values) {
+  out += '[';
+  for (const std::int64_t value : values) out.append(std::to_string(value)) += ',';
+  if (!values.empty()) out.pop_back();
+  out += ']';
+}
+
+void put_entry(std::string& out, const TensorInfo& tensor, const Extent& extent) {
+  if (tensor.name == metadata_key) {
+    fail(Failure::unsupported, "safetensors keeps the name {} for itself. Write another format",
+         quote(tensor.name));
+  }
+  put_name(out, tensor.name);
+  out.append(R"(:{"dtype":")").append(name_of(tensor.dtype)).append(R"(","shape":)");
+  put_integers(out, tensor.shape);
+  out += R"(,"data_offsets":)";
+  put_integers(out, std::array{static_cast<std::int64_t>(extent.offset),
+                               static_cast<std::int64_t>(extent.offset + extent.size)});
+  out += '}';
+}
+
 std::string header_for(const FileContents& contents, const std::vector<std::vector<Extent>>& extents) {
+  // With room to spare, which costs nothing until it is touched, the text is not copied as it grows.
   std::string header = "{";
+  header.reserve(std::min<std::size_t>(200 * contents.tensors.size(), largest_safetensors_header));
   if (!contents.metadata.empty())
     header += text_of(R"("{}":{},)", metadata_key, json_text(contents.metadata));
   for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
-    const TensorInfo& tensor = contents.tensors[i];
-    if (tensor.name == metadata_key) {
-      fail(Failure::unsupported, "safetensors keeps the name {} for itself. Write another format",
-           quote(tensor.name));
-    }
-    std::string shape = shape_text(tensor.shape);
-    std::erase(shape, ' ');
-    const Extent& extent = extents[i].front();
-    header += text_of(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}},)", json_text(tensor.name),
-                      name_of(tensor.dtype), shape, extent.offset, extent.offset + extent.size);
+    put_entry(header, contents.tensors[i], extents[i].front());
+    header += ',';
   }
   if (header.back() == ',') header.pop_back();
   header += '}';

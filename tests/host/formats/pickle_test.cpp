@@ -41,6 +41,12 @@ TEST(Pickle, ListsTheNamesThatItWouldHaveCalled) {
   EXPECT_EQ(left_out_of(weights), Names{"hook:0"});
 }
 
+TEST(Pickle, ALongPythonNameIsCutSoThatUsingItStaysCheap) {
+  const std::string name = "torch." + repeated("x", 4000);
+  EXPECT_THAT(opened(torch_zip(dict({"w", tensor(), "odd", call(name)}))).globals,
+              testing::Contains(name.substr(0, 200)));
+}
+
 TEST(Pickle, AHighMemoIndexReservesNothing) {
   const Code tied =
       dict({"a", tensor() + remember(0xfffffff0), "b", recall(0xfffffff0) + remember(3), "c", recall(3)});

@@ -208,7 +208,7 @@ TEST(Decoded, StoragesThatAreReadInTurnAreNotDecodedEveryTime) {
     for (int turn = 0; turn < 20; ++turn) {
       for (const StoragePtr& storage : storages) read_bytes(*storage, 0, 1);
     }
-    EXPECT_LT(starts, 10 * storages.size()) << size;
+    EXPECT_LE(starts, 5 * storages.size()) << size;
   }
 }
 

@@ -18,7 +18,7 @@ constexpr std::size_t decoder_overhead = std::size_t{128} << 10;
 constexpr std::size_t smallest_step = std::size_t{4} << 10;
 constexpr std::size_t largest_step = std::size_t{256} << 10;
 constexpr std::uint64_t passes_before_spilling = 2;
-constexpr unsigned starts_before_spilling = 8;
+constexpr unsigned starts_before_spilling = 4;
 
 // A decoder under way, with a ring of the bytes that it gave last.
 class Window {
@@ -147,10 +147,10 @@ class Decoded final : public Storage {
     recent_->keep(window);
   }
 
-  // Starts count too, since a few decoded bytes may lie behind any number of encoded ones.
+  // A small storage is decoded whole by any read, so it would pass the first test in ordinary use.
   bool is_worth_spilling() const {
-    return std::max(size_, encoded_->size()) > smallest_step &&
-           (bytes_decoded_ >= passes_before_spilling * size_ || starts_ > starts_before_spilling);
+    return (size_ > largest_step && bytes_decoded_ >= passes_before_spilling * size_) ||
+           starts_ > starts_before_spilling;
   }
 
   void spill(Window& window) const {

@@ -169,6 +169,7 @@ void put_all(Graph& graph, Node& module, Value mapping, const std::set<std::stri
 
 Value result_of_call(Graph& graph, Value callable, Value arguments) {
   const std::string_view name = callable.global();
+  graph.spend(name.size() / 16);
   const auto* const known = std::ranges::find(known_constructors, name, &Known::name);
   if (known != known_constructors.end()) {
     if (const auto result = known->construct(graph, arguments)) return *result;
@@ -202,6 +203,7 @@ void set_items(Graph& graph, Node& node, std::span<const Value> keys_and_values)
 void give_state(Graph& graph, Node& node, Value state) {
   node.state = state;
   if (node.kind != Node::Kind::object) return;
+  graph.spend(10);
   if (is_array_of_numbers(node)) {
     node.kind = Node::Kind::tensor;
   } else {

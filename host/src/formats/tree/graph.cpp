@@ -126,7 +126,11 @@ Value Graph::characters(Value::Type type, std::string_view text) {
 }
 
 Value Graph::text(std::string_view value) { return characters(Value::Type::text, value); }
-Value Graph::global(std::string_view name) { return characters(Value::Type::global, name); }
+
+// A name is searched at each use, and those that mean something to us are short.
+Value Graph::global(std::string_view name) {
+  return characters(Value::Type::global, name.substr(0, longest_python_name));
+}
 
 Value Graph::tuple(std::span<const Value> items) {
   auto* header =
