@@ -29,5 +29,6 @@ Target msgpack_target();
 Target shard_index_target();
 Target folder_target();
 Target plan_target();
+Target recipe_target();
 
 }  // namespace weightport::fuzz

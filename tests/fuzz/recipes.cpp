@@ -1,0 +1,67 @@
+// A recipe that loads is asked to detect a checkpoint, to convert it, and to convert the result back.
+#include "engine/questions.hpp"
+#include "formats/bytes/storages.hpp"
+#include "fuzz/target.hpp"
+#include "plan/plan.hpp"
+#include "registry/plugin.hpp"
+#include "registry/recipe.hpp"
+
+namespace weightport::fuzz {
+namespace {
+
+std::vector<Tensor> all_zero(const std::vector<TensorInfo>& infos) {
+  static const StoragePtr zero = storage_holding(std::string(8, '\0'));
+  std::vector<Tensor> tensors;
+  tensors.reserve(infos.size());
+  for (const TensorInfo& info : infos) tensors.push_back({info, Shape(info.shape.size()), zero});
+  return tensors;
+}
+
+std::vector<TensorInfo> convert(const Plugin& plugin, const std::vector<TensorInfo>& infos,
+                                const std::string& source, const std::string& target) {
+  const std::vector<Tensor> tensors = all_zero(infos);
+  const TensorIndex index(tensors);
+  const Json request{{"source", source}, {"target", target}, {"settings", {{"H", "2"}}}};
+  const PluginInput input(index, {{"request", request}});
+  require_success("detection gives an answer", [&] { call_detect(plugin, input); });
+  const auto answer = [&](const Json& question) { return answer_about_values(question, index); };
+  return parse_plan(call_plan(plugin, input, answer), tensors, UnknownFields::refuse).tensors;
+}
+
+void check_recipe(const std::string& text) {
+  const Plugin plugin = describe_plugin("recipe.json", load_recipe(text, "recipe.json"));
+  const std::string& hub = plugin.layouts.front().name;
+  const std::string& other = plugin.layouts.back().name;
+  const std::vector<TensorInfo> checkpoint{
+      {"e", DType::f32, {6, 4}}, {"b.0.w", DType::f16, {12, 4}}, {"b.1.w", DType::f16, {12, 4}}};
+  convert(plugin, convert(plugin, checkpoint, hub, other), other, hub);
+}
+
+std::string recipe_with(const std::string& options, const std::string& rules) {
+  return R"({"recipe":1,"name":"r","version":"1","options":[)" + options +
+         R"(],"layouts":[{"name":"a","has":["e","b.{n}.w"],"lacks":["x"]},)" +
+         R"({"name":"b","extension":".pth","has":["x"],"rules":[)" + rules + "]}]}";
+}
+
+constexpr const char* rules_that_split = R"({"rename":"e","to":"x","shape":["V+1","D"],"moves":["transpose"]},
+{"under":["b.{n}.","l{n+1}/"],"rules":[{"split":"w","to":["q","k"],"shape":["3*D","D"],"sizes":["D","2*D"],"axis":0},
+{"keep":"o","shape":[null],"optional":true}]})";
+
+constexpr const char* rules_that_reshape = R"({"rename":"e","to":"x","shape":[6,"D"],"moves":["swap_halves"]},
+{"rename":"b.{n}.w","to":"c.{n}","shape":["R","D"],"moves":[{"reshape":["R","H","D/2"]},{"permute":[2,0,1]}]},
+{"extra":"z","because":"y","shape":["D"],"fill":{"dtype":"F32","value":1}})";
+
+constexpr const char* rules_that_join = R"({"rename":"e","to":"x","shape":["V","D"],"unless":"big"},
+{"join":["b.0.w","b.1.w"],"to":"j","shape":[24,"D"]},{"when":"big","rules":[{"keep":"g","shape":["D"]}]},
+{"drop":"m","because":"y","shape":["D"],"never_written":true,"optional":true})";
+
+}  // namespace
+
+Target recipe_target() {
+  return {"recipe",
+          check_recipe,
+          {recipe_with("", rules_that_split), recipe_with(R"({"name":"H","help":"h"})", rules_that_reshape),
+           recipe_with("", rules_that_join)}};
+}
+
+}  // namespace weightport::fuzz
