@@ -12,7 +12,7 @@ option(WEIGHTPORT_UNITY_BUILD "Compile each folder as one unit, which is several
 option(WEIGHTPORT_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 set(WEIGHTPORT_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
-list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+list(PREPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(BuildSettings)
 include(Dependencies)
 include(Targets)
