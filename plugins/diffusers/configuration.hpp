@@ -253,6 +253,7 @@ class Configuration {
 
   void configure_encoder() {
     std::vector<std::string> types;
+    types.reserve(level_count());
     for (const Level& level : outline_.levels) {
       types.emplace_back(level.down_depths.empty() ? "DownBlock2D" : "CrossAttnDownBlock2D");
     }
@@ -269,6 +270,7 @@ class Configuration {
 
   void configure_unet() {
     std::vector<std::string> types;
+    types.reserve(level_count());
     for (auto level = outline_.levels.rbegin(); level != outline_.levels.rend(); ++level) {
       types.emplace_back(level->up_depths.empty() ? "UpBlock2D" : "CrossAttnUpBlock2D");
     }

@@ -69,11 +69,11 @@ class Survey {
   bool has(std::string_view module) const { return !input_->under(module_prefix(module)).empty(); }
 
   // The length of a list of modules. Refuses a gap.
-  size_t count(std::string_view list) const {
-    size_t length = 0;
-    while (has(sentence(list, ".", length))) ++length;
+  size_t length(std::string_view list) const {
+    size_t count = 0;
+    while (has(sentence(list, ".", count))) ++count;
     const std::string prefix = list_prefix(list);
-    const std::string first_absent = sentence(length);
+    const std::string first_absent = sentence(count);
     for (const weightport_tensor_info& tensor : input_->under(prefix)) {
       std::string_view number = std::string_view(tensor.name).substr(prefix.size());
       number = number.substr(0, number.find_first_not_of(digits));
@@ -84,7 +84,7 @@ class Survey {
                quote(tensor.name));
       }
     }
-    return length;
+    return count;
   }
 
  private:

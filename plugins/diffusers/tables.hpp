@@ -107,7 +107,7 @@ class Table {
   }
 
   size_t depth_of(const std::string& transformer) const {
-    return std::max<size_t>(survey_.count(transformer + ".transformer_blocks"), 1);
+    return std::max<size_t>(survey_.length(transformer + ".transformer_blocks"), 1);
   }
 
   void transformer(const std::string& path, size_t level, size_t depth, const Dim& first_inputs) {
@@ -131,7 +131,7 @@ class Table {
   // A block has one attention for each resnet, or none. Gives their depths.
   std::vector<size_t> attentions(const std::string& block, size_t level, size_t layers) {
     std::vector<size_t> depths;
-    if (survey_.count(block + ".attentions") == 0) return depths;
+    if (survey_.length(block + ".attentions") == 0) return depths;
     for (size_t n = 0; n < layers; ++n) {
       const std::string path = sentence(block, ".attentions.", n);
       depths.push_back(depth_of(path));
@@ -142,12 +142,12 @@ class Table {
 
   // Each count is the largest that any part implies, so that what is absent is refused as missing.
   void count_levels(const std::string& down, const std::string& up) {
-    const size_t count = std::max({survey_.count(down), survey_.count(up), size_t{1}});
+    const size_t count = std::max({survey_.length(down), survey_.length(up), size_t{1}});
     for (size_t level = 0; level < count; ++level) {
       const std::string block = sentence(down, ".", level);
-      const size_t layers_up = survey_.count(sentence(up, ".", count - 1 - level, ".resnets"));
+      const size_t layers_up = survey_.length(sentence(up, ".", count - 1 - level, ".resnets"));
       outline_.levels.push_back(
-          {std::max({survey_.count(block + ".resnets"), survey_.count(block + ".attentions"),
+          {std::max({survey_.length(block + ".resnets"), survey_.length(block + ".attentions"),
                      std::max<size_t>(layers_up, 2) - 1})});
     }
   }
@@ -231,7 +231,7 @@ class Table {
     layer("controlnet_mid_block", {skips.back(), skips.back(), 1, 1});
 
     const std::string path = "controlnet_cond_embedding";
-    outline_.conditioning_steps = (survey_.count(path + ".blocks") + 1) / 2;
+    outline_.conditioning_steps = (survey_.length(path + ".blocks") + 1) / 2;
     layer(path + ".conv_in", {conditioning_width(0), conditioning_channels, 3, 3});
     for (size_t step = 0; step < outline_.conditioning_steps; ++step) {
       const Dim in = conditioning_width(step);

@@ -109,7 +109,7 @@ class Lora : public Family {
   }
 
   Match detect(const Input& input) const override {
-    const Match kohya =
+    Match kohya =
         match(input, "kohya", find_adapter_tensor(input, {"lora_unet_", "lora_te"}, kohya_suffixes));
     if (kohya.score > 0) return kohya;
     return match(input, "diffusers",
