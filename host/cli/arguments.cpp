@@ -269,9 +269,10 @@ Command command_of(const CLI::App& app, const Given& given) {
   refuse("give a command: convert, inspect, detect, plan, verify, diff or plugins. See weightport --help");
 }
 
-const CLI::App& chosen_command(const CLI::App& app) {
-  const std::vector<CLI::App*> chosen = app.get_subcommands();
-  return chosen.empty() ? app : chosen_command(*chosen.front());
+const CLI::App& chosen_command(const CLI::App& program) {
+  const CLI::App* chosen = &program;
+  while (!chosen->get_subcommands().empty()) chosen = chosen->get_subcommands().front();
+  return *chosen;
 }
 
 // "weightport plugins check"

@@ -6,7 +6,8 @@
 namespace weightport::cli {
 
 int run(const Detect& command) {
-  const Host host = load_host(command.route, command.style);
+  // Even for --target as-is, which otherwise needs no plugin.
+  const Host host = load_host({.host = command.route.host}, command.style);
   const Checkpoint input = open_input(command.input, command.route.open, command.style);
   const Detection found = host.detect(input, request_of(command.route, command.style));
   if (command.style.json) {

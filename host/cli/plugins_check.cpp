@@ -60,9 +60,8 @@ class TrialProcess {
  public:
   TrialProcess(const CheckPlugin& command, const fs::path& scratch) {
     std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0 || (id_ = fork()) < 0) {
-      throw std::system_error(errno, std::generic_category(), "cannot start the check");
-    }
+    if (pipe2(ends.data(), O_CLOEXEC) == 0) id_ = fork();
+    if (id_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start the check");
     if (id_ == 0) be_the_child(command, scratch, ends[1]);
     close(ends[1]);
     pipe_ = ends[0];

@@ -155,9 +155,9 @@ class Exchange {
     if (!answered_) answer();
     if (!is_redirect() && !declined_) handlers_.on_data(data);
     constexpr std::size_t longest_redirect_page = 1 << 20;
-    if (is_redirect() && (ignored_bytes_ += data.size()) > longest_redirect_page) {
+    if (is_redirect()) ignored_bytes_ += data.size();
+    if (ignored_bytes_ > longest_redirect_page)
       throw std::runtime_error("the server's redirect does not end");
-    }
   }
 
   void answer() {

@@ -88,6 +88,7 @@ def test_a_library_that_cannot_serve_is_skipped_and_the_others_work(weightport, 
 
     (skipped,) = weightport.json("plugins", "--plugins", "plugins")["skipped"]
     assert skipped["path"] == str(path.absolute()) and reason in skipped["reason"]
+    assert "Bad file descriptor" not in skipped["reason"]
     assert reason in weightport("plugins", "--plugins", "plugins")
     assert reason in weightport("plugins", "check", path, status=1)
 
@@ -205,6 +206,11 @@ def test_a_recipe_is_listed_checked_and_run(checker, matrix):
     assert "here -> there -> here: exact" in checker("plugins", "check", "mirror.json", "toy.safetensors")
     checker("convert", "toy.safetensors", "out.npz", "--plugins", "mirror.json")
     assert holds("out.npz", {"right": matrix.T})
+
+
+def test_a_recipes_extension_may_be_in_capitals(weightport):
+    Path("MIRROR.JSON").write_text(json.dumps(RECIPE))
+    assert listed(weightport, "mirror", "--plugins", ".")[0]["kind"] == "recipe"
 
 
 def test_a_mistake_in_a_recipe_is_named_with_its_file(checker):

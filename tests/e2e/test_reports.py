@@ -77,7 +77,7 @@ def test_detect(weightport):
     report = weightport.json("detect", "vit.safetensors")
     assert (report["family"], report["layout"]) == ("dinov2", "original")
     assert report["variant"] and any("cls_token" in line for line in report["evidence"])
-    assert "dinov2" in weightport("detect", "vit.safetensors")
+    assert "dinov2" in weightport("detect", "vit.safetensors", "--target", "as-is")
     save("plain.npz", plain())
     assert "unknown family" in weightport.refusal("detect", "plain.npz", "--json")
 

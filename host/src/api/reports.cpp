@@ -18,7 +18,7 @@ Json plugin_json(const Plugin& plugin) {
           {"version", plugin.version},
           {"summary", plugin.summary},
           {"path", plugin.path.string()},
-          {"kind", plugin.path.extension() == ".json" ? "recipe" : "library"},
+          {"kind", is_recipe(plugin.path) ? "recipe" : "library"},
           {"layouts", layout_names(plugin)},
           {"default_route", plugin.default_route.empty() ? Json() : Json(plugin.default_route)},
           {"options", std::move(options)}};

@@ -16,6 +16,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Boost wraps them in its own function's name and an errno that has nothing to do with the cause.
+std::string_view loaders_words(std::string_view message) {
+  constexpr std::string_view lead = "system message: ";
+  const std::size_t start = message.find(lead);
+  if (start == std::string_view::npos) return message;
+  message.remove_prefix(start + lead.size());
+  return message.substr(0, message.rfind("): "));
+}
+
 std::shared_ptr<const weightport_plugin> load_library(const fs::path& path) {
   namespace mode = boost::dll::load_mode;
   // Never unloaded: a plugin's static data and thread-local destructors may outlive any host.
@@ -24,7 +33,7 @@ std::shared_ptr<const weightport_plugin> load_library(const fs::path& path) {
   try {
     library.load(path, flags);
   } catch (const std::exception& error) {
-    fail(Failure::plugin, "it cannot be loaded: {}", escape(error.what()));
+    fail(Failure::plugin, "it cannot be loaded: {}", escape(loaders_words(error.what())));
   }
   if (!library.has("weightport_plugin_entry")) {
     fail(Failure::plugin, "it is not a plugin: it does not export weightport_plugin_entry");
@@ -35,10 +44,9 @@ std::shared_ptr<const weightport_plugin> load_library(const fs::path& path) {
 
 void add_plugin(Registry& registry, const fs::path& path) {
   try {
-    const bool is_recipe = path.extension() == ".json";
-    Plugin plugin =
-        describe_plugin(path, is_recipe ? load_recipe(read_text(path, 16'000'000), path.filename().native())
-                                        : load_library(path));
+    Plugin plugin = describe_plugin(
+        path, is_recipe(path) ? load_recipe(read_text(path, 16'000'000), path.filename().native())
+                              : load_library(path));
     if (const Plugin* earlier = find_plugin(registry, plugin.name)) {
       fail(Failure::plugin, "the name '{}' is taken by {}, which was found first", plugin.name,
            escape(earlier->path.string()));
@@ -59,7 +67,7 @@ std::vector<fs::path> candidates_in(const fs::path& place, Registry& registry) {
   for (const fs::directory_entry& entry : fs::directory_iterator(place, error)) {
     const fs::path& file = entry.path();
     const bool hidden = file.filename().native().starts_with('.');
-    if (!hidden && (file.extension() == ".so" || file.extension() == ".json")) files.push_back(file);
+    if (!hidden && (file.extension() == ".so" || is_recipe(file))) files.push_back(file);
   }
   if (error && error != std::errc::no_such_file_or_directory) {
     registry.skipped.push_back({place, error.message()});
@@ -83,6 +91,8 @@ std::vector<fs::path> places_to_search(const HostOptions& options) {
 }
 
 }  // namespace
+
+bool is_recipe(const fs::path& path) { return lower_case(path.extension().native()) == ".json"; }
 
 Registry load_plugins(const HostOptions& options) {
   Registry registry{.searched = places_to_search(options)};

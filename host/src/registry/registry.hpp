@@ -27,4 +27,6 @@ const Plugin* find_plugin(const Registry& registry, std::string_view name);
 // Lines for a message: which plugins there are, where they were looked for, and which were skipped.
 std::string search_account(const Registry& registry);
 
+bool is_recipe(const std::filesystem::path& path);
+
 }  // namespace weightport
