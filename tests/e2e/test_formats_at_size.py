@@ -49,6 +49,7 @@ def assert_same(found, tensors):
 
 
 @pytest.mark.large
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
 def test_a_tensor_over_4_gib(weightport):
     # Bytes, so that the count of elements passes 32 bits too. No two words are alike.
     huge = torch.arange((1 << 29) + 1000).view(torch.uint8)
