@@ -97,6 +97,16 @@ TEST(Writers, KeepMetadataAndWrappers) {
   EXPECT_EQ(weights.values.dump(), beside);
 }
 
+TEST(Writers, APickleOfOverAMegabyteIsWrittenWhole) {
+  std::vector<Tensor> tensors;
+  for (char letter = 'a'; letter <= 'z'; ++letter) {
+    tensors.push_back({{std::string(60'000, letter), DType::f32, {6}}, {1}, storage_holding(six)});
+  }
+  const Weights weights = opened(written("x.pth", tensors));
+  ASSERT_EQ(weights.tensors.size(), tensors.size());
+  EXPECT_EQ(values_of(weights.tensors.back()), six);
+}
+
 TEST(Writers, RefuseWhatTheirFormatCannotHold) {
   const auto refused = [](const char* output, const std::vector<TensorInfo>& tensors,
                           const std::string& words) {

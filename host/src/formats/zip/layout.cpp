@@ -15,7 +15,8 @@ constexpr std::uint64_t most_plain_entries = 0xffff;
 constexpr std::uint16_t plain_version = 20;
 constexpr std::uint16_t zip64_version = 45;
 
-struct Placed : ZipRecord {
+struct Placed {
+  std::string_view name;
   std::uint64_t header_offset = 0;
   std::uint64_t size = 0;
 };
@@ -111,7 +112,8 @@ std::string end_records(std::uint64_t count, std::uint64_t offset, std::uint64_t
 }
 
 struct Framing {
-  std::vector<Placed> records;
+  std::vector<ZipRecord> records;
+  std::vector<Extent> places;  // where each one's header is, and the size of its contents
   std::uint64_t directory_offset = 0;
   std::string end;
 
@@ -119,13 +121,19 @@ struct Framing {
     constexpr std::size_t batch = std::size_t{1} << 20;
     std::uint64_t offset = directory_offset;
     std::string directory;
-    for (const Placed& record : records) {
-      std::uint32_t crc = crc_of(bytes_of(record.lead));
-      if (record.tensor) {
-        const std::uint32_t data = crcs[*record.tensor];
-        crc = record.lead.empty() ? data : crc_joined(crc, data, record.size - record.lead.size());
+    for (std::size_t i = 0; i < records.size(); ++i) {
+      const auto& [name, lead, tensor] = records[i];
+      const Placed record{name, places[i].offset, places[i].size};
+      std::uint32_t crc = crc_of(bytes_of(lead));
+      if (tensor)
+        crc = lead.empty() ? crcs[*tensor] : crc_joined(crc, crcs[*tensor], record.size - lead.size());
+      const std::string header = local_header(record, crc);
+      if (lead.size() < batch) {
+        write(record.header_offset, bytes_of(header + lead));
+      } else {
+        write(record.header_offset, bytes_of(header));
+        write(record.header_offset + header.size(), bytes_of(lead));
       }
-      write(record.header_offset, bytes_of(local_header(record, crc) + record.lead));
       put_directory_entry(directory, record, crc);
       if (directory.size() >= batch) {
         write(offset, bytes_of(directory));
@@ -142,21 +150,21 @@ struct Framing {
 FileLayout lay_out_zip(std::vector<ZipRecord> records, std::span<const TensorInfo> tensors) {
   FileLayout layout{.needs_crcs = true};
   layout.extents.resize(tensors.size());
-  Framing framing;
-  framing.records.reserve(records.size());
+  Framing framing{.records = std::move(records)};
+  framing.places.reserve(framing.records.size());
   std::uint64_t offset = 0;
   std::uint64_t directory_size = 0;
-  for (ZipRecord& given : records) {
-    const std::uint64_t data_size = given.tensor ? byte_size(tensors[*given.tensor]) : 0;
-    const std::uint64_t size = given.lead.size() + data_size;
-    const Placed& record = framing.records.emplace_back(Placed{std::move(given), offset, size});
-    offset += zip::local_header_size + record.name.size() + local_extra(record).size() + record.lead.size();
-    if (record.tensor) layout.extents[*record.tensor] = {{offset, data_size}};
+  for (const auto& [name, lead, tensor] : framing.records) {
+    const std::uint64_t data_size = tensor ? byte_size(tensors[*tensor]) : 0;
+    const Placed record{name, offset, lead.size() + data_size};
+    framing.places.push_back({record.header_offset, record.size});
+    offset += zip::local_header_size + name.size() + local_extra(record).size() + lead.size();
+    if (tensor) layout.extents[*tensor] = {{offset, data_size}};
     offset = checked_add(offset, data_size);
     directory_size += zip::directory_entry_size + record.name.size() + directory_extra(record).size();
   }
   framing.directory_offset = offset;
-  framing.end = end_records(records.size(), offset, directory_size);
+  framing.end = end_records(framing.records.size(), offset, directory_size);
   layout.size = offset + directory_size + framing.end.size();
   layout.write_framing = std::move(framing);
   return layout;
