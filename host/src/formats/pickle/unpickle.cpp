@@ -60,7 +60,7 @@ class Machine {
   Machine(Graph& graph, Cursor& cursor) : graph_(&graph), cursor_(&cursor) {}
 
   Pickle run() {
-    for (Opcode opcode{}; (opcode = static_cast<Opcode>(cursor_->byte())) != Opcode::stop;) {
+    for (Opcode opcode = next_opcode(); opcode != Opcode::stop; opcode = next_opcode()) {
       graph_->spend(memo_.is_scattered() ? 20 : 1);
       step(opcode);
     }
@@ -157,6 +157,7 @@ class Machine {
     fail(Failure::damaged, "the pickle is damaged near byte {}: {}", cursor_->position(), reason);
   }
 
+  Opcode next_opcode() { return static_cast<Opcode>(cursor_->byte()); }
   std::uint64_t number(std::size_t width) { return cursor_->little_endian(width); }
 
   std::string line() {
