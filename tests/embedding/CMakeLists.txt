@@ -5,5 +5,5 @@ add_dependencies(threads_test dinov2)
 
 # LibTorch itself is not built with the sanitizers.
 if(NOT WEIGHTPORT_SANITIZE)
-  weightport_add_test(torch_test FOLDER torch LINK weightport::host LibTorch::cpu)
+  weightport_add_test(torch_test FOLDER libtorch LINK weightport::host LibTorch::cpu)
 endif()
