@@ -234,7 +234,13 @@ Command convert_command(const CLI::App& app, const Given& given) {
   if (given.finish) refuse_beside(app, "--finish", {"--part"}, "run it once, when all parts are done");
   if (paths.size() == 2)
     return Convert{paths[0], paths[1], given.route, given.write, given.finish, given.style};
-  if (given.finish && given.from.empty()) return Finish{paths[0], given.write, given.style};
+  if (given.finish && given.from.empty()) {
+    refuse_beside(app, "--finish alone",
+                  {"--target", "--family", "--source", "--half", "--dtype", "--template", "--set", "--select",
+                   "--prefix", "--plan", "--plugins", "--max-shard-size"},
+                  "the parts have settled it. Leave it out, or give INPUT too to check the parts against it");
+    return Finish{paths[0], given.write, given.style};
+  }
   if (!given.to.empty()) refuse("--to needs an input. Usage: weightport convert --from INPUT --to OUTPUT");
   if (given.finish || given.write.part) refuse("--part and --finish need an OUTPUT folder, such as out/");
   return Convert{paths[0], {}, given.route, given.write, false, given.style};

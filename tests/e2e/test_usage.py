@@ -54,6 +54,8 @@ def test_the_version(weightport):
         ("convert vit.safetensors out/ --part 0/4", "K/N"),
         ("convert vit.safetensors out/ --part 5/4", "K/N"),
         ("convert vit.safetensors out/ --part 1/4 --finish", "--finish"),
+        ("convert out/ --finish --half", "--half cannot go with --finish alone"),
+        ("convert out/ --finish --max-shard-size 1GB", "give INPUT too"),
         ("convert vit.safetensors out.safetensors --part 1/4", "folder"),
         ("convert vit.safetensors --part 1/4", "folder"),
         ("convert vit.safetensors --out-dir out --to a.pth", "--out-dir"),
