@@ -133,6 +133,13 @@ def test_as_is_keeps_a_configuration_as_python_wrote_it(weightport, encoding, op
     assert json.loads(Path("out/config.json").read_text("utf-8")) == config(dtype)
 
 
+def test_a_saved_cast_changes_the_configuration_too(weightport):
+    Path("in/config.json").write_text('{"dtype": "float32"}')
+    Path("plan.json").write_text(weightport("plan", "in", "--target", "as-is", "--half", "--json"))
+    assert weightport.json("convert", "in", "out/", "--plan", "plan.json")["dtype"] == "F16"
+    assert json.loads(Path("out/config.json").read_text()) == {"dtype": "float16"}
+
+
 def test_fewer_shards_replace_all_of_the_earlier_ones(weightport, tensors):
     arguments = ("convert", "in/vit.safetensors", "out/", "--target", "as-is")
     weightport(*arguments, "--max-shard-size", "100kB")

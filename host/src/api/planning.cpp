@@ -116,6 +116,18 @@ std::vector<std::string> settings_taken(const Registry& registry, const Plan& pl
   return keys;
 }
 
+// A saved change of format has its cast only in its expressions, and the configuration must follow it.
+std::optional<DType> cast_of(const Plan& plan) {
+  const auto cast = std::ranges::find_if(
+      plan.values, [](const Expression& value) { return std::holds_alternative<op::Cast>(value.operation); });
+  if (!plan.route.family.empty() || cast == plan.values.end() || !is_requestable(cast->dtype))
+    return std::nullopt;
+  const bool covers_all = std::ranges::all_of(plan.tensors, [&](const TensorInfo& tensor) {
+    return !is_floating(tensor.dtype) || tensor.dtype == cast->dtype;
+  });
+  return covers_all ? std::optional(cast->dtype) : std::nullopt;
+}
+
 }  // namespace
 
 Survey survey_checkpoint(const Registry& registry, const Checkpoint::State& input, const Request& request) {
@@ -169,7 +181,8 @@ Conversion load_saved_plan(const Registry& registry, const Checkpoint& input, st
   } catch (const Error& error) {
     fail(error.kind(), "the plan is refused: {}", error.what());
   }
-  return bind_plan(registry, input, std::move(plan), std::nullopt);
+  const std::optional<DType> dtype = cast_of(plan);
+  return bind_plan(registry, input, std::move(plan), dtype);
 }
 
 }  // namespace weightport
