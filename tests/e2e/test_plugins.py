@@ -217,7 +217,8 @@ def test_a_mistake_in_a_recipe_is_named_with_its_file(checker):
     Path("mirror.json").write_text(json.dumps(RECIPE).replace("transpose", "trasnpose"))
     assert "trasnpose" in checker("plugins", "check", "mirror.json", status=1)
     message = checker.refusal("convert", "toy.safetensors", "out.npz", "--plugins", "mirror.json")
-    assert "mirror.json" in message and "trasnpose" in message
+    lines = [line for line in message.splitlines() if "trasnpose" in line]
+    assert lines and all(line.count("mirror.json") == 1 for line in lines)
 
 
 def test_new_writes_a_project_under_its_name(weightport):

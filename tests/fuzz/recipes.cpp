@@ -29,7 +29,7 @@ std::vector<TensorInfo> convert(const Plugin& plugin, const std::vector<TensorIn
 }
 
 void check_recipe(const std::string& text) {
-  const Plugin plugin = describe_plugin("recipe.json", load_recipe(text, "recipe.json"));
+  const Plugin plugin = describe_plugin("recipe.json", load_recipe(text));
   const std::string& hub = plugin.layouts.front().name;
   const std::string& other = plugin.layouts.back().name;
   const std::vector<TensorInfo> checkpoint{

@@ -9,7 +9,7 @@ std::string example(const std::string& name) { return SOURCE_FOLDER "/sdk/exampl
 
 TEST(Examples, TheRecipeAndTheLibraryGiveTheSamePlans) {
   const kit::Subject library(EXAMPLE_PLUGINS "/notenet.so");
-  const kit::Subject recipe(load_recipe(test::contents_of(example("notenet.json")), "notenet.json"));
+  const kit::Subject recipe(load_recipe(test::contents_of(example("notenet.json"))));
   const kit::Sample sample = kit::read_sample(example("notenet.tsv"));
   const kit::Converted there = library.convert(sample);
   EXPECT_EQ(recipe.description(), library.description());

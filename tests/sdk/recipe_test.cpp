@@ -13,11 +13,11 @@ Json recipe_with(const std::string& rules) {
   return recipe;
 }
 
-kit::Subject loaded(const Json& recipe) { return kit::Subject(load_recipe(recipe.dump(), "toy.json")); }
+kit::Subject loaded(const Json& recipe) { return kit::Subject(load_recipe(recipe.dump())); }
 
 template <class... Words>
 void expect_refused(const Json& recipe, const Words&... words) {
-  EXPECT_THAT([&] { loaded(recipe); }, test::Refuses(Failure::plugin, "toy.json: ", words...));
+  EXPECT_THAT([&] { loaded(recipe); }, test::Refuses(Failure::plugin, words...));
 }
 
 constexpr const char* one_rule = R"({"rename": "x", "to": "a.x"})";
@@ -85,7 +85,7 @@ TEST(Recipe, AsksForASizeOnlyWhereTheTensorsCannotTellIt) {
 }
 
 TEST(Recipe, MayBeSavedWithAByteOrderMarkAndCrLf) {
-  EXPECT_TRUE(kit::Subject(load_recipe("\xEF\xBB\xBF" + recipe_with(one_rule).dump() + "\r\n", "toy.json"))
+  EXPECT_TRUE(kit::Subject(load_recipe("\xEF\xBB\xBF" + recipe_with(one_rule).dump() + "\r\n"))
                   .claims(sample_of({{"x", {1}}})));
 }
 
@@ -155,7 +155,7 @@ TEST(Recipe, RefusesEachKindOfBadFrame) {
     recipe[Json::json_pointer(path)] = Json::parse(value);
     expect_refused(recipe, words);
   }
-  EXPECT_THAT([] { load_recipe("{\n,", "toy.json"); }, test::Refuses(Failure::plugin, "toy.json", "line 2"));
+  EXPECT_THAT([] { load_recipe("{\n,"); }, test::Refuses(Failure::plugin, "the recipe", "line 2"));
 }
 
 }  // namespace

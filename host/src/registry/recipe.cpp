@@ -156,14 +156,10 @@ std::unique_ptr<const sdk::Family> read_recipe(const Json& json) {
 
 }  // namespace
 
-std::shared_ptr<const weightport_plugin> load_recipe(std::string_view text, std::string_view file_name) {
-  const Json json = parse_json(text, file_name, Failure::plugin);
-  try {
-    const auto exported = std::make_shared<const sdk::detail::Exported>(read_recipe(json));
-    return {exported, exported->plugin()};
-  } catch (const Error& error) {
-    fail(error.kind(), "{}: {}", escape(file_name), escape(error.what()));
-  }
+std::shared_ptr<const weightport_plugin> load_recipe(std::string_view text) {
+  const Json json = parse_json(text, "the recipe", Failure::plugin);
+  const auto exported = std::make_shared<const sdk::detail::Exported>(read_recipe(json));
+  return {exported, exported->plugin()};
 }
 
 }  // namespace weightport

@@ -9,7 +9,7 @@
 
 namespace weightport {
 
-// Checks every rule. Throws an Error that names the file and the rule.
-std::shared_ptr<const weightport_plugin> load_recipe(std::string_view text, std::string_view file_name);
+// Checks every rule. Throws an Error that names the rule.
+std::shared_ptr<const weightport_plugin> load_recipe(std::string_view text);
 
 }  // namespace weightport

@@ -45,8 +45,7 @@ std::shared_ptr<const weightport_plugin> load_library(const fs::path& path) {
 void add_plugin(Registry& registry, const fs::path& path) {
   try {
     Plugin plugin = describe_plugin(
-        path, is_recipe(path) ? load_recipe(read_text(path, 16'000'000), path.filename().native())
-                              : load_library(path));
+        path, is_recipe(path) ? load_recipe(read_text(path, 16'000'000)) : load_library(path));
     if (const Plugin* earlier = find_plugin(registry, plugin.name)) {
       fail(Failure::plugin, "the name '{}' is taken by {}, which was found first", plugin.name,
            escape(earlier->path.string()));
