@@ -46,6 +46,12 @@ Lines some_of(const Lines& lines) {
   return first_few(lines.size() > most_named ? fold_rows(lines) : lines, most_named);
 }
 
+Lines file_lines(const Json& files) {
+  Lines lines;
+  for (const Json& file : files) lines.push_back(shown(file, "name") + ": " + shown(file, "reason"));
+  return first_few(lines, most_named);
+}
+
 void print_findings(const Json& report, const Sides& sides) {
   Lines different;
   for (const Json& item : report.at("different")) different.push_back(difference_text(item, sides));
@@ -63,6 +69,8 @@ void print_findings(const Json& report, const Sides& sides) {
   print_list(sides.only_in_b, some_of(shown_items(report.at("only_in_b"))));
   print_list("Renamed", some_of(renamed));
   print_list("Not finite", first_few(non_finite));
+  print_list("Files", file_lines(member(report, "different_files")));
+  print_list("Not checked", file_lines(member(report, "unchecked_files")));
   if (member(report, "max_abs") != 0) print_field("Max error", error_text(report));
 }
 
@@ -78,7 +86,8 @@ std::string verdict_text(const Json& report) {
          join({compared, tally(report.at("different").size() - in_dtype_alone, "different"),
                tally(in_dtype_alone, "different in dtype alone"),
                tally(report.at("only_in_a").size() + report.at("only_in_b").size(), "on one side only"),
-               tally(report.at("renamed").size(), "renamed")});
+               tally(report.at("renamed").size(), "renamed"),
+               member(report, "different_files").empty() ? "" : "other files differ"});
 }
 
 int conclude(const Comparison& comparison, const Sides& sides, const Style& style) {
@@ -111,16 +120,16 @@ std::string written_as(const std::string& output) {
 Comparison compare(const Verify& command) {
   const Route& route = command.route;
   const Host host = load_host(route, command.style);
-  const Checkpoint output = open_input(written_as(command.output), {}, command.style);
   if (!route.plan_file.empty()) {
+    const Checkpoint output = open_input(written_as(command.output), {}, command.style);
     const Conversion conversion = conversion_of(host, command.input, route, command.style);
     ProgressBar bar(command.style);
     return conversion.verify(output, bar.monitor());
   }
-  const Checkpoint input = open_input(command.input, route.open, command.style);
   const Request request = request_of(route, command.style);
   ProgressBar bar(command.style);
-  return host.verify(input, output, request, bar.monitor());
+  return host.verify(command.input, written_as(command.output), request, bar.monitor(),
+                     bar.watching(route.open));
 }
 
 }  // namespace

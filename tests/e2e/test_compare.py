@@ -1,6 +1,8 @@
 """diff and verify"""
 
+import json
 import resource
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +108,26 @@ def test_verify_holds_the_output_to_the_options_that_are_given(weightport):
     weightport("convert", "vit.safetensors", "out.npz")
     weightport("verify", "vit.safetensors", "out.npz", "--half", status=1)
     weightport("verify", "vit.safetensors", "out.npz", "--target", "transformers", status=1)
+
+
+def test_verify_compares_the_values_in_a_folders_configuration(weightport):
+    save("vit.safetensors", dinov2())
+    arguments = ("vit.safetensors", "out/", "--target", "transformers", "--set", "heads=2")
+    weightport("convert", *arguments)
+    path = Path("out/config.json")
+    config = json.loads(path.read_text())
+    path.write_text(json.dumps(config, indent=8), "utf-8-sig", newline="\r\n")
+    weightport("verify", *arguments)
+
+    path.write_text(json.dumps(config | {"num_attention_heads": 4}))
+    assert "config.json: 'num_attention_heads': 2 expected, 4 found" in weightport(
+        "verify", *arguments, status=1
+    )
+    assert "config.json: it needs --set heads=" in weightport("verify", "vit.safetensors", "out/")
+    path.unlink()
+    report = weightport.json("verify", *arguments, status=1)
+    assert report["different_files"] == [{"name": "config.json", "reason": "it is missing"}]
+    weightport("verify", "vit.safetensors", "out/model.safetensors")
 
 
 def test_verify_names_what_is_missing_and_what_is_too_much(weightport):

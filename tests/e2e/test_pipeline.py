@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from program import contents, listing
-from samples import dinov2, plain, save
+from samples import change_one_byte, dinov2, plain, save
 
 OPTIONS = ("--target", "transformers", "--set", "heads=2")
 CONVERT = ("convert", "pipe", "out/", *OPTIONS)
@@ -34,6 +34,30 @@ def test_known_components_are_converted_and_the_others_copied_and_named(weightpo
     assert all(contents("out")[name] == contents("pipe")[name] for name in report["copied"])
     assert json.loads(Path("out/model_index.json").read_text()) == INDEX and ".git" not in listing("out")
     assert "head: no plugin recognises it" in weightport(*CONVERT, "--force")
+
+
+@pytest.mark.parametrize(("target", "settings"), [("transformers", ["--set", "heads=2"]), ("as-is", [])])
+def test_verify_infers_the_target_and_dtype(weightport, target, settings):
+    weightport("convert", "pipe", "out/", "--target", target, "--half", *settings)
+    report = weightport.json("verify", "pipe", "out", *settings)
+    assert (report["same"], report["target"], report["dtype"]) == (True, target, "F16")
+
+
+def test_verify_names_every_wrong_tensor_and_file(weightport):
+    weightport(*CONVERT)
+    change_one_byte("out/encoder/model.safetensors", "layernorm.bias")
+    change_one_byte("out/head/model.safetensors", "layer.0.weight")
+    Path("out/encoder/config.json").unlink()
+    Path("out/scheduler/steps.json").unlink()
+    Path("out/model_index.json").write_text(json.dumps(INDEX | {"head": None}))
+    report = weightport.json("verify", "pipe", "out/", *OPTIONS, status=1)
+    assert [item["name"] for item in report["different"]] == ["encoder/layernorm.bias"]
+    assert [item["name"] for item in report["different_files"]] == [
+        "encoder/config.json",
+        "model_index.json",
+        "head/model.safetensors",
+        "scheduler/steps.json",
+    ]
 
 
 def test_a_fault_in_the_last_copy_leaves_nothing(faulty):

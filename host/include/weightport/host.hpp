@@ -126,7 +126,7 @@ class WEIGHTPORT_API Conversion {
   // Checks that every part of `output` is whole and from this plan, and writes the index. Returns a report.
   std::string finish(const std::filesystem::path& output, const WriteOptions& options = {}) const;
 
-  // Whether `output` holds exactly this conversion's tensors.
+  // Whether `output` holds exactly this conversion's tensors and, if it is a folder, its configuration.
   Comparison verify(const Checkpoint& output, const Monitor& monitor = {}) const;
 
   struct State;
@@ -169,6 +169,9 @@ class WEIGHTPORT_API Host {
   // Conversion::verify, with the target and dtype taken from `output` where the request leaves them out.
   Comparison verify(const Checkpoint& input, const Checkpoint& output, const Request& request = {},
                     const Monitor& monitor = {}) const;
+  // Opens both and verifies. `source` may also be a pipeline, as for convert.
+  Comparison verify(const std::string& source, const std::string& output, const Request& request = {},
+                    const Monitor& monitor = {}, const OpenOptions& open = {}) const;
 
   struct State;
 

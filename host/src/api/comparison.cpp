@@ -3,7 +3,7 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "api/state.hpp"
+#include "api/verification.hpp"
 #include "engine/compare.hpp"
 #include "engine/digests.hpp"
 
@@ -142,6 +142,8 @@ Comparison Conversion::verify(const Checkpoint& output, const Monitor& monitor) 
   Json report = about(state_->input->label(), [&] {
     return compare_with(state_->job(), Access::state(output)->weights, {}, monitor);
   });
+  const Checkpoint::State& written = *Access::state(output);
+  about(written.label(), [&] { verify_config(*state_, written.path, report); });
   const Route& route = state_->plan.route;
   report.update({{"family", route.family},
                  {"variant", route.variant},

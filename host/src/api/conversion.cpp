@@ -35,16 +35,16 @@ PlannedFolder folder_as_is(const Conversion::State& conversion) {
 }
 
 // It is kept as text, since Python writes some with NaN or Infinity, which are not JSON.
-void keep_config(const Conversion::State& conversion, Blueprint& blueprint) {
+std::optional<TextFile> kept_config(const Conversion::State& conversion) {
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
   for (const fs::path& path : config_paths(*conversion.input)) {
     if (!fs::exists(path)) continue;
     std::string config = read_text(path, 256'000'000);
     if (config.starts_with(byte_order_mark)) config.erase(0, byte_order_mark.size());
     if (conversion.dtype) set_config_dtype(config, *conversion.dtype);
-    blueprint.texts.insert(blueprint.texts.begin(), {path.filename(), std::move(config)});
-    return;
+    return TextFile{path.filename(), std::move(config)};
   }
+  return std::nullopt;
 }
 
 OutputRules rules_for(const Conversion::State& conversion, const WriteOptions& options) {
@@ -105,6 +105,13 @@ std::string finish_folder(const fs::path& output, const std::optional<Origin>& o
 
 }  // namespace
 
+std::optional<TextFile> config_for(const Conversion::State& conversion) {
+  const Plan& plan = conversion.plan;
+  if (!plan.folder) return plan.route.family.empty() ? kept_config(conversion) : std::nullopt;
+  if (plan.folder->config.is_null()) return std::nullopt;
+  return TextFile{plan.folder->config_file, json_text(plan.folder->config, 2) + "\n"};
+}
+
 Blueprint blueprint_for(const Conversion::State& conversion, const fs::path& output,
                         const WriteOptions& options) {
   if (output.empty()) fail(Failure::usage, "the output's path is empty");
@@ -115,7 +122,8 @@ Blueprint blueprint_for(const Conversion::State& conversion, const fs::path& out
                                                      : folder_as_is(conversion);
   Blueprint blueprint =
       draw_blueprint(plan, folder, conversion.input->weights.metadata, output, options.max_shard_size);
-  if (names_folder(output) && !plan.folder && plan.route.family.empty()) keep_config(conversion, blueprint);
+  if (auto config = names_folder(output) ? config_for(conversion) : std::nullopt)
+    blueprint.texts.insert(blueprint.texts.begin(), std::move(*config));
   return blueprint;
 }
 

@@ -6,7 +6,9 @@
 #include <set>
 
 #include "api/planning.hpp"
+#include "api/verification.hpp"
 #include "api/writing.hpp"
+#include "engine/compare.hpp"
 #include "engine/stream.hpp"
 
 namespace weightport {
@@ -54,12 +56,23 @@ std::vector<fs::path> files_under(const fs::path& folder) {
   return files;
 }
 
+std::set<std::string> subfolders_of(const std::vector<fs::path>& files) {
+  std::set<std::string> names;
+  for (const fs::path& file : files) {
+    if (file.has_parent_path()) names.insert(*file.begin());
+  }
+  return names;
+}
+
+bool has_weights(const fs::path& folder) {
+  std::error_code absent;
+  return std::any_of(fs::directory_iterator(folder, absent), fs::directory_iterator(), is_weights_file);
+}
+
 // The conversion of a component, or the reason that it stays as it is.
 std::variant<Conversion, std::string> plan_component(const Registry& registry, const fs::path& folder,
                                                      const Request& request) {
-  if (std::none_of(fs::directory_iterator(folder), fs::directory_iterator(), is_weights_file)) {
-    return "it has no weights";
-  }
+  if (!has_weights(folder)) return "it has no weights";
   const Checkpoint input = Checkpoint::open(folder);
   if (request.target != as_is) {
     try {
@@ -108,6 +121,35 @@ void check_settings_used(const Registry& registry, const std::deque<Component>& 
   refuse_unused_settings(registry, Access::state(components.front().conversion).plan, settings);
 }
 
+// Lists each subfolder among the report's `components` or `unconverted`.
+std::deque<Component> plan_components(const Registry& registry, const fs::path& source,
+                                      const std::vector<fs::path>& files, const fs::path& output,
+                                      const Request& request, const WriteOptions& options, Json& report) {
+  std::deque<Component> components;
+  std::string reasons;
+  for (const std::string& name : subfolders_of(files)) {
+    const auto outcome = plan_component(registry, source / name, request);
+    if (const auto* reason = std::get_if<std::string>(&outcome)) {
+      report["unconverted"].push_back({{"name", name}, {"reason", *reason}});
+      reasons += text_of("\n  {}: {}", escape(name), *reason);
+      continue;
+    }
+    const Conversion::State& state = Access::state(std::get<Conversion>(outcome));
+    const fs::path folder = output / name / "";
+    components.push_back({name, std::get<Conversion>(outcome), about(state.input->label(), [&] {
+                            return blueprint_for(state, folder, options);
+                          })});
+    report["components"].emplace_back(write_report(state, folder, components.back().blueprint))["name"] =
+        name;
+  }
+  if (components.empty()) {
+    fail(Failure::unknown_family, "unknown family: no component can be converted{}{}", reasons,
+         search_account(registry));
+  }
+  check_settings_used(registry, components, request.settings);
+  return components;
+}
+
 std::string updated_index(const fs::path& source, const std::deque<Component>& components) {
   Json index = read_json(source / pipeline_index, Failure::damaged);
   for (const Component& component : components) {
@@ -139,6 +181,58 @@ void run_copy(const Copy& copy, Crew& crew) {
   copy.from->check_unchanged();
 }
 
+// The one layout that components went to. Several are the families' default routes, and none is as-is.
+std::string infer_pipeline_target(const Registry& registry, const fs::path& source,
+                                  const std::vector<fs::path>& files, const fs::path& output) {
+  std::set<std::string> targets;
+  for (const std::string& name : subfolders_of(files)) {
+    if (!has_weights(source / name) || !has_weights(output / name)) continue;
+    targets.insert(infer_target(registry, *Access::state(Checkpoint::open(source / name)),
+                                *Access::state(Checkpoint::open(output / name)), {}));
+  }
+  targets.erase(std::string(as_is));
+  if (targets.empty()) return std::string(as_is);
+  return targets.size() == 1 ? *targets.begin() : "";
+}
+
+std::optional<DType> infer_pipeline_dtype(const std::deque<Component>& components) {
+  for (const Component& component : components) {
+    const Checkpoint written = Checkpoint::open(component.blueprint.folder);
+    const auto dtype = infer_dtype(component.conversion.tensors(), Access::state(written)->weights);
+    if (dtype) return dtype;
+  }
+  return std::nullopt;
+}
+
+void merge_findings(const Component& component, Json findings, Json& report) {
+  const auto qualify = [&](Json& name) { name = component.name + "/" + name.get<std::string>(); };
+  for (Json& pair : findings["renamed"]) std::ranges::for_each(pair, qualify);
+  for (const char* list : {"only_in_a", "only_in_b"}) std::ranges::for_each(findings[list], qualify);
+  for (const char* list : {"different", "non_finite", "different_files", "unchecked_files"}) {
+    for (Json& item : findings[list]) qualify(item["name"]);
+  }
+  for (const auto& [key, list] : findings.items()) {
+    if (!list.is_array()) continue;
+    Json& all = report.emplace(key, Json::array()).first.value();
+    all.insert(all.end(), list.begin(), list.end());
+  }
+  for (const char* key : {"max_abs", "max_rel"}) {
+    // Null stands for an error that is not finite.
+    if (!report[key].is_null() && (findings[key].is_null() || report[key] < findings[key]))
+      report[key] = findings[key];
+  }
+  report["compared"] = report["compared"].get<std::uint64_t>() + findings["compared"].get<std::uint64_t>();
+  if (findings["same"] == false) report["same"] = false;
+}
+
+bool have_same_bytes(const fs::path& first, const fs::path& second, const Monitor& monitor) {
+  const Tensor a = tensor_of_bytes(std::make_shared<const InputFile>(first));
+  const Tensor b = tensor_of_bytes(std::make_shared<const InputFile>(second));
+  Crew crew(0, monitor);
+  crew.begin("compare", byte_size(a));
+  return a.shape == b.shape && is_identical(source_of(a), source_of(b), {}, crew);
+}
+
 }  // namespace
 
 bool is_pipeline(const fs::path& source) {
@@ -150,39 +244,15 @@ Json convert_pipeline(const Registry& registry, const fs::path& source, const fs
   check_pipeline_request(source, output, request, options, open);
   const std::vector<fs::path> files = files_under(source);
   OutputRules rules{options.overwrite, options.sync};
-  std::set<std::string> names;
-  for (const fs::path& file : files) {
-    rules.inputs.push_back(source / file);
-    if (file.has_parent_path()) names.insert(*file.begin());
-  }
+  for (const fs::path& file : files) rules.inputs.push_back(source / file);
 
   Json report{{"input", source.string()},
               {"output", output.string()},
               {"components", Json::array()},
               {"unconverted", Json::array()},
               {"copied", Json::array()}};
-  std::deque<Component> components;
-  std::string reasons;
-  for (const std::string& name : names) {
-    const auto outcome = plan_component(registry, source / name, request);
-    if (const auto* reason = std::get_if<std::string>(&outcome)) {
-      report["unconverted"].push_back({{"name", name}, {"reason", *reason}});
-      reasons += text_of("\n  {}: {}", escape(name), *reason);
-      continue;
-    }
-    const Conversion::State& state = Access::state(std::get<Conversion>(outcome));
-    const fs::path folder = output / name / "";
-    components.push_back({name, std::get<Conversion>(outcome), about(state.input->label(), [&] {
-                            return blueprint_for(state, folder, options);
-                          })});
-    report["components"].emplace_back(write_report(state, folder, components.back().blueprint))["name"] =
-        name;
-  }
-  if (components.empty()) {
-    fail(Failure::unknown_family, "unknown family: no component can be converted{}{}", reasons,
-         search_account(registry));
-  }
-  check_settings_used(registry, components, request.settings);
+  std::deque<Component> components =
+      plan_components(registry, source, files, output, request, options, report);
 
   Transaction transaction(rules);
   std::uint64_t bytes = 0;
@@ -210,6 +280,45 @@ Json convert_pipeline(const Registry& registry, const fs::path& source, const fs
   for (const Copy& copy : copies) run_copy(copy, crew);
   crew.report();
   transaction.commit();
+  return report;
+}
+
+Json verify_pipeline(const Registry& registry, const fs::path& source, const fs::path& output,
+                     const Request& request, const Monitor& monitor, const OpenOptions& open) {
+  if (access(output.c_str(), F_OK) != 0) fail_io(output.native(), "open");
+  check_pipeline_request(source, fs::is_directory(output) ? output / "" : output, request, {}, open);
+  const std::vector<fs::path> files = files_under(source);
+  Request complete = request;
+  if (request.target.empty()) complete.target = infer_pipeline_target(registry, source, files, output);
+  const auto plan = [&] {
+    Json unused;
+    return plan_components(registry, source, files, output, complete, {}, unused);
+  };
+  if (!request.dtype) complete.dtype = infer_pipeline_dtype(plan());
+  const std::deque<Component> components = plan();
+
+  Json report{{"same", true},
+              {"compared", 0},
+              {"max_abs", 0.0},
+              {"max_rel", 0.0},
+              {"family", ""},
+              {"variant", ""},
+              {"source", ""},
+              {"target", complete.target},
+              {"dtype", complete.dtype ? Json(name_of(*complete.dtype)) : Json()}};
+  for (const Component& component : components) {
+    const Checkpoint written = Checkpoint::open(component.blueprint.folder);
+    merge_findings(component, Json::parse(component.conversion.verify(written, monitor).report), report);
+  }
+  verify_json({std::string(pipeline_index), updated_index(source, components)}, output, report);
+  for (const fs::path& file : files) {
+    if (is_superseded(file, components)) continue;
+    if (!fs::exists(output / file)) {
+      report_file(report, file, "it is missing");
+    } else if (!have_same_bytes(source / file, output / file, monitor)) {
+      report_file(report, file, "it is not a copy of the input's");
+    }
+  }
   return report;
 }
 

@@ -5,6 +5,9 @@
 
 namespace weightport {
 
+// The configuration that an output folder holds, if any.
+std::optional<TextFile> config_for(const Conversion::State& conversion);
+
 Blueprint blueprint_for(const Conversion::State& conversion, const std::filesystem::path& output,
                         const WriteOptions& options);
 
@@ -18,5 +21,10 @@ bool is_pipeline(const std::filesystem::path& source);
 Json convert_pipeline(const Registry& registry, const std::filesystem::path& source,
                       const std::filesystem::path& output, const Request& request,
                       const WriteOptions& options, const OpenOptions& open);
+
+// One report for all its files, in which a tensor's name starts with its component's folder.
+Json verify_pipeline(const Registry& registry, const std::filesystem::path& source,
+                     const std::filesystem::path& output, const Request& request, const Monitor& monitor,
+                     const OpenOptions& open);
 
 }  // namespace weightport

@@ -112,9 +112,6 @@ Blueprint draw_blueprint(const Plan& plan, const PlannedFolder& folder,
     blueprint.wrapper = {plan.wrapper->key, plan.wrapper->beside};
   }
   if (is_folder) ask_for(folder.needs, "the folder's configuration");
-  if (is_folder && !folder.config.is_null()) {
-    blueprint.texts.push_back({folder.config_file, json_text(folder.config, 2) + "\n"});
-  }
 
   const bool loads_shards = !blueprint.wrapper && (!is_folder || folder.shards);
   if (max_shard_size == 0) max_shard_size = is_folder && loads_shards ? usual_shard_size : largest_size;
