@@ -43,7 +43,9 @@ def compiled_in() -> list[Path]:
 
 
 def owned_by_nobody(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    return entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
+    entry.uid = entry.gid = 0
+    entry.uname = entry.gname = ""
+    return entry
 
 
 def make_archive(build: Path, work: Path, dist: Path) -> None:
