@@ -130,6 +130,14 @@ def test_verify_compares_the_values_in_a_folders_configuration(weightport):
     weightport("verify", "vit.safetensors", "out/model.safetensors")
 
 
+def test_verify_tells_a_conversion_within_one_layout_from_a_change_of_format(weightport):
+    save("vit.safetensors", dinov2())
+    weightport("convert", "vit.safetensors", "same.safetensors", "--target", "original")
+    weightport("convert", "same.safetensors", "copy.safetensors", "--target", "as-is")
+    assert weightport.json("verify", "vit.safetensors", "same.safetensors")["target"] == "original"
+    assert weightport.json("verify", "same.safetensors", "copy.safetensors")["target"] == "as-is"
+
+
 def test_verify_names_what_is_missing_and_what_is_too_much(weightport):
     save("vit.safetensors", dinov2())
     weightport("convert", "vit.safetensors", "out.npz", "--target", "transformers")

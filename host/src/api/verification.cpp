@@ -53,6 +53,12 @@ std::string infer_target(const Registry& registry, const Checkpoint::State& inpu
   std::string target;
   if (recorded("weightport.family") == source->family && recorded("weightport.source") == source->layout) {
     target = recorded("weightport.target");
+    // A change of format would only have carried this over from the input.
+    const auto is_new = [&](const char* key) {
+      const auto entry = input.weights.metadata.find(key);
+      return entry == input.weights.metadata.end() || entry->second != recorded(key);
+    };
+    if (is_new("weightport.source") || is_new("weightport.target")) return target;
   } else if (const auto found = detect_or_nothing(registry, output, {.family = source->family})) {
     target = found->layout;
   }
