@@ -103,18 +103,18 @@ int conclude(const Comparison& comparison, const Sides& sides, const Style& styl
   return comparison.same ? exit_success : exit_refusal;
 }
 
-Comparison compare(const Diff& command) {
-  const Checkpoint a = open_input(command.a, command.open_a, command.style);
-  const Checkpoint b = open_input(command.b, command.open_b, command.style);
-  ProgressBar bar(command.style);
-  return diff(a, b, bar.watching(command.compare));
-}
-
 // An output that --max-shard-size cut into shards is found by its index.
 std::string written_as(const std::string& output) {
   const std::string index = output + ".index.json";
   std::error_code absent;
   return !std::filesystem::exists(output, absent) && std::filesystem::exists(index, absent) ? index : output;
+}
+
+Comparison compare(const Diff& command) {
+  const Checkpoint a = open_input(written_as(command.a), command.open_a, command.style);
+  const Checkpoint b = open_input(written_as(command.b), command.open_b, command.style);
+  ProgressBar bar(command.style);
+  return diff(a, b, bar.watching(command.compare));
 }
 
 Comparison compare(const Verify& command) {

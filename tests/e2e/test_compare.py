@@ -103,6 +103,13 @@ def test_verify_infers_the_target_and_dtype_and_takes_converts_options(
     assert listing() == files
 
 
+def test_diff_finds_shards_by_the_name_that_convert_was_given(weightport):
+    save("in.safetensors", plain())
+    weightport("convert", "in.safetensors", "out.npz", "--target", "as-is", "--max-shard-size", "1kB")
+    assert "out.npz" not in listing()
+    weightport("diff", "in.safetensors", "out.npz")
+
+
 def test_verify_holds_the_output_to_the_options_that_are_given(weightport):
     save("vit.safetensors", dinov2())
     weightport("convert", "vit.safetensors", "out.npz")
