@@ -133,6 +133,15 @@ def test_as_is_keeps_a_configuration_as_python_wrote_it(weightport, encoding, op
     assert json.loads(Path("out/config.json").read_text("utf-8")) == config(dtype)
 
 
+@pytest.mark.parametrize(
+    "name", ["diffusion_flax_model.msgpack", "flax_model.msgpack", "pytorch_lora_weights.safetensors"]
+)
+def test_as_is_keeps_the_name_that_a_library_looks_for(weightport, name):
+    weightport("convert", "in", f"named/{name}", "--target", "as-is")
+    weightport("convert", "named", "out/", "--target", "as-is", "--half")
+    assert listing("out") == [name]
+
+
 def test_a_saved_cast_changes_the_configuration_too(weightport):
     Path("in/config.json").write_text('{"dtype": "float32"}')
     Path("plan.json").write_text(weightport("plan", "in", "--target", "as-is", "--half", "--json"))

@@ -24,12 +24,17 @@ std::string stem_of(const fs::path& input) {
 // A change of format keeps the name that the model's library looks for.
 PlannedFolder folder_as_is(const Conversion::State& conversion) {
   PlannedFolder folder{.weights = "model" + conversion.extension};
-  if (!conversion.plan.route.family.empty()) return folder;
-  for (const std::string_view stem : {"diffusion_pytorch_model", "adapter_model"}) {
-    const auto& files = conversion.input->weights.files;
-    if (!files.empty() && files.front()->path().filename().native().starts_with(stem)) {
-      folder.weights = std::string(stem) + conversion.extension;
-    }
+  const auto& files = conversion.input->weights.files;
+  if (!conversion.plan.route.family.empty() || files.empty()) return folder;
+  const std::string input = files.front()->path().filename();
+  for (const PlannedFolder& known : {
+           PlannedFolder{.weights = "diffusion_pytorch_model.safetensors"},
+           PlannedFolder{.weights = "adapter_model.safetensors"},
+           PlannedFolder{.weights = "pytorch_lora_weights.safetensors"},
+           PlannedFolder{.weights = "flax_model.msgpack"},
+           PlannedFolder{.weights = "diffusion_flax_model.msgpack", .shards = false},
+       }) {
+    if (input.starts_with(fs::path(known.weights).stem().native())) return known;
   }
   return folder;
 }
