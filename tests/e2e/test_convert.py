@@ -142,6 +142,17 @@ def test_as_is_keeps_the_name_that_a_library_looks_for(weightport, name):
     assert listing("out") == [name]
 
 
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--source", "transformers"], "Leave out --source"),
+        (["--target", "refiners", "--template", "in"], "--template takes it to"),
+    ],
+)
+def test_an_option_that_turns_detection_aside_is_named(weightport, options, said):
+    assert said in weightport.refusal("convert", "in", "out.npz", *options)
+
+
 def test_a_saved_cast_changes_the_configuration_too(weightport):
     Path("in/config.json").write_text('{"dtype": "float32"}')
     Path("plan.json").write_text(weightport("plan", "in", "--target", "as-is", "--half", "--json"))

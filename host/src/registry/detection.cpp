@@ -56,6 +56,12 @@ bool is_asked(const Plugin& plugin, const Request& request) {
     fail(Failure::unknown_family, "unknown family: {} does not recognise it. Name its layout with --source{}",
          request.family, details);
   }
+  if (!request.source.empty()) {
+    fail(Failure::unknown_family,
+         "unknown family: no plugin recognises it in the layout {}. Leave out --source to detect the layout, "
+         "or add --family to insist{}",
+         quote(request.source), details);
+  }
   fail(Failure::unknown_family,
        "unknown family: no plugin recognises its tensors{}{}\n"
        "  Use --target as-is to change the format alone, --prefix to take out a part, or --plugins to add a "
@@ -126,8 +132,9 @@ std::string choose_target(const Registry& registry, const Detection& match, cons
   }
   if (find_layout(plugin, request.target) == nullptr) {
     fail(any_plugin_has(registry, request.target) ? Failure::misfit : Failure::usage,
-         "it is {}, which has no layout {}. Give --target: {} or 'as-is'", plugin.name, quote(request.target),
-         layouts_text(plugin));
+         "{} {}, which has no layout {}. Give --target: {} or 'as-is'",
+         request.template_checkpoint ? "--template takes it to the plugin" : "it is", plugin.name,
+         quote(request.target), layouts_text(plugin));
   }
   return request.target;
 }
