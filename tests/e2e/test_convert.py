@@ -153,6 +153,14 @@ def test_an_option_that_turns_detection_aside_is_named(weightport, options, said
     assert said in weightport.refusal("convert", "in", "out.npz", *options)
 
 
+def test_the_configurations_dtype_cannot_be_set_apart_from_the_weights(weightport):
+    Path("in/config.json").write_text(
+        '{"model_type": "dinov2", "num_attention_heads": 2, "dtype": "float32"}'
+    )
+    arguments = ("convert", "in", "out/", "--target", "transformers", "--set", "dtype=float16")
+    assert "Give --dtype" in weightport.refusal(*arguments, status=2)
+
+
 def test_a_saved_cast_changes_the_configuration_too(weightport):
     Path("in/config.json").write_text('{"dtype": "float32"}')
     Path("plan.json").write_text(weightport("plan", "in", "--target", "as-is", "--half", "--json"))

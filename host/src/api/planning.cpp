@@ -112,7 +112,7 @@ std::vector<std::string> settings_taken(const Registry& registry, const Plan& pl
   if (const Plugin* plugin = find_plugin(registry, plan.route.family)) {
     for (const PluginOption& option : plugin->options) keys.push_back(option.name);
   }
-  if (plan.folder) std::ranges::copy(plan.folder->settable, std::back_inserter(keys));
+  if (plan.folder) std::ranges::remove_copy_if(plan.folder->settable, std::back_inserter(keys), is_dtype_key);
   return keys;
 }
 
@@ -168,6 +168,9 @@ void refuse_unused_settings(const Registry& registry, const Plan& plan,
                             const std::map<std::string, std::string>& settings) {
   const std::vector<std::string> unused = unused_settings(registry, plan, settings);
   if (unused.empty()) return;
+  if (const auto key = std::ranges::find_if(unused, is_dtype_key); key != unused.end()) {
+    fail(Failure::usage, "--set {} casts nothing. Give --dtype, which the configuration follows", *key);
+  }
   const std::vector<std::string> taken = settings_taken(registry, plan);
   fail(Failure::usage, "this conversion has no setting {}. It takes {}", quote_some(unused),
        taken.empty() ? "none" : quote_some(taken, 40));

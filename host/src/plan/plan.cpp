@@ -68,6 +68,8 @@ void cast_outputs(Plan& plan, DType dtype) {
   }
 }
 
+bool is_dtype_key(std::string_view key) { return std::ranges::find(dtype_keys, key) != dtype_keys.end(); }
+
 void set_config_dtype(std::string& config, DType dtype) {
   for (const char* name : dtype_keys) {
     const std::string key = text_of(R"("{}")", name);

@@ -82,6 +82,7 @@ Plan plan_as_is(std::span<const Tensor> inputs);
 void cast_outputs(Plan& plan, DType dtype);
 
 // Where a configuration names a dtype, its library loads the weights in that one.
+bool is_dtype_key(std::string_view key);
 void set_config_dtype(std::string& config, DType dtype);
 
 }  // namespace weightport
