@@ -161,6 +161,16 @@ def test_the_configurations_dtype_cannot_be_set_apart_from_the_weights(weightpor
     assert "Give --dtype" in weightport.refusal(*arguments, status=2)
 
 
+def test_as_is_notes_what_a_prefix_may_have_spoilt(weightport):
+    def notes(output, prefix):
+        return weightport.json("convert", "in", output, "--target", "as-is", "--prefix", prefix)["notes"]
+
+    Path("in/config.json").write_text("{}")
+    assert notes("right.npz", "blocks.") == []
+    assert "Was --prefix 'blocks.' meant?" in notes("dotted.npz", "blocks")[0]
+    assert "the whole input's" in notes("out/", "blocks.")[0]
+
+
 def test_a_saved_cast_changes_the_configuration_too(weightport):
     Path("in/config.json").write_text('{"dtype": "float32"}')
     Path("plan.json").write_text(weightport("plan", "in", "--target", "as-is", "--half", "--json"))

@@ -52,6 +52,24 @@ std::optional<TextFile> kept_config(const Conversion::State& conversion) {
   return std::nullopt;
 }
 
+// With no family to check the names, what a prefix leaves may not be what was meant.
+std::vector<std::string> notes_for(const Conversion::State& conversion, const fs::path& output) {
+  const Plan& plan = conversion.plan;
+  std::vector<std::string> notes = plan.notes;
+  const std::string& prefix = plan.input.prefix;
+  if (!plan.route.family.empty() || prefix.empty()) return notes;
+  const std::string separator = plan.tensors.front().name.substr(0, 1);
+  if ((separator == "." || separator == "/") &&
+      std::ranges::all_of(plan.tensors,
+                          [&](const TensorInfo& tensor) { return tensor.name.starts_with(separator); })) {
+    notes.push_back(text_of("every name now starts with '{}'. Was --prefix {} meant?", separator,
+                            quote(prefix + separator)));
+  }
+  if (names_folder(output) && !plan.folder && kept_config(conversion))
+    notes.emplace_back("the configuration is the whole input's, and may not describe what --prefix kept");
+  return notes;
+}
+
 OutputRules rules_for(const Conversion::State& conversion, const WriteOptions& options) {
   return {options.overwrite, options.sync, paths_of(*conversion.input)};
 }
@@ -159,7 +177,7 @@ Json write_report(const Conversion::State& conversion, const fs::path& output, c
           {"dtype", conversion.dtype ? Json(name_of(*conversion.dtype)) : Json()},
           {"dropped", reasons_json(plan.dropped, "name")},
           {"left_out", left_out_json(conversion.input->weights)},
-          {"notes", plan.notes},
+          {"notes", notes_for(conversion, output)},
           {"assumed", std::move(assumed)},
           {"build", plan.build.empty() ? Json() : Json(plan.build)}};
 }
