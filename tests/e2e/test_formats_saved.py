@@ -191,3 +191,9 @@ def test_a_sharded_model_in_a_hub_cache(weightport):
     shard = json.loads(index.read_text())["weight_map"]["w3"]
     (snapshot / shard).resolve().unlink()
     assert f"missing: '{shard}'" in weightport.refusal("convert", cache, "out.pth", "--target", "as-is")
+
+
+def test_what_a_failed_torch_save_leaves_is_named(weightport):
+    with pytest.raises(TypeError):
+        torch.save({"weight": torch.ones(2), "batches": (index for index in range(2))}, "failed.pt")
+    assert "torch.save that failed" in weightport.refusal("inspect", "failed.pt")

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "formats/faults.hpp"
 #include "formats/identify.hpp"
 #include "formats/limits.hpp"
@@ -18,6 +20,12 @@ Weights read_zip(const Input& input, const std::string& select) {
   std::vector<std::string> names;
   for (const ZipEntry& entry : archive.entries()) names.push_back(entry.name);
   if (names.empty()) fail(Failure::unsupported, "it is an empty zip archive, with no tensors");
+  // PyTorch closes its archive even when pickling has failed.
+  if (std::ranges::any_of(
+          names, [](const std::string& name) { return name.ends_with("/.data/serialization_id"); })) {
+    fail(Failure::damaged,
+         "it is a PyTorch file with no data.pkl, as a torch.save that failed leaves. Save it again");
+  }
   fail(Failure::unsupported, "it is a zip archive of {}, not a PyTorch or npz file. Unpack it first",
        quote_some(names));
 }
