@@ -6,9 +6,9 @@
 #include <vector>
 #include <weightport/sdk.hpp>
 
-#include "diffusers/configuration.hpp"
+#include "diffusers/config.hpp"
 #include "diffusers/flax_limits.hpp"
-#include "diffusers/tables.hpp"
+#include "diffusers/rules.hpp"
 #include "diffusers/template.hpp"
 
 namespace diffusers {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "diffusers/configuration.hpp"
+#include "diffusers/config.hpp"
 
 namespace diffusers {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "perceiver/tables.hpp"
+#include "perceiver/rules.hpp"
 
 namespace perceiver {
 

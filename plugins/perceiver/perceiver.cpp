@@ -6,7 +6,7 @@
 #include <weightport/sdk.hpp>
 
 #include "perceiver/architectures.hpp"
-#include "perceiver/configuration.hpp"
+#include "perceiver/config.hpp"
 #include "perceiver/fixed_sizes.hpp"
 
 namespace perceiver {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "diffusers/tables.hpp"
+#include "diffusers/rules.hpp"
 
 namespace diffusers {
 

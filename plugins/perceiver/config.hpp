@@ -83,12 +83,9 @@ inline void configure_task(Config& config, const Architecture& architecture, con
 // The configuration beside the input, unless it is another model's, whose counts would load and be wrong.
 inline Json own_configuration(const Input& input, const Architecture& architecture, const Model& model) {
   const Json& config = input.config("config.json");
-  const auto agrees = [&](const char* key, const Json& value) {
-    return member(config, key).is_null() || member(config, key) == value;
-  };
   const bool is_own = member(config, "model_type") == "perceiver" &&
-                      agrees("architectures", Json::array({architecture.class_name})) &&
-                      agrees("d_latents", model.size(latent_width));
+                      !contradicts(member(config, "architectures"), Json::array({architecture.class_name})) &&
+                      !contradicts(member(config, "d_latents"), model.size(latent_width));
   return is_own ? config : Json();
 }
 
