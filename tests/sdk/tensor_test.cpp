@@ -81,6 +81,25 @@ TEST(Tensor, AnOperationAndItsInverseLeaveNoTrace) {
   }
 }
 
+TEST(Tensor, TheShapeAndDtypeOfATemporaryOutliveIt) {
+  const Shape& shape = fill("BF16", {4, 6}).shape();
+  const std::string& dtype = fill("BF16", {4, 6}).dtype();
+  const Tensor in_the_freed_memory = fill("I64", {7, 7});
+  EXPECT_EQ(shape, (Shape{4, 6}));
+  EXPECT_EQ(dtype, "BF16");
+}
+
+TEST(Tensor, AFillKeepsTheSignOfZeroAndMustBeFinite) {
+  const Json written = Json::parse(detail::expression_text(*fill("F32", {}, -0.0).node()));
+  EXPECT_TRUE(std::signbit(written.at("value").get<double>()));
+  EXPECT_THAT([] { fill("F32", {}, -std::numeric_limits<double>::infinity()); },
+              ThrowsMessage<std::logic_error>(HasSubstr("finite")));
+}
+
+TEST(Sentence, TakesACharacterAsText) {
+  EXPECT_EQ(sentence("blocks", '.', 3, '/', Shape{1}), "blocks.3/[1]");
+}
+
 TEST(Tensor, AnImpossibleOperationIsRefusedByName) {
   const Tensor x = kit::Sample().set("x", {4, 6}, "I64").tensors.require("x");
   const std::vector<std::function<void()>> operations{

@@ -156,7 +156,7 @@ class Rules {
   }
 
   // A sub-table whose names get these prefixes.
-  Rules under(const std::string& hub, const std::string& layout) const {
+  [[nodiscard]] Rules under(const std::string& hub, const std::string& layout) const {
     Rules view = *this;
     view.prefixes_[detail::hub_side] += hub;
     view.prefixes_[detail::layout_side] += layout;
@@ -165,8 +165,8 @@ class Rules {
 
   // A sub-table that holds only with a variant on, or off. A variant is on if that accounts for more of
   // the input's names than leaving it off.
-  Rules when(const std::string& variant) const { return given(variant, true); }
-  Rules unless(const std::string& variant) const { return given(variant, false); }
+  [[nodiscard]] Rules when(const std::string& variant) const { return given(variant, true); }
+  [[nodiscard]] Rules unless(const std::string& variant) const { return given(variant, false); }
 
   // The SDK's own.
   const std::deque<detail::Statement>& statements() const { return *statements_; }

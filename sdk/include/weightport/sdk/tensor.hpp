@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -27,8 +28,11 @@ class Tensor {
   explicit Tensor(detail::Node node) : node_(detail::finished(std::move(node))) {}
   const std::shared_ptr<const detail::Node>& node() const { return node_; }
 
-  const std::string& dtype() const { return node_->dtype; }
-  const Shape& shape() const { return node_->shape; }
+  // A temporary gives a copy, so that `for (int64_t size : input.require(name).shape())` is sound.
+  const std::string& dtype() const& { return node_->dtype; }
+  std::string dtype() const&& { return node_->dtype; }
+  const Shape& shape() const& { return node_->shape; }
+  Shape shape() const&& { return node_->shape; }
   size_t rank() const { return shape().size(); }
 
   // Refuses a tensor that has no such axis.
@@ -226,10 +230,11 @@ inline Tensor swap_halves(const Tensor& tensor, size_t axis = 0) {
 
 // A constant. Where it reaches an output, the user is told so, with `reason`.
 inline Tensor fill(std::string dtype, Shape shape, double value = 0, std::string reason = {}) {
+  if (!std::isfinite(value)) detail::misuse("a fill needs a finite value, not ", value);
   detail::Node node;
   node.op = "fill";
-  node.fields =
-      sentence(R"("dtype":)", detail::json_string(dtype), R"(,"shape":)", shape, R"(,"value":)", value);
+  node.fields = sentence(R"("dtype":)", detail::json_string(dtype), R"(,"shape":)", shape, R"(,"value":)",
+                         detail::json_text(value));
   node.dtype = std::move(dtype);
   node.shape = std::move(shape);
   node.value = value;

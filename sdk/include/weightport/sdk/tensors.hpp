@@ -8,6 +8,10 @@
 #include <weightport/sdk/tensor.hpp>
 
 namespace weightport::sdk {
+namespace detail {
+class Crossing;
+struct PlanWriter;
+}  // namespace detail
 
 // Tensors by name, and the reasons for which input tensors were left out on the way to them.
 class Tensors {
@@ -62,8 +66,9 @@ class Tensors {
     }
   }
 
-  // By the input's names.
-  const std::map<std::string, std::string, std::less<>>& reasons() const { return reasons_; }
+ private:
+  friend class detail::Crossing;
+  friend struct detail::PlanWriter;
 
   // The same reasons and no tensors: where a further renaming starts.
   Tensors emptied() const {
@@ -72,9 +77,8 @@ class Tensors {
     return out;
   }
 
- private:
   std::map<std::string, Tensor, std::less<>> tensors_;
-  std::map<std::string, std::string, std::less<>> reasons_;
+  std::map<std::string, std::string, std::less<>> reasons_;  // by the input's names
 };
 
 }  // namespace weightport::sdk

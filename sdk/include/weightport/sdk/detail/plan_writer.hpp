@@ -43,8 +43,8 @@ struct PlanWriter {
     std::vector<std::string> strays;
     for (const weightport_tensor_info& info : input.under("")) {
       if (used.contains(info.name)) continue;
-      const auto reason = tensors.reasons().find(std::string_view(info.name));
-      if (reason == tensors.reasons().end()) {
+      const auto reason = tensors.reasons_.find(std::string_view(info.name));
+      if (reason == tensors.reasons_.end()) {
         strays.emplace_back(info.name);
       } else {
         entries.push_back(sentence(R"({"name":)", json_string(info.name), R"(,"reason":)",
