@@ -71,6 +71,14 @@ TEST(Recipe, DetectsByItsMarks) {
   EXPECT_FALSE(recipe.claims(sample_of({{"x", {1}}, {"rival", {1}}})));
 }
 
+TEST(Recipe, DetectsAndJoinsModelParallelParts) {
+  const kit::Subject recipe = loaded(recipe_with(R"({"rename": "x", "to": "a.x", "parts_axis": 0})"));
+  kit::Sample sample = sample_of({{"part.0.x", {2}}, {"part.1.x", {2}}});
+  EXPECT_FALSE(recipe.claims(sample));
+  sample.parts = 2;
+  EXPECT_EQ(element(recipe.convert(sample).output, "a.x", {3}), "part.1.x[1]");
+}
+
 TEST(Recipe, AsksForASizeOnlyWhereTheTensorsCannotTellIt) {
   Json json = recipe_with(
       R"({"rename": "x", "to": "a.x", "shape": ["heads*S"], "moves": [{"reshape": ["heads", "S"]}]})");

@@ -31,7 +31,7 @@ class Recipe final : public sdk::Family {
   sdk::Match detect(const sdk::Input& input) const override {
     std::vector<sdk::Fingerprint> candidates;
     for (const RecipeLayout& layout : layouts_) {
-      sdk::Fingerprint& marks = candidates.emplace_back(input, layout.name);
+      sdk::Fingerprint& marks = candidates.emplace_back(input, layout.name, input.first_part());
       for (const std::string& mark : layout.has) marks.has(mark);
       for (const std::string& mark : layout.lacks) marks.lacks(mark);
     }
