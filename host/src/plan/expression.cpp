@@ -21,7 +21,9 @@ bool holds(DType dtype, double value) {
   if (value == 0 || is_cast_target(dtype)) return true;
   if (is_floating(dtype) || dtype == DType::c64 || value != std::trunc(value)) return false;
   if (dtype == DType::boolean) return value == 1;
-  const bool is_signed = name_of(dtype).front() == 'I';
+  // From here on, a double may be the rounding of the whole number that was meant.
+  if (std::abs(value) >= 0x1p53) return false;
+  const bool is_signed = is_signed_integer(dtype);
   const double end = std::ldexp(1.0, static_cast<int>(8 * element_size(dtype)) - (is_signed ? 1 : 0));
   return value < end && value >= (is_signed ? -end : 0);
 }

@@ -107,7 +107,7 @@ std::uint8_t dlpack_code(DType dtype) {
     default: break;
   }
   if (is_floating(dtype)) return kDLFloat;
-  return name_of(dtype).front() == 'I' ? kDLInt : kDLUInt;
+  return is_signed_integer(dtype) ? kDLInt : kDLUInt;
 }
 
 DLTensor dlpack_view(DenseTensor& tensor) {

@@ -12,34 +12,39 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are little-endian in memory and on disk");
 
+enum class Numbers : char { floating, complex, signed_whole, unsigned_whole };
+
 struct Traits {
   std::string_view name;
   std::size_t size;
+  Numbers numbers;
 };
 
 // In the order of the enumeration.
 constexpr std::array<Traits, 16> traits{{
-    {"F64", 8},
-    {"F32", 4},
-    {"F16", 2},
-    {"BF16", 2},
-    {"F8_E4M3", 1},
-    {"F8_E5M2", 1},
-    {"C64", 8},
-    {"I64", 8},
-    {"I32", 4},
-    {"I16", 2},
-    {"I8", 1},
-    {"U64", 8},
-    {"U32", 4},
-    {"U16", 2},
-    {"U8", 1},
-    {"BOOL", 1},
+    {"F64", 8, Numbers::floating},
+    {"F32", 4, Numbers::floating},
+    {"F16", 2, Numbers::floating},
+    {"BF16", 2, Numbers::floating},
+    {"F8_E4M3", 1, Numbers::floating},
+    {"F8_E5M2", 1, Numbers::floating},
+    {"C64", 8, Numbers::complex},
+    {"I64", 8, Numbers::signed_whole},
+    {"I32", 4, Numbers::signed_whole},
+    {"I16", 2, Numbers::signed_whole},
+    {"I8", 1, Numbers::signed_whole},
+    {"U64", 8, Numbers::unsigned_whole},
+    {"U32", 4, Numbers::unsigned_whole},
+    {"U16", 2, Numbers::unsigned_whole},
+    {"U8", 1, Numbers::unsigned_whole},
+    {"BOOL", 1, Numbers::unsigned_whole},
 }};
+
+const Traits& traits_of(DType dtype) { return traits.at(static_cast<std::size_t>(dtype)); }
 
 }  // namespace
 
-std::string_view name_of(DType dtype) { return traits.at(static_cast<std::size_t>(dtype)).name; }
+std::string_view name_of(DType dtype) { return traits_of(dtype).name; }
 
 std::optional<DType> find_dtype(std::string_view name) {
   const auto matches = [](char given, char upper) {
@@ -51,9 +56,11 @@ std::optional<DType> find_dtype(std::string_view name) {
   return std::nullopt;
 }
 
-std::size_t element_size(DType dtype) { return traits.at(static_cast<std::size_t>(dtype)).size; }
+std::size_t element_size(DType dtype) { return traits_of(dtype).size; }
 
-bool is_floating(DType dtype) { return dtype <= DType::f8_e5m2; }
+bool is_floating(DType dtype) { return traits_of(dtype).numbers == Numbers::floating; }
+
+bool is_signed_integer(DType dtype) { return traits_of(dtype).numbers == Numbers::signed_whole; }
 
 std::uint64_t element_count(const Shape& shape) {
   if (shape.size() > highest_rank) {

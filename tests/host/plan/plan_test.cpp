@@ -47,6 +47,7 @@ TEST(Plan, RefusesAnExpressionThatDoesNotFitAndNamesItsOutput) {
       {R"({"op": "concat", "axis": 0, "inputs": [)" + source_a + R"(, {"op": "source", "name": "n"}]})",
        "joined"},
       {R"({"op": "fill", "dtype": "U8", "shape": [1], "value": 256})", "cannot be filled"},
+      {R"({"op": "fill", "dtype": "I64", "shape": [1], "value": 9007199254740993})", "cannot be filled"},
       {R"({"op": "fill", "dtype": "F32", "shape": [4294967296, 4294967296]})", "too large"},
       {R"({"op": "custom", "step": "s", "dtype": "F32", "shape": [4294967296]})", "4 GiB"},
   };
