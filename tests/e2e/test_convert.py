@@ -187,6 +187,13 @@ def test_fewer_shards_replace_all_of_the_earlier_ones(weightport, tensors):
     assert listing("out") == ["model.safetensors", "notes.txt"]
 
 
+def test_no_more_shards_are_written_than_can_be_read(weightport):
+    save("many.safetensors", plain(count=10_001, elements=1))
+    arguments = ("convert", "many.safetensors", "out/", "--target", "as-is", "--max-shard-size", "1")
+    assert "10001 shards" in weightport.refusal(*arguments)
+    assert not Path("out").exists()
+
+
 def test_a_prefix_takes_a_model_out_and_reports_the_rest(weightport, tensors):
     save("depth.safetensors", {f"pretrained.{name}": value for name, value in tensors.items()} | plain())
     assert "--prefix pretrained." in weightport.refusal("convert", "depth.safetensors", "out.npz")

@@ -4,12 +4,12 @@
 
 #include "base/checked.hpp"
 #include "base/installation.hpp"
+#include "formats/limits.hpp"
 
 namespace weightport {
 namespace {
 
 constexpr std::uint64_t usual_shard_size = 5'000'000'000;
-constexpr std::size_t most_shards = 99'999;
 constexpr std::size_t shard_number_length = std::string_view("-00001-of-00002").size();
 
 std::string shard_name(const std::filesystem::path& whole, std::size_t number, std::size_t count) {
