@@ -1,6 +1,7 @@
 """The Python package with PyTorch, JAX and NumPy: files into their tensors, and state dicts in memory."""
 
 import os
+import pickle
 import subprocess
 import sys
 
@@ -137,6 +138,17 @@ def test_state_dicts_that_cannot_be_read_are_refused(state):
             weightport.load(source, target="as-is")
         assert caught.value.kind == kind
     assert_same(dict(weightport.load(two, select="student", target="as-is")), two["student"])
+
+
+@pytest.mark.parametrize("select", [None, "params", "a.b"])
+def test_a_tree_gives_the_same_weights_in_memory_as_in_a_file(select):
+    names = ("params", "batch_stats", "a.b", "inner")
+    tree = {name: {f"of_{name}": np.zeros(2, np.float32)} for name in names}
+    tree = {"a": {"b": tree.pop("inner")}} | tree
+    with open("tree.pkl", "wb") as file:
+        pickle.dump(tree, file)
+    in_memory, in_file = (weightport.load(src, select=select, target="as-is") for src in (tree, "tree.pkl"))
+    assert list(in_memory) == list(in_file)
 
 
 @pytest.mark.parametrize("imports", ["torch, weightport", "weightport"])

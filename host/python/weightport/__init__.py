@@ -32,7 +32,7 @@ class Options(TypedDict, total=False):
     family: str | None
     source: str | None  # the input's layout
     dtype: Literal["f16", "bf16", "f32"] | None  # cast floating-point tensors
-    settings: Mapping[str, str | int | float | bool] | None  # what the tensors cannot tell: {"heads": 8}
+    settings: Mapping[str, object] | None  # what the tensors cannot tell: {"heads": 8}, {"heads": [5, 10]}
     template: _Input | None  # gives the names and shapes that the output must have
     select: str | None  # the subtree that holds the weights: keys joined by ".", or "." for all
     prefix: str | None  # keep only the names that start with this, without it

@@ -64,8 +64,8 @@ def holds_tensors(node: object) -> bool:
 
 
 def selected_keys(node: object, path: str) -> Keys | None:
-    """Keys may hold dots themselves, so each that starts the path is tried."""
-    for key, child in children(node).items():
+    """Keys may hold dots themselves, so each that starts the path is tried, the longest first."""
+    for key, child in sorted(children(node).items(), key=lambda item: -len(item[0])):
         if key == path:
             return (key,)
         if path.startswith(key + ".") and (rest := selected_keys(child, path[len(key) + 1 :])):
@@ -84,10 +84,10 @@ def find_weights(tree: Mapping[Any, Any], select: str) -> Found:
     def leave_out(key: str, child: object) -> None:
         found.left_out.append({"name": ".".join([*path, key]), "tensors": sum(1 for _ in leaves(child))})
 
-    def enter(chosen: str) -> object:
+    def enter(chosen: str, merging: Keys = ()) -> object:
         branches = children(node)
         for key, child in branches.items():
-            if chosen == "params" and key in MERGED_WITH_PARAMS and isinstance(child, Mapping):
+            if key in merging and holds_tensors(child):
                 merged.append(child)
             elif key != chosen:
                 leave_out(key, child)
@@ -110,7 +110,7 @@ def find_weights(tree: Mapping[Any, Any], select: str) -> Found:
             raise Error(Failure.AMBIGUOUS, f"the state dict has weights under {choices}; choose with select=")
         if not wrappers:
             break
-        node = enter(wrappers[0])
+        node = enter(wrappers[0], MERGED_WITH_PARAMS if wrappers[0] == "params" else ())
 
     for key, child in children(node).items():
         if not any(leaves(child)):
