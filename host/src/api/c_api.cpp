@@ -5,6 +5,7 @@
 #include <new>
 #include <weightport/host.hpp>
 
+#include "api/state.hpp"
 #include "base/error.hpp"
 #include "base/json.hpp"
 
@@ -287,14 +288,8 @@ weightport_error* weightport_inspect(const weightport_host* host, const weightpo
 weightport_error* weightport_detect(const weightport_host* host, const weightport_checkpoint* input,
                                     const weightport_options* options, char** report) {
   return return_text(report, [&] {
-    const Detection found =
-        required(host, "host")->value.detect(required(input, "input")->value, request_from(options));
-    return json_text(Json{{"family", found.family},
-                          {"layout", found.layout},
-                          {"variant", found.variant},
-                          {"score", found.score},
-                          {"evidence", found.evidence},
-                          {"against", found.against}});
+    return json_text(detection_json(
+        required(host, "host")->value.detect(required(input, "input")->value, request_from(options))));
   });
 }
 

@@ -5,11 +5,6 @@
 namespace weightport {
 namespace {
 
-Json detection_json(const Detection& detection) {
-  return {{"family", detection.family}, {"layout", detection.layout},     {"variant", detection.variant},
-          {"score", detection.score},   {"evidence", detection.evidence}, {"against", detection.against}};
-}
-
 Json plugin_json(const Plugin& plugin) {
   Json options = Json::array();
   for (const PluginOption& option : plugin.options)
@@ -68,6 +63,11 @@ void add_tensors(const Weights& weights, Json& report) {
 }
 
 }  // namespace
+
+Json detection_json(const Detection& detection) {
+  return {{"family", detection.family}, {"layout", detection.layout},     {"variant", detection.variant},
+          {"score", detection.score},   {"evidence", detection.evidence}, {"against", detection.against}};
+}
 
 std::string Host::plugins() const {
   const Registry& registry = state_->registry;

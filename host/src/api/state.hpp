@@ -66,5 +66,6 @@ std::vector<std::filesystem::path> config_paths(const Checkpoint::State& input);
 std::vector<std::filesystem::path> paths_of(const Checkpoint::State& input);
 
 Json left_out_json(const Weights& weights);
+Json detection_json(const Detection& detection);
 
 }  // namespace weightport

@@ -45,12 +45,6 @@ void InputFile::check_unchanged() const {
   }
 }
 
-bool InputFile::is(const std::filesystem::path& other) const {
-  struct stat theirs{};
-  return stat(other.c_str(), &theirs) == 0 && theirs.st_dev == status_.st_dev &&
-         theirs.st_ino == status_.st_ino;
-}
-
 std::string read_text(const std::filesystem::path& path, std::uint64_t largest) {
   const InputFile file(path);
   if (file.size() > largest) {

@@ -22,8 +22,6 @@ class InputFile final : public Storage {
   void check_unchanged() const;
 
   const std::filesystem::path& path() const { return path_; }
-  // Whether `other` is this file under any name.
-  bool is(const std::filesystem::path& other) const;
 
  private:
   std::filesystem::path path_;
