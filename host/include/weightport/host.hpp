@@ -2,7 +2,8 @@
 // immutable state, so any number of threads may share one. Failures are weightport::Error.
 //
 // Reports are JSON text, with the fields that docs/cli.md gives for --json. Options are structs with
-// defaults: name the fields that you set, since later releases add more.
+// defaults: name the fields that you set, since later releases add more. So compile against the headers of
+// the library that you run with; host.h is the one that stays binary-compatible.
 #pragma once
 
 #include <cstddef>
@@ -109,7 +110,7 @@ struct Comparison {
 // A checked plan, bound to its input.
 class WEIGHTPORT_API Conversion {
  public:
-  // The output's tensors, in the plan's order.
+  // The output's tensors, in the plan's order. The list lives as long as the conversion.
   const std::vector<TensorInfo>& tensors() const;
   // The plan as JSON (docs/plans.md), which Host::load_plan takes.
   std::string plan() const;
