@@ -41,8 +41,9 @@ TEST(Loading, ARecipeConvertsBesideABrokenOne) {
   const Host host({.plugins = {folder.path()}, .default_plugins = false});
   const Pair gain{1, 2};
   EXPECT_EQ(read_pair(host.plan(checkpoint_of(gain)), "swapped"), (Pair{2, 1}));
-  EXPECT_THAT(host.plugins(),
-              HasSubstr("bad.json: layout 'b': rule 1 (rename 'gain'): the field 'to' is missing"));
+  EXPECT_THAT(
+      host.plugins(),
+      HasSubstr(R"(bad.json","reason":"layout 'b': rule 1 (rename 'gain'): the field 'to' is missing)"));
 }
 
 }  // namespace
