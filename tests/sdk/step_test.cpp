@@ -8,8 +8,16 @@ TEST(Step, GivesItsOperandsOnlyAsTheirOwnType) {
   std::array<float, 2> out{};
   Shape in_shape{2, 1};
   Shape out_shape{2};
-  const DLTensor input{.data = in.data(), .ndim = 2, .dtype = {kDLInt, 32, 1}, .shape = in_shape.data()};
-  const DLTensor output{.data = out.data(), .ndim = 1, .dtype = {kDLFloat, 32, 1}, .shape = out_shape.data()};
+  const DLTensor input{.data = in.data(),
+                       .device = {kDLCPU, 0},
+                       .ndim = 2,
+                       .dtype = {kDLInt, 32, 1},
+                       .shape = in_shape.data()};
+  const DLTensor output{.data = out.data(),
+                        .device = {kDLCPU, 0},
+                        .ndim = 1,
+                        .dtype = {kDLFloat, 32, 1},
+                        .shape = out_shape.data()};
   const Step step({.context = R"({"step": "widen", "arguments": {}})"}, {&input, 1}, output);
 
   EXPECT_EQ(step.input_count(), 1);
