@@ -34,7 +34,7 @@ CONVERSIONS = (
     Work("Perceiver language", "perceiver-language", ".pickle", ".safetensors"),
     Work("SD VAE", "sd-vae", ".safetensors", ".msgpack"),
     Work("SD 1.5 UNet", "sd15-unet", ".safetensors", ".msgpack"),
-    Work("Llama 3.2 1B", "llama-3.2-1b", ".pth", ".safetensors", ("--set", "heads=32")),
+    Work("Llama 3.2 1B", "llama-3.2-1b", ".safetensors", ".pth", ("--target=original", "--set=heads=32")),
 )
 
 
@@ -159,7 +159,9 @@ class Bench:
                 output.unlink()
         if layout := self.released("llama-3.1-70b"):
             with self.checkpoint(layout, ".safetensors", "--sparse") as source:
-                self.alone("`plan`, Llama 3.1 70B, sparse", "plan", source, "--set", "heads=64")
+                self.alone(
+                    "`plan`, Llama 3.1 70B, sparse", "plan", source, "--target=original", "--set=heads=64"
+                )
 
 
 def main() -> None:
