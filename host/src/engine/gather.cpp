@@ -13,7 +13,7 @@ namespace weightport {
 namespace {
 
 // What is read at once and then rearranged, so it should stay in a core's own cache.
-constexpr std::int64_t slab_bytes = std::int64_t{256} << 10;
+constexpr std::int64_t slab_bytes = std::int64_t{512} << 10;
 // A transposition works on squares of up to this many elements a side.
 constexpr std::int64_t square_side = 16;
 
