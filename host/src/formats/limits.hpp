@@ -27,6 +27,11 @@ inline constexpr std::size_t longest_python_name = 200;  // the rest is cut off
 // This many repeats are allowed beyond one for each object.
 inline constexpr std::int64_t most_repeated_references = 100'000;
 
+// The pieces of views that lie more than the gap apart: so many, and one more for so many bytes of input.
+inline constexpr std::uint64_t far_piece_gap = 4096;
+inline constexpr std::uint64_t most_far_pieces = 4'000'000;
+inline constexpr std::uint64_t bytes_per_far_piece = 64;
+
 // Holds a list of tensors to its limits while it grows. A few compressed bytes can describe a tensor.
 class TensorTally {
  public:

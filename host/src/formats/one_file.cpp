@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "formats/expansion.hpp"
 #include "formats/faults.hpp"
 #include "formats/identify.hpp"
-#include "formats/limits.hpp"
 #include "formats/name_index.hpp"
 #include "formats/readers.hpp"
 #include "formats/zip/archive.hpp"
@@ -49,14 +49,10 @@ void check_tensors(const std::vector<Tensor>& tensors, std::uint64_t file_size) 
          "two tensors have the name {}. If they are under different keys, --select can pick one",
          quote(twice->name));
   }
-  std::uint64_t bytes = 0;
+  ExpansionTally tally(file_size);
   for (const Tensor& tensor : tensors) {
     if (!is_utf8(tensor.name)) fail(Failure::unsupported, "the name {} is not UTF-8", quote(tensor.name));
-    in_tensor(tensor.name, [&] {
-      bytes = checked_add(bytes, byte_size(tensor));
-      check_expansion("bytes and those before it, with broadcast and shared views written out,", bytes,
-                      file_size);
-    });
+    in_tensor(tensor.name, [&] { tally.add(tensor); });
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "formats/bytes/cursor.hpp"
 #include "formats/bytes/json_events.hpp"
+#include "formats/expansion.hpp"
 #include "formats/faults.hpp"
 #include "formats/limits.hpp"
 #include "formats/name_index.hpp"
@@ -112,11 +113,10 @@ void merge(Weights& whole, Weights piece) {
 
 // Each file has passed alone, but a thousand small ones must not each get the allowance.
 void check_joint_expansion(const Weights& whole) {
-  std::uint64_t tensor_bytes = 0;
   std::uint64_t file_bytes = 0;
-  for (const Tensor& tensor : whole.tensors) tensor_bytes = checked_add(tensor_bytes, byte_size(tensor));
   for (const auto& file : whole.files) file_bytes = checked_add(file_bytes, file->size());
-  check_expansion("tensors, with broadcast and shared views written out,", tensor_bytes, file_bytes);
+  ExpansionTally tally(file_bytes);
+  for (const Tensor& tensor : whole.tensors) in_tensor(tensor.name, [&] { tally.add(tensor); });
 }
 
 // All that is kept of a file counts towards the limits that the files share.

@@ -75,6 +75,16 @@ TEST(TorchTensors, ABroadcastViewIsWrittenOutUnlessItClaimsTerabytes) {
   expect_tensor_refusal(tensor({1 << 20, 1 << 20}, {0, 0}), Failure::limit, "its bytes and those before it");
 }
 
+TEST(TorchTensors, AViewOfMillionsOfFarPiecesIsRefused) {
+  constexpr std::int64_t elements = 1'000'000;
+  const auto file = [](std::int64_t side) {
+    const Code view = tensor({side, side, side}, {1201, 1301, 1409}, 0, storage(elements));
+    return torch_zip(dict({"w", view}), std::string(4 * elements, '\0'));
+  };
+  EXPECT_EQ(opened(file(100)).tensors[0].shape, (Shape{100, 100, 100}));
+  expect_refusal(file(200), Failure::limit, "scattered in 8000000 pieces");
+}
+
 TEST(TorchTensors, WhatCannotBeConvertedIsRefusedAmongTheWeightsAndIgnoredBesideThem) {
   const std::vector<Sample> unconvertible{
       {"it is a sparse", call("torch._utils._rebuild_sparse_tensor")},
