@@ -50,6 +50,12 @@ def test_tolerances(weightport, options, status):
     assert (report["max_abs"], report["max_rel"]) == (0.5, 0.125)
 
 
+@pytest.mark.parametrize(("dtype", "value"), [(np.int64, -(2**60)), (np.uint64, 2**63 - 1)])
+def test_integers_beyond_a_double_are_told_apart(weightport, dtype, value):
+    a, b = ({"w": np.array([number], dtype)} for number in (value, value + 1))
+    assert diff(weightport, a, b, "--atol", "0.5")["max_abs"] == 1
+
+
 def test_a_difference_in_dtype_alone_is_called_so(weightport):
     diff(weightport, {"w": floats(0.1)}, {"w": np.float16([0.1])}, "--atol", "0.001")
     assert "1 different in dtype alone" in weightport(

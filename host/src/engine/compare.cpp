@@ -49,12 +49,24 @@ void count_non_finite(double value, NonFinite& counts) {
   counts.infinities += std::isinf(value) ? 1 : 0;
 }
 
+// Doubles cannot tell neighbouring 64-bit integers apart, so those are subtracted first.
+double distance_at(std::size_t i, const Values& a, const Values& b, double rounded) {
+  const auto exact = [&](auto x, auto y) {
+    std::memcpy(&x, &a.bytes[i * sizeof x], sizeof x);
+    std::memcpy(&y, &b.bytes[i * sizeof y], sizeof y);
+    return static_cast<double>(static_cast<std::uint64_t>(std::max(x, y)) -
+                               static_cast<std::uint64_t>(std::min(x, y)));
+  };
+  if (a.dtype == DType::i64 && b.dtype == a.dtype) return exact(std::int64_t{}, std::int64_t{});
+  if (a.dtype == DType::u64 && b.dtype == a.dtype) return exact(std::uint64_t{}, std::uint64_t{});
+  return rounded;
+}
+
 // Whether two numbers lie within the tolerance. Their error is noted in `found`.
-bool weigh(double a, double b, Tolerance tolerance, Discrepancy& found) {
+bool weigh(double a, double b, double error, Tolerance tolerance, Discrepancy& found) {
   count_non_finite(a, found.in_a);
   count_non_finite(b, found.in_b);
   if (!std::isfinite(a) || !std::isfinite(b)) return a == b || (std::isnan(a) && std::isnan(b));
-  const double error = std::abs(a - b);
   found.max_abs = std::max(found.max_abs, error);
   if (b != 0) found.max_rel = std::max(found.max_rel, error / std::abs(b));
   return error <= tolerance.absolute + (tolerance.relative * std::abs(b));
@@ -69,7 +81,8 @@ void compare_batch(const Values& a, const Values& b, std::uint64_t first, Tolera
   for (std::size_t i = 0, count = a.count(); i < count; ++i) {
     bool agree = true;
     for (std::size_t k = i * ours.per_element; k < (i + 1) * ours.per_element; ++k) {
-      agree = weigh(ours.values[k], theirs.values[k], tolerance, found) && agree;
+      const double error = distance_at(i, a, b, std::abs(ours.values[k] - theirs.values[k]));
+      agree = weigh(ours.values[k], theirs.values[k], error, tolerance, found) && agree;
     }
     if (agree && (!by_bytes || a.part(i, 1) == b.part(i, 1))) continue;
     ++found.elements;
