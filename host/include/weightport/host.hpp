@@ -110,8 +110,10 @@ struct Comparison {
 // A checked plan, bound to its input.
 class WEIGHTPORT_API Conversion {
  public:
-  // The output's tensors, in the plan's order. The list lives as long as the conversion.
-  const std::vector<TensorInfo>& tensors() const;
+  // The output's tensors, in the plan's order. The list lives as long as the conversion; a temporary one
+  // gives a copy.
+  const std::vector<TensorInfo>& tensors() const&;
+  std::vector<TensorInfo> tensors() const&& { return tensors(); }
   // The plan as JSON (docs/plans.md), which Host::load_plan takes.
   std::string plan() const;
   // The input's stem and the target's usual extension; "<stem>.<layout>.<ext>" where that would name the

@@ -182,7 +182,7 @@ Json write_report(const Conversion::State& conversion, const fs::path& output, c
           {"build", plan.build.empty() ? Json() : Json(plan.build)}};
 }
 
-const std::vector<TensorInfo>& Conversion::tensors() const { return state_->plan.tensors; }
+const std::vector<TensorInfo>& Conversion::tensors() const& { return state_->plan.tensors; }
 
 std::string Conversion::plan() const {
   return plan_text(state_->plan,

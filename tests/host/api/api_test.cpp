@@ -51,6 +51,12 @@ class Api : public testing::Test {
   std::deque<Values> kept_;
 };
 
+TEST_F(Api, TheTensorsOfATemporaryConversionOutliveIt) {
+  const Values values{{"w", {1}}};
+  const auto& tensors = host.plan(in_memory(values), {.target = "as-is"}).tensors();
+  EXPECT_THAT(tensors, ElementsAre(TensorInfo{"w", DType::f32, {1}}));
+}
+
 TEST_F(Api, APrefixIsFoundBehindATrainingPrefix) {
   const Values values{{"module.body.w", {1}}, {"module.head.w", {2}}, {"module.head.b", {3}}};
   const Checkpoint body = in_memory(values, {.prefix = "body."});
