@@ -13,15 +13,15 @@ struct Choice {
   Writer writer;
 };
 
-constexpr Writer pytorch{.format = "pytorch", .keeps_wrapper = true, .lay_out = lay_out_pytorch};
+constexpr Writer pytorch{.keeps_wrapper = true, .lay_out = lay_out_pytorch};
 
 constexpr auto choices = std::to_array<Choice>({
-    {".safetensors", {.format = "safetensors", .lay_out = lay_out_safetensors}},
+    {".safetensors", {.lay_out = lay_out_safetensors}},
     {".pth", pytorch},
     {".pt", pytorch},
     {".bin", pytorch},
-    {".msgpack", {.format = "msgpack", .lay_out = lay_out_msgpack}},
-    {".npz", {.format = "npz", .lay_out = lay_out_npz}},
+    {".msgpack", {.lay_out = lay_out_msgpack}},
+    {".npz", {.lay_out = lay_out_npz}},
 });
 
 }  // namespace

@@ -47,7 +47,6 @@ struct FileLayout {
 };
 
 struct Writer {
-  std::string_view format;  // as in Weights
   bool keeps_wrapper = false;
   // Throws Failure::unsupported, naming the tensor, for what the format cannot hold.
   FileLayout (*lay_out)(const FileContents& contents) = nullptr;
