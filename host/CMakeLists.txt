@@ -9,8 +9,9 @@ target_link_libraries(weightport_core
 target_compile_definitions(weightport_core PRIVATE BOOST_DLL_USE_STD_FS)
 set_property(SOURCE src/base/installation.cpp
              PROPERTY COMPILE_DEFINITIONS WEIGHTPORT_VERSION="${PROJECT_VERSION}")
-# The compiler vectorises these loops, and a fused multiply-add must not change their rounding.
-set_property(SOURCE src/engine/cast.cpp PROPERTY COMPILE_OPTIONS -O3 -ffp-contract=off)
+# The compiler vectorises these loops; short of AVX-512, only if it may compute a value that a branch discards.
+# A fused multiply-add must not change their rounding.
+set_property(SOURCE src/engine/cast.cpp PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math -ffp-contract=off)
 
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
 add_library(weightport_host SHARED ${api_sources})
