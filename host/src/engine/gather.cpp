@@ -1,10 +1,8 @@
 #include "engine/gather.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "base/error.hpp"
-#include "engine/buffer.hpp"
 #include "engine/cast.hpp"
 #include "engine/strided_copy.hpp"
 #include "engine/tiling.hpp"
@@ -56,8 +54,9 @@ Run longest_run(const CopyAxes& axes, std::int64_t element_bytes) {
 // Moves one block's elements from its storage to their places in the output.
 class BlockReader {
  public:
-  explicit BlockReader(const Block& block)
+  BlockReader(const Block& block, Scratch& scratch)
       : block_(block),
+        scratch_(scratch),
         stored_size_(static_cast<std::int64_t>(element_size(block.dtypes.front()))),
         final_size_(static_cast<std::int64_t>(element_size(block.dtypes.back()))) {}
 
@@ -134,8 +133,8 @@ class BlockReader {
 
   // The buffer that does not hold the current values.
   std::byte* spare(std::int64_t bytes) {
-    std::swap(buffers_[0], buffers_[1]);
-    return buffers_[0].with_room_for(static_cast<std::size_t>(bytes));
+    std::swap(scratch_[0], scratch_[1]);
+    return scratch_[0].with_room_for(static_cast<std::size_t>(bytes));
   }
 
   [[noreturn]] void fail_overflow(DType dtype) const {
@@ -146,15 +145,15 @@ class BlockReader {
   }
 
   const Block& block_;
+  Scratch& scratch_;
   std::int64_t stored_size_;
   std::int64_t final_size_;
-  std::array<Buffer, 2> buffers_;
 };
 
 // Row-major elements [begin, end) of the axes from `axis` on are up to two ragged ends and a box between.
 void gather_elements(const Mosaic& mosaic, const Shape& strides, Box box, std::size_t axis,
-                     std::int64_t begin, std::int64_t end, std::byte* out) {
-  if (axis == strides.size()) return gather_box(mosaic, box, out);
+                     std::int64_t begin, std::int64_t end, std::byte* out, Scratch& scratch) {
+  if (axis == strides.size()) return gather_box(mosaic, box, out, scratch);
   const std::int64_t stride = strides[axis];
   while (begin < end) {
     const std::int64_t inside = begin % stride;
@@ -163,9 +162,9 @@ void gather_elements(const Mosaic& mosaic, const Shape& strides, Box box, std::s
     box.start[axis] = begin / stride;
     box.size[axis] = std::max<std::int64_t>(whole, 1);
     if (whole > 0) {
-      gather_box(mosaic, box, out);
+      gather_box(mosaic, box, out, scratch);
     } else {
-      gather_elements(mosaic, strides, box, axis + 1, inside, inside + count, out);
+      gather_elements(mosaic, strides, box, axis + 1, inside, inside + count, out, scratch);
     }
     begin += count;
     out += count * element_size(mosaic.dtype);
@@ -174,7 +173,7 @@ void gather_elements(const Mosaic& mosaic, const Shape& strides, Box box, std::s
 
 }  // namespace
 
-void gather_box(const Mosaic& mosaic, const Box& box, std::byte* out) {
+void gather_box(const Mosaic& mosaic, const Box& box, std::byte* out, Scratch& scratch) {
   const Shape strides = row_major_strides(box.size);
   for (const Block& block : mosaic.blocks) {
     const std::optional<Block> part = clip(block, box);
@@ -185,7 +184,7 @@ void gather_box(const Mosaic& mosaic, const Box& box, std::byte* out) {
       axes.push_back({part->box.size[axis], part->strides[axis], strides[axis]});
       first += part->box.start[axis] * strides[axis];
     }
-    BlockReader(*part).read(part->offset, in_source_order(std::move(axes)),
+    BlockReader(*part, scratch).read(part->offset, in_source_order(std::move(axes)),
                             out + (first * element_size(mosaic.dtype)));
   }
 }
@@ -193,9 +192,10 @@ void gather_box(const Mosaic& mosaic, const Box& box, std::byte* out) {
 void gather_range(const Mosaic& mosaic, std::uint64_t offset, std::span<std::byte> out) {
   if (out.empty()) return;
   const std::size_t size = element_size(mosaic.dtype);
+  Scratch scratch;
   gather_elements(mosaic, row_major_strides(mosaic.shape), {Shape(mosaic.shape.size()), mosaic.shape}, 0,
                   static_cast<std::int64_t>(offset / size),
-                  static_cast<std::int64_t>((offset + out.size()) / size), out.data());
+                  static_cast<std::int64_t>((offset + out.size()) / size), out.data(), scratch);
 }
 
 }  // namespace weightport

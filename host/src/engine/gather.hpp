@@ -1,12 +1,19 @@
 #pragma once
 
+#include <array>
+
+#include "engine/buffer.hpp"
 #include "engine/mosaic.hpp"
 
 namespace weightport {
 
-// Reads a box of a mosaic into `out`, row-major. It needs a fixed amount of memory beside `out`.
+// Where values wait between their reading and their place, in a fixed amount of memory. A thread keeps it
+// from box to box, since new memory costs a fault for each page.
+using Scratch = std::array<Buffer, 2>;
+
+// Reads a box of a mosaic into `out`, row-major.
 // Throws Failure::misfit where a cast would make a finite value infinite.
-void gather_box(const Mosaic& mosaic, const Box& box, std::byte* out);
+void gather_box(const Mosaic& mosaic, const Box& box, std::byte* out, Scratch& scratch);
 
 // Reads whole elements of a mosaic's row-major bytes, from `offset` on.
 void gather_range(const Mosaic& mosaic, std::uint64_t offset, std::span<std::byte> out);

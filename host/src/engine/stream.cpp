@@ -102,9 +102,10 @@ void stream_values(std::span<const Expression> values, const CustomRunner& custo
   Dealer dealer(values, custom, tile_bytes);
   crew.run(total, [&] {
     Buffer buffer;
+    Scratch scratch;
     std::byte* gathered = buffer.with_room_for(std::min(tile_bytes, total));
     while (const std::optional<Tile> tile = dealer.next()) {
-      gather_box(*tile->mosaic, tile->box, gathered);
+      gather_box(*tile->mosaic, tile->box, gathered, scratch);
       deliver(*tile, gathered, sink);
       crew.advance(byte_size(tile->mosaic->dtype, tile->box.size));
     }
