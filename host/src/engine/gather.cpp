@@ -184,8 +184,8 @@ void gather_box(const Mosaic& mosaic, const Box& box, std::byte* out, Scratch& s
       axes.push_back({part->box.size[axis], part->strides[axis], strides[axis]});
       first += part->box.start[axis] * strides[axis];
     }
-    BlockReader(*part, scratch).read(part->offset, in_source_order(std::move(axes)),
-                            out + (first * element_size(mosaic.dtype)));
+    BlockReader(*part, scratch)
+        .read(part->offset, in_source_order(std::move(axes)), out + (first * element_size(mosaic.dtype)));
   }
 }
 

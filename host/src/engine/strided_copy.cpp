@@ -51,13 +51,20 @@ template <class Element, std::size_t Lanes>
   if constexpr (Lanes > 1) {
     if (height < Lanes || width < Lanes) return transpose_with<Element, Lanes / 2>(from, to, rows);
   }
-  // The last square of a row or column overlaps the one before it, so there is no remainder.
-  for (std::size_t column = 0; column < width; column += Lanes) {
-    const std::size_t j = std::min(column, width - Lanes);
-    for (std::size_t row = 0; row < height; row += Lanes) {
-      const std::size_t i = std::min(row, height - Lanes);
-      transpose_square<Element>(from + (j * sizeof(Element)), &rows.from_rows[i], to + (i * sizeof(Element)),
-                                &rows.to_rows[j], std::make_index_sequence<Lanes>());
+  // Squares go in blocks a cache line wide, so that each line is used whole before it is evicted.
+  constexpr std::size_t line = 64 / sizeof(Element);
+  for (std::size_t left = 0; left < width; left += line) {
+    for (std::size_t top = 0; top < height; top += line) {
+      // The last square of a row or column overlaps the one before it, so there is no remainder.
+      for (std::size_t column = left; column < std::min(left + line, width); column += Lanes) {
+        const std::size_t j = std::min(column, width - Lanes);
+        for (std::size_t row = top; row < std::min(top + line, height); row += Lanes) {
+          const std::size_t i = std::min(row, height - Lanes);
+          transpose_square<Element>(from + (j * sizeof(Element)), &rows.from_rows[i],
+                                    to + (i * sizeof(Element)), &rows.to_rows[j],
+                                    std::make_index_sequence<Lanes>());
+        }
+      }
     }
   }
 }
