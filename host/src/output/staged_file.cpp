@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <random>
 
@@ -80,8 +81,11 @@ void StagedFile::reserve(std::uint64_t size) const {
 }
 
 void StagedFile::write_at(std::uint64_t offset, std::span<const std::byte> bytes) const {
+  // The kernel caches a longer write in huge pages, which a virtual machine often has to get from its host.
+  constexpr std::size_t longest_write = 1 << 20;
   while (!bytes.empty()) {
-    const ssize_t count = pwrite(descriptor_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    const ssize_t count = pwrite(descriptor_.get(), bytes.data(), std::min(bytes.size(), longest_write),
+                                 static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count <= 0) fail_io(destination_.native(), "write", count == 0 ? ENOSPC : errno);
     bytes = bytes.subspan(static_cast<std::size_t>(count));
