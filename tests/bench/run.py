@@ -177,7 +177,7 @@ def main() -> None:
     parser.add_argument(
         "--folder", type=Path, default=ROOT / "build", help="on the disk to measure; needs 11 GB"
     )
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--torch-rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
