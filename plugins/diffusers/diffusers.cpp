@@ -49,6 +49,7 @@ Plan plan_for_template(const Input& input, const Template& goal) {
     refuse("--template goes from PyTorch to Flax: use it with --target flax");
   }
   return {.tensors = fit_to_template(input.tensors(), goal),
+          .notes = doubtful_kernel_notes(input.tensors(), goal),
           .folder = Folder{.weights = "flax_model.msgpack", .shards = false},
           .build = "the Flax module that the template is of, applied with {\"params\": these weights}"};
 }

@@ -83,4 +83,19 @@ inline Tensors fit_to_template(const Tensors& tensors, const Template& goal) {
          unfilled.empty() ? "" : "nothing fills the template's " + first_of(unfilled));
 }
 
+// A transposed convolution stores its channels the other way round, which shows only if their counts differ.
+inline std::vector<std::string> doubtful_kernel_notes(const Tensors& tensors, const Template& goal) {
+  std::vector<std::string> doubtful;
+  for (const auto& [name, tensor] : tensors) {
+    const std::optional<Destination> destination = find_destination(name, goal);
+    const Shape& shape = tensor.shape();
+    if (destination && destination->is_kernel && shape.size() > 2 && shape[0] == shape[1]) {
+      doubtful.push_back(name);
+    }
+  }
+  if (doubtful.empty()) return {};
+  return {"taken for plain convolutions: " + first_of(doubtful) +
+          ". With as many inputs as outputs, a transposed one looks the same, and would be wrong"};
+}
+
 }  // namespace diffusers

@@ -223,3 +223,17 @@ def test_any_module_goes_to_a_template(weightport, tmp_path, assert_close):
     )
     params = flax.serialization.msgpack_restore(converted.read_bytes())
     assert_close(jax.jit(FlaxModule().apply)({"params": params}, tokens.numpy()), model(tokens), 2e-5)
+
+
+@pytest.mark.parametrize(("outputs", "noted"), [(4, True), (6, False)])
+def test_a_kernel_that_could_be_a_transposed_convolution_is_noted(weightport, tmp_path, outputs, noted):
+    layers = {"conv": torch.nn.Conv2d(4, outputs, 3, bias=False), "dense": torch.nn.Linear(4, 4, bias=False)}
+    shapes = {"conv": (3, 3, 4, outputs), "dense": (4, 4)}
+    template = {name: {"kernel": torch.zeros(shape).numpy()} for name, shape in shapes.items()}
+    (tmp_path / "template.msgpack").write_bytes(flax.serialization.to_bytes(template))
+
+    source = save(torch.nn.ModuleDict(layers).state_dict(), tmp_path / "model.pth")
+    weightport.convert(source, "model.msgpack", "--target", "flax", "--template", "template.msgpack")
+    notes = " ".join(weightport.last["notes"])
+    assert ("'conv.weight'" in notes and "transposed" in notes) == noted
+    assert "more" not in notes and "dense" not in notes
