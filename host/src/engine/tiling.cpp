@@ -14,6 +14,9 @@ constexpr std::uint64_t straight_tile_bytes = 512 << 10;
 constexpr double write_call_bytes = 256 << 10;
 // Of a byte in a tile that does not fit that cache, in bytes read.
 constexpr double cost_beyond_cache = 0.5;
+// Each unbroken run of the source costs this many more elements to transpose, since a short one cannot fill
+// a register. That keeps a tile from cutting through a convolution's 3x3 kernels.
+constexpr double unbroken_run_elements = 16;
 
 using AxisOrder = std::vector<std::size_t>;  // the innermost first
 
@@ -38,21 +41,27 @@ void widen(Shape& tile, const Shape& shape, const AxisOrder& axes, std::int64_t 
   }
 }
 
-// What each byte of a tile costs on one side, as a multiple of its own moving: a call takes the innermost
-// axes for as long as their gaps are no wider than `widest_gap`. All lengths are in elements.
-double cost_of(const Shape& tile, const Shape& strides, const AxisOrder& axes, double call,
-               double widest_gap) {
+// A stretch of a file that holds part of a tile. All lengths are in elements.
+struct Stretch {
   double span = 1;
   double useful = 1;
+};
+
+// Takes the innermost axes for as long as their gaps are no wider than `widest_gap`.
+Stretch stretch_of(const Shape& tile, const Shape& strides, const AxisOrder& axes, double widest_gap) {
+  Stretch stretch;
   for (const std::size_t axis : axes) {
     if (tile[axis] == 1) continue;
     const auto stride = static_cast<double>(strides[axis]);
-    if (stride - span > widest_gap) break;
-    span += stride * static_cast<double>(tile[axis] - 1);
-    useful *= static_cast<double>(tile[axis]);
+    if (stride - stretch.span > widest_gap) break;
+    stretch.span += stride * static_cast<double>(tile[axis] - 1);
+    stretch.useful *= static_cast<double>(tile[axis]);
   }
-  return (span + call) / useful;
+  return stretch;
 }
+
+// What each byte costs, as a multiple of its own moving, where a call takes one stretch.
+double cost_of(const Stretch& stretch, double call) { return (stretch.span + call) / stretch.useful; }
 
 }  // namespace
 
@@ -80,8 +89,10 @@ Shape tile_size(const Mosaic& mosaic, std::uint64_t most_bytes) {
   const double write_call = write_call_bytes / static_cast<double>(size);
   const auto cost = [&](const Shape& tile) {
     const bool leaves_cache = std::cmp_greater(element_count(tile), straight_elements);
-    return cost_of(tile, largest.strides, source, read_call, read_call) +
-           cost_of(tile, output_strides, output, write_call, 0) + (leaves_cache ? cost_beyond_cache : 0);
+    return cost_of(stretch_of(tile, largest.strides, source, read_call), read_call) +
+           cost_of(stretch_of(tile, largest.strides, source, 0), unbroken_run_elements) +
+           cost_of(stretch_of(tile, output_strides, output, 0), write_call) +
+           (leaves_cache ? cost_beyond_cache : 0);
   };
   const auto elements = static_cast<std::int64_t>(most_bytes / size);
   for (std::int64_t read_length = 1; read_length <= elements; read_length *= 2) {
