@@ -55,6 +55,10 @@ template <class Element, std::size_t Lanes>
   constexpr std::size_t line = 64 / sizeof(Element);
   for (std::size_t left = 0; left < width; left += line) {
     for (std::size_t top = 0; top < height; top += line) {
+      // The rows lie too far apart for the processor to see which come next.
+      for (std::size_t next = left + line; next < std::min(left + (2 * line), width); ++next) {
+        __builtin_prefetch(to + ((rows.to_rows[next] + top) * sizeof(Element)), 1, 2);
+      }
       // The last square of a row or column overlaps the one before it, so there is no remainder.
       for (std::size_t column = left; column < std::min(left + line, width); column += Lanes) {
         const std::size_t j = std::min(column, width - Lanes);
