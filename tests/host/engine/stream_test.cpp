@@ -211,9 +211,11 @@ TEST(Stream, AHugeTranspositionIsMovedInBoundedTilesWithLongRuns) {
 }
 
 TEST(Stream, ATransposedKernelIsReadOnceAndWrittenInWholeRows) {
-  const Tensor kernel{{"k", DType::f32, {3, 3, 1280, 1280}}, {3, 1, 9, 9 * 1280L}};
-  EXPECT_THAT(tile_size(lower(source_of(kernel), {}), 8 << 20),
-              testing::ElementsAre(3, 3, testing::Ge(128), 1280));
+  for (const std::int64_t channels : {320, 512, 640, 1280}) {
+    const Tensor kernel{{"k", DType::f32, {3, 3, channels, channels}}, {3, 1, 9, 9 * channels}};
+    EXPECT_THAT(tile_size(lower(source_of(kernel), {}), 8 << 20),
+                testing::ElementsAre(3, 3, testing::Ge(128), channels));
+  }
 }
 
 TEST(Crew, TheMonitorCancelsAndRunsOnTheCallersThread) {
