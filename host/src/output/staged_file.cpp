@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <random>
 
 #include "base/error.hpp"
+#include "base/file_size_limit.hpp"
 
 namespace weightport {
 namespace {
@@ -42,10 +42,8 @@ bool rename_unless_taken(const std::filesystem::path& from, const std::filesyste
 
 StagedFile::StagedFile(std::filesystem::path destination, std::uint64_t size)
     : destination_(std::move(destination)) {
-  // Going past the limit would raise SIGXFSZ, which kills a program that does not expect it.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+  if (exceeds_file_size_limit(size))
     fail_io(destination_.native(), text_of("write {}", size_text(size)), EFBIG);
-  }
   create();
   try {
     reserve(size);

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <weightport/host.hpp>
 
+#include "support/file_size_limit.hpp"
 #include "support/refusal.hpp"
 #include "support/scratch.hpp"
 
@@ -77,6 +78,15 @@ TEST_F(Api, ACancelledWriteLeavesNotEvenItsFolders) {
       .monitor = [](const Progress& progress) { return progress.done < progress.total; }};
   EXPECT_THAT([&] { four().write(scratch / "new/deep/out.pth", options); }, Refuses(Failure::cancelled));
   EXPECT_THAT(files_in(scratch.path()), IsEmpty());
+}
+
+// Unlike our command, a program that embeds the host may not ignore SIGXFSZ.
+TEST_F(Api, AFileSizeLimitIsAnErrorAndNotASignal) {
+  const auto write_under_limit = [&] {
+    const FileSizeLimit limit(16);
+    four().write(scratch / "out.pth");
+  };
+  EXPECT_THAT(write_under_limit, Refuses(Failure::io, "File too large"));
 }
 
 TEST_F(Api, ReplacingAFolderLeavesNoShardOfTheEarlierOutput) {

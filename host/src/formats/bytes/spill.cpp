@@ -9,6 +9,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/file_size_limit.hpp"
 
 namespace weightport {
 
@@ -44,11 +45,13 @@ Spill::~Spill() {
 }
 
 void Spill::append(std::span<const std::byte> bytes) {
+  constexpr std::string_view action = "hold decoded input (TMPDIR chooses the folder)";
+  if (exceeds_file_size_limit(start_ + filled_ + bytes.size())) fail_io(file_->folder, action, EFBIG);
   while (!bytes.empty()) {
     const ssize_t count =
         pwrite(file_->descriptor.get(), bytes.data(), bytes.size(), static_cast<off_t>(start_ + filled_));
     if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) fail_io(file_->folder, "hold decoded input (TMPDIR chooses the folder)");
+    if (count <= 0) fail_io(file_->folder, action);
     bytes = bytes.subspan(static_cast<std::size_t>(count));
     filled_ += static_cast<std::uint64_t>(count);
   }
