@@ -166,5 +166,17 @@ TEST(Recipe, RefusesEachKindOfBadFrame) {
   EXPECT_THAT([] { load_recipe("{\n,"); }, test::Refuses(Failure::plugin, "the recipe", "line 2"));
 }
 
+TEST(Recipe, AControlCharacterInAFaultyPatternIsEscaped) {
+  Json in_a_mark = recipe_with(one_rule);
+  in_a_mark["layouts"][0]["has"] = {"b.{n\x7f"};
+  Json in_a_rule = recipe_with(one_rule);
+  in_a_rule["layouts"][1]["rules"][0] = {{"keep", "b.{n\x7f"}, {"shape", {"D"}}};
+  for (const Json& recipe : {in_a_mark, in_a_rule}) {
+    EXPECT_THAT([&] { loaded(recipe); },
+                testing::AllOf(test::Refuses(Failure::plugin, "b.{n\\x7f"),
+                               testing::Not(test::Refuses(Failure::plugin, "\x7f"))));
+  }
+}
+
 }  // namespace
 }  // namespace weightport::sdk

@@ -143,7 +143,7 @@ std::unique_ptr<const sdk::Family> read_recipe(const Json& json) {
       const Json& name = sdk::member(item, "name");
       fail(Failure::plugin, "layout {}: {}",
            name.is_string() ? quote(name.get<std::string>()) : std::to_string(layouts.size() + 1),
-           error.what());
+           escape(error.what()));
     }
   }
   for (const sdk::Option& option : description.options) {
