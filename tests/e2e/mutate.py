@@ -1,7 +1,7 @@
 """Converts damaged copies of conformance inputs. Each run must end in exit 0 with its output, or in exit 1
 with a message and no file; never in a signal or a hang, and within 1 GB of memory.
 
-usage: mutate.py PROGRAM CONFORMANCE_FOLDER [--count N] [--first N]
+usage: mutate.py PROGRAM SUITE_FOLDER... [--count N] [--first N]
 """
 
 import argparse
@@ -86,15 +86,17 @@ def try_mutation(program: Path, cases: list[Path], seed: int) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n\n")[0])
     parser.add_argument("program", type=Path)
-    parser.add_argument("conformance_folder", type=Path)
+    parser.add_argument("suites", type=Path, nargs="+")
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     options = parser.parse_args()
 
-    cases = [path.parent for path in sorted(options.conformance_folder.rglob("case.json"))]
-    cases = [case for case in cases if files_of(case)]
-    if not cases:
-        parser.error(f"no case under {options.conformance_folder}")
+    cases: list[Path] = []
+    for suite in options.suites:
+        found = [path.parent for path in sorted(suite.rglob("case.json")) if files_of(path.parent)]
+        if not found:
+            parser.error(f"no case under {suite}")
+        cases += found
     seeds = range(options.first, options.first + options.count)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         endings = Counter(pool.map(lambda seed: try_mutation(options.program.resolve(), cases, seed), seeds))
