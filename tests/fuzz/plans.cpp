@@ -28,9 +28,9 @@ bool is_quick(const Expression& value) {
 
 void check_runs(const Expression& value) {
   std::vector<int> writes(byte_size(value.dtype, value.shape));
-  Crew crew(1, {});
+  Workers workers(1, {});
   const CustomRunner leave_zeros = [](const op::Custom&, std::span<DenseTensor>, DenseTensor&) {};
-  stream_values({&value, 1}, leave_zeros, crew,
+  stream_values({&value, 1}, leave_zeros, workers,
                 [&](std::size_t /*index*/, std::uint64_t offset, std::span<const std::byte> bytes) {
                   require(lies_within(offset, bytes.size(), writes.size()), "bytes lie within their tensor");
                   for (int& count : std::span(writes).subspan(offset, bytes.size())) ++count;

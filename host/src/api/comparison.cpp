@@ -59,26 +59,26 @@ void report_values(const Chosen& a, const Chosen& b, const std::vector<Discrepan
 }
 
 // Digests find the candidates for a tensor that is equal under another name, and its bytes confirm one.
-void report_unmatched(const Chosen& a, const Chosen& b, const CustomRunner& custom, Crew& crew,
+void report_unmatched(const Chosen& a, const Chosen& b, const CustomRunner& custom, Workers& workers,
                       Json& report) {
   using Likeness = std::tuple<std::uint32_t, DType, Shape>;
   std::multimap<Likeness, std::size_t> candidates;
   std::vector<std::uint32_t> digests(a.values.size());
   if (!a.values.empty() && !b.values.empty()) {
-    crew.begin("checksum", total_bytes(a.values) + total_bytes(b.values));
-    digests = digests_of(a.values, custom, crew);
-    const std::vector<std::uint32_t> theirs = digests_of(b.values, custom, crew);
+    workers.begin("checksum", total_bytes(a.values) + total_bytes(b.values));
+    digests = digests_of(a.values, custom, workers);
+    const std::vector<std::uint32_t> theirs = digests_of(b.values, custom, workers);
     for (std::size_t j = 0; j < theirs.size(); ++j) {
       candidates.emplace(Likeness{theirs[j], b.values[j].dtype, b.values[j].shape}, j);
     }
-    crew.begin("compare", 0);
+    workers.begin("compare", 0);
   }
   std::vector<bool> paired(b.values.size());
   for (std::size_t i = 0; i < a.values.size(); ++i) {
     const Likeness likeness{digests[i], a.values[i].dtype, a.values[i].shape};
     const auto twin = candidates.lower_bound(likeness);
     if (twin == candidates.end() || twin->first != likeness ||
-        !is_identical(a.values[i], b.values[twin->second], custom, crew)) {
+        !is_identical(a.values[i], b.values[twin->second], custom, workers)) {
       report["only_in_a"].push_back(a.infos[i]->name);
       continue;
     }
@@ -122,17 +122,17 @@ Json compare_with(const Job& job, const Weights& other, Tolerance tolerance, con
   }
   report["compared"] = a.tensors.size() - only_a.infos.size();
 
-  Crew crew(0, monitor);
-  crew.begin("compare", total_bytes(both_a.values));
-  report_values(both_a, both_b, compare_values(both_a.values, both_b.values, job.custom, tolerance, crew),
+  Workers workers(0, monitor);
+  workers.begin("compare", total_bytes(both_a.values));
+  report_values(both_a, both_b, compare_values(both_a.values, both_b.values, job.custom, tolerance, workers),
                 report);
-  report_unmatched(only_a, only_b, job.custom, crew, report);
+  report_unmatched(only_a, only_b, job.custom, workers, report);
   const bool same = report["different"].empty() && only_a.infos.empty() && only_b.infos.empty();
   report["same"] = same;
   // Where bytes differ, the tensors that hold them say more than a wrong checksum would.
-  check_input(job.input, same ? a.values : std::span<const Expression>(), crew);
-  check_input(other, same ? b.values : std::span<const Expression>(), crew);
-  crew.report();
+  check_input(job.input, same ? a.values : std::span<const Expression>(), workers);
+  check_input(other, same ? b.values : std::span<const Expression>(), workers);
+  workers.report();
   return report;
 }
 

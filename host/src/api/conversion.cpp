@@ -94,9 +94,9 @@ Json write_share(const Conversion::State& conversion, const fs::path& output, co
   const Blueprint blueprint = blueprint_for(conversion, output, options);
   Json report = write_report(conversion, output, blueprint);
   report["files"] = Json::array();
-  Crew crew(options.threads, options.monitor);
+  Workers workers(options.threads, options.monitor);
   const PartResult result =
-      write_part(conversion.job(), blueprint, part, report, rules_for(conversion, options), crew);
+      write_part(conversion.job(), blueprint, part, report, rules_for(conversion, options), workers);
   report.update({{"files", path_list(result.written)},
                  {"kept", path_list(result.kept)},
                  {"tensors", result.tensors},
@@ -109,10 +109,10 @@ Json write_whole(const Conversion::State& conversion, const fs::path& output, co
   const Blueprint blueprint = blueprint_for(conversion, output, options);
   Transaction transaction(rules_for(conversion, options));
   const std::vector<ReservedShard> shards = reserve_output(conversion.job(), blueprint, transaction);
-  Crew crew(options.threads, options.monitor);
-  crew.begin("convert", total_bytes(conversion.plan.values));
-  fill_output(conversion.job(), shards, crew);
-  crew.report();
+  Workers workers(options.threads, options.monitor);
+  workers.begin("convert", total_bytes(conversion.plan.values));
+  fill_output(conversion.job(), shards, workers);
+  workers.report();
   transaction.commit();
   return write_report(conversion, output, blueprint);
 }
@@ -120,8 +120,8 @@ Json write_whole(const Conversion::State& conversion, const fs::path& output, co
 std::string finish_folder(const fs::path& output, const std::optional<Origin>& origin,
                           const OutputRules& rules, const WriteOptions& options) {
   require_folder(output);
-  Crew crew(options.threads, options.monitor);
-  Json report = about(output.string(), [&] { return finish_parts(output, origin, rules, crew); });
+  Workers workers(options.threads, options.monitor);
+  Json report = about(output.string(), [&] { return finish_parts(output, origin, rules, workers); });
   report["output"] = output.string();
   return json_text(report);
 }
@@ -216,14 +216,14 @@ void Conversion::read(std::string_view name, std::span<std::byte> out, const Mon
       fail(Failure::usage, "{} has {} bytes, and the buffer for it has {}", quote(name), total_bytes(value),
            out.size());
     }
-    Crew crew(0, monitor);
-    crew.begin("convert", out.size());
-    stream_values(value, state_->custom, crew,
+    Workers workers(0, monitor);
+    workers.begin("convert", out.size());
+    stream_values(value, state_->custom, workers,
                   [&](auto /*index*/, std::uint64_t offset, std::span<const std::byte> bytes) {
                     std::ranges::copy(bytes, out.subspan(offset).begin());
                   });
-    check_input(state_->input->weights, value, crew);
-    crew.report();
+    check_input(state_->input->weights, value, workers);
+    workers.report();
   });
 }
 

@@ -173,10 +173,10 @@ bool is_superseded(const fs::path& file, const std::deque<Component>& components
          std::ranges::find(texts, name, &TextFile::name) != texts.end();
 }
 
-void run_copy(const Copy& copy, Crew& crew) {
+void run_copy(const Copy& copy, Workers& workers) {
   const Tensor bytes = tensor_of_bytes(copy.from);
   const Expression whole = source_of(bytes);
-  stream_values({&whole, 1}, {}, crew,
+  stream_values({&whole, 1}, {}, workers,
                 [&](auto /*index*/, auto offset, auto piece) { copy.to.write_at(offset, piece); });
   copy.from->check_unchanged();
 }
@@ -228,9 +228,9 @@ void merge_findings(const Component& component, Json findings, Json& report) {
 bool have_same_bytes(const fs::path& first, const fs::path& second, const Monitor& monitor) {
   const Tensor a = tensor_of_bytes(std::make_shared<const InputFile>(first));
   const Tensor b = tensor_of_bytes(std::make_shared<const InputFile>(second));
-  Crew crew(0, monitor);
-  crew.begin("compare", byte_size(a));
-  return a.shape == b.shape && is_identical(source_of(a), source_of(b), {}, crew);
+  Workers workers(0, monitor);
+  workers.begin("compare", byte_size(a));
+  return a.shape == b.shape && is_identical(source_of(a), source_of(b), {}, workers);
 }
 
 }  // namespace
@@ -271,14 +271,14 @@ Json convert_pipeline(const Registry& registry, const fs::path& source, const fs
   }
   transaction.stage_text(output / pipeline_index, updated_index(source, components));
 
-  Crew crew(options.threads, options.monitor);
-  crew.begin("convert", bytes);
+  Workers workers(options.threads, options.monitor);
+  workers.begin("convert", bytes);
   for (const Component& component : components) {
     const Conversion::State& state = Access::state(component.conversion);
-    about(state.input->label(), [&] { fill_output(state.job(), component.shards, crew); });
+    about(state.input->label(), [&] { fill_output(state.job(), component.shards, workers); });
   }
-  for (const Copy& copy : copies) run_copy(copy, crew);
-  crew.report();
+  for (const Copy& copy : copies) run_copy(copy, workers);
+  workers.report();
   transaction.commit();
   return report;
 }

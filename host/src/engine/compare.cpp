@@ -104,9 +104,9 @@ void merge(Discrepancy& total, const Discrepancy& part) {
 // Streams `a`, and calls visit(index, first element, a's values, b's values) for all of it.
 template <class Visit>
 void stream_pairs(std::span<const Expression> a, std::span<const Expression> b, const CustomRunner& custom,
-                  Crew& crew, const Visit& visit) {
+                  Workers& workers, const Visit& visit) {
   stream_values(
-      a, custom, crew, [&](std::size_t index, std::uint64_t offset, std::span<const std::byte> bytes) {
+      a, custom, workers, [&](std::size_t index, std::uint64_t offset, std::span<const std::byte> bytes) {
         const Values run{a[index].dtype, bytes};
         const Mosaic other = lower(b[index], custom);
         const std::size_t other_size = element_size(other.dtype);
@@ -134,10 +134,10 @@ bool finds_nothing(const Search& search) {
 }  // namespace
 
 std::vector<Discrepancy> compare_values(std::span<const Expression> a, std::span<const Expression> b,
-                                        const CustomRunner& custom, Tolerance tolerance, Crew& crew) {
+                                        const CustomRunner& custom, Tolerance tolerance, Workers& workers) {
   std::vector<Discrepancy> totals(a.size());
   std::mutex mutex;
-  stream_pairs(a, b, custom, crew, [&](std::size_t index, std::uint64_t first, Values ours, Values theirs) {
+  stream_pairs(a, b, custom, workers, [&](std::size_t index, std::uint64_t first, Values ours, Values theirs) {
     Discrepancy found;
     for (std::size_t done = 0; done < ours.count(); done += batch_elements) {
       compare_batch(ours.part(done, batch_elements), theirs.part(done, batch_elements), first + done,
@@ -149,18 +149,18 @@ std::vector<Discrepancy> compare_values(std::span<const Expression> a, std::span
   return totals;
 }
 
-bool is_identical(const Expression& a, const Expression& b, const CustomRunner& custom, Crew& crew) {
+bool is_identical(const Expression& a, const Expression& b, const CustomRunner& custom, Workers& workers) {
   return a.dtype == b.dtype && a.shape == b.shape && finds_nothing([&] {
-           stream_pairs({&a, 1}, {&b, 1}, custom, crew,
+           stream_pairs({&a, 1}, {&b, 1}, custom, workers,
                         [](auto /*index*/, auto /*first*/, Values ours, Values theirs) {
                           if (ours != theirs) throw Settled{};
                         });
          });
 }
 
-bool is_zero(const Expression& value, Crew& crew) {
+bool is_zero(const Expression& value, Workers& workers) {
   return finds_nothing([&] {
-    stream_values({&value, 1}, {}, crew,
+    stream_values({&value, 1}, {}, workers,
                   [&](auto /*index*/, auto /*offset*/, std::span<const std::byte> bytes) {
                     const Values run{value.dtype, bytes};
                     for (std::size_t done = 0; done < run.count(); done += batch_elements) {

@@ -31,9 +31,9 @@ class Digests {
 };
 
 inline std::vector<std::uint32_t> digests_of(std::span<const Expression> values, const CustomRunner& custom,
-                                             Crew& crew) {
+                                             Workers& workers) {
   Digests digests(values);
-  stream_values(values, custom, crew,
+  stream_values(values, custom, workers,
                 [&](auto index, auto offset, auto bytes) { digests.add(index, offset, bytes); });
   return digests.values();
 }

@@ -51,21 +51,21 @@ Run longest_run(const CopyAxes& axes, std::int64_t element_bytes) {
   return run;
 }
 
-// Moves one block's elements from its storage to their places in the output.
-class BlockReader {
+// Moves one piece's elements from its storage to their places in the output.
+class PieceReader {
  public:
-  BlockReader(const Block& block, Scratch& scratch)
-      : block_(block),
+  PieceReader(const Piece& piece, Scratch& scratch)
+      : piece_(piece),
         scratch_(scratch),
-        stored_size_(static_cast<std::int64_t>(element_size(block.dtypes.front()))),
-        final_size_(static_cast<std::int64_t>(element_size(block.dtypes.back()))) {}
+        stored_size_(static_cast<std::int64_t>(element_size(piece.dtypes.front()))),
+        final_size_(static_cast<std::int64_t>(element_size(piece.dtypes.back()))) {}
 
   // `axes` are in the source's order.
   void read(std::uint64_t offset, const CopyAxes& axes, std::byte* out) {
     const Run run = longest_run(axes, stored_size_);
     const auto outer = std::span(axes).first(run.first_axis);
     const auto inner = std::span(axes).subspan(run.first_axis);
-    if (block_.dtypes.size() == 1 && is_dense(inner, &CopyAxis::from) && is_dense(inner, &CopyAxis::to)) {
+    if (piece_.dtypes.size() == 1 && is_dense(inner, &CopyAxis::from) && is_dense(inner, &CopyAxis::to)) {
       read_runs(offset, outer, run.elements, out);
     } else if (std::max(count_of(outer) * run.elements, count_of(axes)) * stored_size_ > slab_bytes) {
       read_in_halves(offset, axes, out);
@@ -78,7 +78,7 @@ class BlockReader {
   void read_runs(std::uint64_t offset, std::span<const CopyAxis> outer, std::int64_t elements,
                  std::byte* out) const {
     for_each_position(outer, [&](std::int64_t from, std::int64_t to) {
-      block_.storage->read_at(offset + (from * stored_size_),
+      piece_.storage->read_at(offset + (from * stored_size_),
                               {out + (to * stored_size_), static_cast<std::size_t>(elements * stored_size_)});
     });
   }
@@ -96,9 +96,9 @@ class BlockReader {
     }
     for (const auto& [start, length] :
          {std::pair{std::int64_t{0}, half}, std::pair{half, cut->length - half}}) {
-      CopyAxes part = axes;
-      part[cut - axes.begin()].length = length;
-      read(offset + (start * cut->from * stored_size_), in_source_order(std::move(part)),
+      CopyAxes clipped = axes;
+      clipped[cut - axes.begin()].length = length;
+      read(offset + (start * cut->from * stored_size_), in_source_order(std::move(clipped)),
            out + (start * cut->to * final_size_));
     }
   }
@@ -111,7 +111,7 @@ class BlockReader {
     make_dense(std::span(axes).first(run.first_axis), &CopyAxis::from, run.elements);
 
     const std::int64_t count = count_of(axes);
-    if (block_.dtypes.size() > 1 && !is_dense(axes, &CopyAxis::from)) {
+    if (piece_.dtypes.size() > 1 && !is_dense(axes, &CopyAxis::from)) {
       // What lies in the gaps is not ours, and its overflow must not refuse the cast.
       CopyAxes packing = axes;
       make_dense(packing, &CopyAxis::to);
@@ -120,11 +120,11 @@ class BlockReader {
       values = packed;
       make_dense(axes, &CopyAxis::from);
     }
-    for (std::size_t step = 1; step < block_.dtypes.size(); ++step) {
-      const DType dtype = block_.dtypes[step];
-      const bool into_place = step + 1 == block_.dtypes.size() && is_dense(axes, &CopyAxis::to);
+    for (std::size_t step = 1; step < piece_.dtypes.size(); ++step) {
+      const DType dtype = piece_.dtypes[step];
+      const bool into_place = step + 1 == piece_.dtypes.size() && is_dense(axes, &CopyAxis::to);
       std::byte* result = into_place ? out : spare(count * static_cast<std::int64_t>(element_size(dtype)));
-      if (!cast_values(block_.dtypes[step - 1], values, dtype, result, count)) fail_overflow(dtype);
+      if (!cast_values(piece_.dtypes[step - 1], values, dtype, result, count)) fail_overflow(dtype);
       if (into_place) return;
       values = result;
     }
@@ -139,12 +139,12 @@ class BlockReader {
 
   [[noreturn]] void fail_overflow(DType dtype) const {
     fail(Failure::misfit, "{} has a finite value that would become infinite in {}. {}",
-         block_.name.empty() ? "a computed tensor" : quote(block_.name), name_of(dtype),
+         piece_.name.empty() ? "a computed tensor" : quote(piece_.name), name_of(dtype),
          dtype == DType::f16 ? "Use --dtype bf16, which has a wider range, or no cast"
                              : "Convert without a cast");
   }
 
-  const Block& block_;
+  const Piece& piece_;
   Scratch& scratch_;
   std::int64_t stored_size_;
   std::int64_t final_size_;
@@ -175,17 +175,17 @@ void gather_elements(const Mosaic& mosaic, const Shape& strides, Box box, std::s
 
 void gather_box(const Mosaic& mosaic, const Box& box, std::byte* out, Scratch& scratch) {
   const Shape strides = row_major_strides(box.size);
-  for (const Block& block : mosaic.blocks) {
-    const std::optional<Block> part = clip(block, box);
-    if (!part) continue;
+  for (const Piece& piece : mosaic.pieces) {
+    const std::optional<Piece> clipped = clip(piece, box);
+    if (!clipped) continue;
     CopyAxes axes;
     std::int64_t first = 0;
     for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-      axes.push_back({part->box.size[axis], part->strides[axis], strides[axis]});
-      first += part->box.start[axis] * strides[axis];
+      axes.push_back({clipped->box.size[axis], clipped->strides[axis], strides[axis]});
+      first += clipped->box.start[axis] * strides[axis];
     }
-    BlockReader(*part, scratch)
-        .read(part->offset, in_source_order(std::move(axes)), out + (first * element_size(mosaic.dtype)));
+    PieceReader(*clipped, scratch)
+        .read(clipped->offset, in_source_order(std::move(axes)), out + (first * element_size(mosaic.dtype)));
   }
 }
 

@@ -24,29 +24,29 @@ class MosaicStorage final : public Storage {
   Mosaic mosaic_;
 };
 
-// `block` lacks its box and dtype.
-Mosaic one_block(const Expression& node, Block block) {
+// `piece` lacks its box and dtype.
+Mosaic one_piece(const Expression& node, Piece piece) {
   Mosaic mosaic{node.dtype, node.shape};
-  block.box = {Shape(node.shape.size()), node.shape};
-  if (block.dtypes.empty()) block.dtypes = {node.dtype};
-  mosaic.blocks.push_back(std::move(block));
+  piece.box = {Shape(node.shape.size()), node.shape};
+  if (piece.dtypes.empty()) piece.dtypes = {node.dtype};
+  mosaic.pieces.push_back(std::move(piece));
   return mosaic;
 }
 
 // The strides with which a view takes another shape, if each new axis lies within a run of old ones that
 // steps evenly.
-std::optional<Shape> strides_for(const Block& block, const Shape& shape) {
+std::optional<Shape> strides_for(const Piece& piece, const Shape& shape) {
   Shape strides(shape.size());
-  std::size_t old_axis = block.box.size.size();
+  std::size_t old_axis = piece.box.size.size();
   std::int64_t left = 1;  // in the current run
   std::int64_t stride = 0;
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     while (left % shape[axis] != 0) {
       if (old_axis-- == 0) return std::nullopt;
-      if (block.box.size[old_axis] == 1) continue;
-      if (left == 1) stride = block.strides[old_axis];
-      if (block.strides[old_axis] != stride * left) return std::nullopt;
-      left *= block.box.size[old_axis];
+      if (piece.box.size[old_axis] == 1) continue;
+      if (left == 1) stride = piece.strides[old_axis];
+      if (piece.strides[old_axis] != stride * left) return std::nullopt;
+      left *= piece.box.size[old_axis];
     }
     strides[axis] = stride;
     stride *= shape[axis];
@@ -64,7 +64,7 @@ Shape reordered(const Shape& values, const Shape& axes) {
 Mosaic cast_to(Mosaic mosaic, DType dtype) {
   if (mosaic.dtype == dtype) return mosaic;
   mosaic.dtype = dtype;
-  for (Block& block : mosaic.blocks) block.dtypes.push_back(dtype);
+  for (Piece& piece : mosaic.pieces) piece.dtypes.push_back(dtype);
   return mosaic;
 }
 
@@ -105,7 +105,7 @@ struct Lowering {
       run(inputs, output);
       return output.bytes.data();
     };
-    return one_block(node,
+    return one_piece(node,
                      {.strides = row_major_strides(node.shape),
                       .storage = std::make_shared<LazyMemory>(byte_size(node.dtype, node.shape), compute)});
   }
@@ -117,7 +117,7 @@ struct Lowering {
     for (std::size_t axis = 0; axis < strides.size(); ++axis) {
       if (tensor.shape[axis] == 1) strides[axis] = 0;
     }
-    return one_block(node, {.strides = std::move(strides),
+    return one_piece(node, {.strides = std::move(strides),
                             .storage = tensor.storage,
                             .offset = tensor.offset,
                             .name = tensor.name});
@@ -127,8 +127,8 @@ struct Lowering {
     Box box{Shape(node.shape.size()), node.shape};
     box.start[slice.axis] = slice.start;
     Mosaic result{node.dtype, node.shape};
-    for (const Block& block : operand().blocks) {
-      if (std::optional<Block> part = clip(block, box)) result.blocks.push_back(std::move(*part));
+    for (const Piece& piece : operand().pieces) {
+      if (std::optional<Piece> clipped = clip(piece, box)) result.pieces.push_back(std::move(*clipped));
     }
     return result;
   }
@@ -137,9 +137,9 @@ struct Lowering {
     Mosaic result{node.dtype, node.shape};
     std::int64_t start = 0;
     for (const Expression& input : node.operands) {
-      for (Block& block : lower_in_shape(input, custom).blocks) {
-        block.box.start[concat.axis] += start;
-        result.blocks.push_back(std::move(block));
+      for (Piece& piece : lower_in_shape(input, custom).pieces) {
+        piece.box.start[concat.axis] += start;
+        result.pieces.push_back(std::move(piece));
       }
       start += input.shape[concat.axis];
     }
@@ -149,9 +149,9 @@ struct Lowering {
   Mosaic operator()(const op::Permute& permute) const {
     Mosaic result = operand();
     result.shape = node.shape;
-    for (Block& block : result.blocks) {
-      block.box = {reordered(block.box.start, permute.axes), reordered(block.box.size, permute.axes)};
-      block.strides = reordered(block.strides, permute.axes);
+    for (Piece& piece : result.pieces) {
+      piece.box = {reordered(piece.box.start, permute.axes), reordered(piece.box.size, permute.axes)};
+      piece.strides = reordered(piece.strides, permute.axes);
     }
     return result;
   }
@@ -159,21 +159,21 @@ struct Lowering {
   Mosaic operator()(const op::Reshape& /*reshape*/) const {
     Mosaic inner = lower(node.operands[0], custom);
     if (inner.shape == node.shape) return inner;
-    Block block = inner.blocks.front();
-    if (const auto strides = inner.blocks.size() == 1 ? strides_for(block, node.shape) : std::nullopt) {
-      block.strides = *strides;
-      return one_block(node, std::move(block));
+    Piece piece = inner.pieces.front();
+    if (const auto strides = inner.pieces.size() == 1 ? strides_for(piece, node.shape) : std::nullopt) {
+      piece.strides = *strides;
+      return one_piece(node, std::move(piece));
     }
-    return one_block(node, {.strides = row_major_strides(node.shape),
+    return one_piece(node, {.strides = row_major_strides(node.shape),
                             .storage = std::make_shared<MosaicStorage>(std::move(inner)),
-                            .name = block.name});
+                            .name = piece.name});
   }
 
   Mosaic operator()(const op::Fill& fill) const {
     auto element = [bits = constant_bits(node.dtype, fill.value)] {
       return reinterpret_cast<const std::byte*>(&bits);
     };
-    return one_block(node, {.strides = Shape(node.shape.size()),
+    return one_piece(node, {.strides = Shape(node.shape.size()),
                             .storage = std::make_shared<LazyMemory>(element_size(node.dtype), element)});
   }
 
@@ -208,21 +208,21 @@ Mosaic lower(const Expression& expression, const CustomRunner& custom) {
   return lower_in_shape(expression, custom);
 }
 
-std::optional<Block> clip(const Block& block, const Box& box) {
+std::optional<Piece> clip(const Piece& piece, const Box& box) {
   const auto end_of = [](const Box& of, std::size_t axis) { return of.start[axis] + of.size[axis]; };
   for (std::size_t axis = 0; axis < box.size.size(); ++axis) {
-    if (block.box.start[axis] >= end_of(box, axis) || box.start[axis] >= end_of(block.box, axis)) {
+    if (piece.box.start[axis] >= end_of(box, axis) || box.start[axis] >= end_of(piece.box, axis)) {
       return std::nullopt;
     }
   }
-  Block part = block;
+  Piece clipped = piece;
   for (std::size_t axis = 0; axis < box.size.size(); ++axis) {
-    const std::int64_t start = std::max(block.box.start[axis], box.start[axis]);
-    part.box.start[axis] = start - box.start[axis];
-    part.box.size[axis] = std::min(end_of(block.box, axis), end_of(box, axis)) - start;
-    part.offset += (start - block.box.start[axis]) * block.strides[axis] * element_size(block.dtypes.front());
+    const std::int64_t start = std::max(piece.box.start[axis], box.start[axis]);
+    clipped.box.start[axis] = start - box.start[axis];
+    clipped.box.size[axis] = std::min(end_of(piece.box, axis), end_of(box, axis)) - start;
+    clipped.offset += (start - piece.box.start[axis]) * piece.strides[axis] * element_size(piece.dtypes.front());
   }
-  return part;
+  return clipped;
 }
 
 }  // namespace weightport

@@ -19,7 +19,7 @@ struct Box {
 };
 
 // A strided view of a storage that fills one box of a tensor.
-struct Block {
+struct Piece {
   Box box;
   Shape strides;  // in elements
   StoragePtr storage;
@@ -28,11 +28,11 @@ struct Block {
   std::string_view name;      // of the input tensor, for a message; empty for a computed one
 };
 
-// Blocks that cover a tensor exactly. None is empty.
+// Pieces that cover a tensor exactly. None is empty.
 struct Mosaic {
   DType dtype = DType::f32;
   Shape shape;
-  std::vector<Block> blocks;
+  std::vector<Piece> pieces;
 };
 
 // Runs a `custom` step into `output`, which has its final size.
@@ -43,7 +43,7 @@ using CustomRunner =
 // computed yet. The expression and the runner outlive it.
 Mosaic lower(const Expression& expression, const CustomRunner& custom);
 
-// The part of a block that lies in a box, if any, placed relative to that box.
-std::optional<Block> clip(const Block& block, const Box& box);
+// The share of a piece that lies in a box, if any, placed relative to that box.
+std::optional<Piece> clip(const Piece& piece, const Box& box);
 
 }  // namespace weightport

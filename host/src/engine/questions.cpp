@@ -18,7 +18,7 @@ Expression subject_of(const Json& json, const TensorIndex& inputs) {
   return subject;
 }
 
-std::vector<double> values_of(const Expression& subject, Crew& crew) {
+std::vector<double> values_of(const Expression& subject, Workers& workers) {
   const std::uint64_t count = element_count(subject.shape);
   if (count > most_values_asked || subject.dtype == DType::c64) {
     fail(Failure::bad_plan, "it asked for the values of {} {}; the limit is {} real numbers",
@@ -27,7 +27,7 @@ std::vector<double> values_of(const Expression& subject, Crew& crew) {
   std::vector<std::byte> bytes(byte_size(subject.dtype, subject.shape));
   gather_range(lower(subject, {}), 0, bytes);
   // These values shape the plan even if their tensor is then dropped.
-  check_sources({&subject, 1}, crew);
+  check_sources({&subject, 1}, workers);
   std::vector<double> values(count);
   values_as_doubles(subject.dtype, bytes, values.data());
   return values;
@@ -39,11 +39,11 @@ Json answer_about_values(const Json& question, const TensorIndex& inputs) {
   Fields fields(question, Failure::bad_plan);
   const std::string kind = fields.text("ask");
   const Expression subject = subject_of(fields.require("of"), inputs);
-  Crew crew(0, {});
-  if (kind == "values") return {{kind, values_of(subject, crew)}};
-  if (kind == "zero") return {{kind, is_zero(subject, crew)}};
+  Workers workers(0, {});
+  if (kind == "values") return {{kind, values_of(subject, workers)}};
+  if (kind == "zero") return {{kind, is_zero(subject, workers)}};
   if (kind == "equal")
-    return {{kind, is_identical(subject, subject_of(fields.require("to"), inputs), {}, crew)}};
+    return {{kind, is_identical(subject, subject_of(fields.require("to"), inputs), {}, workers)}};
   fail(Failure::bad_plan, "unknown question {}", quote(kind));
 }
 

@@ -22,11 +22,11 @@ struct Tile {
   Box box;
 };
 
-// Deals out the tiles of one value after another. A value is lowered only when its turn comes, and
+// Hands out the tiles of one value after another. A value is lowered only when its turn comes, and
 // released with its last tile.
-class Dealer {
+class TileQueue {
  public:
-  Dealer(std::span<const Expression> values, const CustomRunner& custom, std::uint64_t tile_bytes)
+  TileQueue(std::span<const Expression> values, const CustomRunner& custom, std::uint64_t tile_bytes)
       : values_(values), custom_(custom), tile_bytes_(tile_bytes) {}
 
   std::optional<Tile> next() {
@@ -95,33 +95,33 @@ std::uint64_t total_bytes(std::span<const Expression> values) {
   return total;
 }
 
-void stream_values(std::span<const Expression> values, const CustomRunner& custom, Crew& crew,
+void stream_values(std::span<const Expression> values, const CustomRunner& custom, Workers& workers,
                    const Sink& sink) {
   const std::uint64_t total = total_bytes(values);
-  const std::uint64_t tile_bytes = all_tiles_bytes / crew.size();
-  Dealer dealer(values, custom, tile_bytes);
-  crew.run(total, [&] {
+  const std::uint64_t tile_bytes = all_tiles_bytes / workers.size();
+  TileQueue tiles(values, custom, tile_bytes);
+  workers.run(total, [&] {
     Buffer buffer;
     Scratch scratch;
     std::byte* gathered = buffer.with_room_for(std::min(tile_bytes, total));
-    while (const std::optional<Tile> tile = dealer.next()) {
+    while (const std::optional<Tile> tile = tiles.next()) {
       gather_box(*tile->mosaic, tile->box, gathered, scratch);
       deliver(*tile, gathered, sink);
-      crew.advance(byte_size(tile->mosaic->dtype, tile->box.size));
+      workers.advance(byte_size(tile->mosaic->dtype, tile->box.size));
     }
   });
 }
 
-void check_sources(std::span<const Expression> values, Crew& crew) {
+void check_sources(std::span<const Expression> values, Workers& workers) {
   std::vector<const Storage*> storages;
   for (const Expression& value : values) {
     for_each_source(value, [&](const Tensor& tensor) { storages.push_back(tensor.storage.get()); });
   }
   std::ranges::sort(storages);
   storages.erase(std::unique(storages.begin(), storages.end()), storages.end());
-  const std::function<void()> on_progress = [&] { crew.advance(0); };
+  const std::function<void()> on_progress = [&] { workers.advance(0); };
   std::atomic<std::size_t> next{0};
-  crew.run(total_bytes(values), [&] {
+  workers.run(total_bytes(values), [&] {
     for (std::size_t i = next++; i < storages.size(); i = next++) {
       if (storages[i] != nullptr) storages[i]->check(on_progress);
     }

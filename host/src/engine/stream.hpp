@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "engine/crew.hpp"
+#include "engine/workers.hpp"
 #include "engine/mosaic.hpp"
 
 namespace weightport {
@@ -11,13 +11,13 @@ namespace weightport {
 // Takes whole elements of the row-major bytes of value number `index`, which start at `offset`.
 using Sink = std::function<void(std::size_t index, std::uint64_t offset, std::span<const std::byte> bytes)>;
 
-// Hands each byte of the values to `sink` exactly once, in any order and on the crew's threads, in memory
+// Hands each byte of the values to `sink` exactly once, in any order and on the workers' threads, in memory
 // that does not grow with them.
-void stream_values(std::span<const Expression> values, const CustomRunner& custom, Crew& crew,
+void stream_values(std::span<const Expression> values, const CustomRunner& custom, Workers& workers,
                    const Sink& sink);
 
 // Has each storage that the values were read from check its bytes.
-void check_sources(std::span<const Expression> values, Crew& crew);
+void check_sources(std::span<const Expression> values, Workers& workers);
 
 std::uint64_t total_bytes(std::span<const Expression> values);
 

@@ -41,7 +41,7 @@ void widen(Shape& tile, const Shape& shape, const AxisOrder& axes, std::int64_t 
   }
 }
 
-// A stretch of a file that holds part of a tile. All lengths are in elements.
+// A stretch of a file that holds some of a tile. All lengths are in elements.
 struct Stretch {
   double span = 1;
   double useful = 1;
@@ -70,8 +70,8 @@ Shape tile_size(const Mosaic& mosaic, std::uint64_t most_bytes) {
   const auto straight_elements = static_cast<std::int64_t>(std::min(straight_tile_bytes, most_bytes) / size);
   if (std::cmp_less_equal(element_count(mosaic.shape), straight_elements)) return mosaic.shape;
 
-  const Block& largest = *std::ranges::max_element(
-      mosaic.blocks, {}, [](const Block& block) { return element_count(block.box.size); });
+  const Piece& largest = *std::ranges::max_element(
+      mosaic.pieces, {}, [](const Piece& piece) { return element_count(piece.box.size); });
   AxisOrder output(mosaic.shape.size());
   std::iota(output.rbegin(), output.rend(), 0);
   AxisOrder source = output;

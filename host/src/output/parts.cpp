@@ -25,11 +25,11 @@ fs::path manifest_path(const fs::path& folder, std::int64_t part) {
 bool is_there(const fs::path& path) { return access(path.c_str(), F_OK) == 0; }
 
 // Its size and CRC.
-std::string contents_mark(const fs::path& path, Crew& crew) {
+std::string contents_mark(const fs::path& path, Workers& workers) {
   const Tensor bytes = tensor_of_bytes(std::make_shared<InputFile>(path));
   const Expression whole = source_of(bytes);
-  crew.begin("checksum", byte_size(bytes));
-  return text_of("{}-{:08x}", bytes.shape[0], digests_of({&whole, 1}, {}, crew)[0]);
+  workers.begin("checksum", byte_size(bytes));
+  return text_of("{}-{:08x}", bytes.shape[0], digests_of({&whole, 1}, {}, workers)[0]);
 }
 
 // Changes whenever this machine's copy of the input does, even outside the fingerprint's samples.
@@ -58,10 +58,10 @@ struct Receipt {
 };
 
 // Whether this input gives the shard's values. It is read only if it is another copy, or has been written to.
-bool is_from_input(const Receipt& receipt, const Job& job, const Shard& shard, Crew& crew) {
+bool is_from_input(const Receipt& receipt, const Job& job, const Shard& shard, Workers& workers) {
   if (receipt.input == input_mark(job.input)) return true;
-  crew.begin("checksum", total_bytes(values_of(job, shard)));
-  return receipt.values == values_mark(digests_of(values_of(job, shard), job.custom, crew));
+  workers.begin("checksum", total_bytes(values_of(job, shard)));
+  return receipt.values == values_mark(digests_of(values_of(job, shard), job.custom, workers));
 }
 
 // An empty one where there is none to read.
@@ -160,7 +160,7 @@ std::string fingerprint_of(const Job& job, const Blueprint& blueprint) {
 }  // namespace
 
 PartResult write_part(const Job& job, const Blueprint& blueprint, Part part, const Json& report,
-                      const OutputRules& rules, Crew& crew) {
+                      const OutputRules& rules, Workers& workers) {
   const fs::path& folder = blueprint.folder;
   const std::string fingerprint = fingerprint_of(job, blueprint);
   const std::string input = input_mark(job.input);
@@ -177,8 +177,8 @@ PartResult write_part(const Job& job, const Blueprint& blueprint, Part part, con
 
     const Receipt receipt = read_receipt(folder, shard.name);
     const bool ours = receipt.fingerprint == fingerprint;
-    if (ours && is_there(path) && contents_mark(path, crew) == receipt.contents &&
-        is_from_input(receipt, job, shard, crew)) {
+    if (ours && is_there(path) && contents_mark(path, workers) == receipt.contents &&
+        is_from_input(receipt, job, shard, workers)) {
       result.kept.push_back(path);
       continue;
     }
@@ -186,11 +186,11 @@ PartResult write_part(const Job& job, const Blueprint& blueprint, Part part, con
     retire_earlier(folder, blueprint.weights_name, names, transaction);
     ReservedShard reserved = reserve_shard(job, blueprint, shard, transaction);
     reserved.layout.needs_crcs = true;
-    crew.begin("convert", total_bytes(values));
-    const std::string mark = values_mark(fill_shard(job, reserved, crew));
-    check_input(job.input, values, crew);
+    workers.begin("convert", total_bytes(values));
+    const std::string mark = values_mark(fill_shard(job, reserved, workers));
+    check_input(job.input, values, workers);
     // The receipt comes first, so that a kill never leaves a shard that looks like a stranger's.
-    const std::string contents = contents_mark(reserved.file.readable_path(), crew);
+    const std::string contents = contents_mark(reserved.file.readable_path(), workers);
     write_record(receipt_path(folder, shard.name),
                  {{"fingerprint", fingerprint}, {"input", input}, {"values", mark}, {"contents", contents}},
                  rules);
@@ -202,7 +202,7 @@ PartResult write_part(const Job& job, const Blueprint& blueprint, Part part, con
 }
 
 Json finish_parts(const fs::path& folder, const std::optional<Origin>& origin, const OutputRules& rules,
-                  Crew& crew) {
+                  Workers& workers) {
   const Json manifest = common_manifest(folder);
   Fields fields(manifest, Failure::damaged);
   const std::vector<std::string> shards = fields.texts("shards");
@@ -217,11 +217,11 @@ Json finish_parts(const fs::path& folder, const std::optional<Origin>& origin, c
     const Receipt receipt = read_receipt(folder, shards[i]);
     const auto part = (i % std::max<std::int64_t>(1, fields.integer("parts"))) + 1;
     if (!is_there(path) || receipt.fingerprint != fields.text("fingerprint") ||
-        receipt.contents != contents_mark(path, crew)) {
+        receipt.contents != contents_mark(path, workers)) {
       fail(Failure::damaged, "{} is missing, damaged or from another plan. Run part {} again",
            escape(path.string()), part);
     }
-    if (origin && !is_from_input(receipt, origin->job, origin->blueprint.shards[i], crew)) {
+    if (origin && !is_from_input(receipt, origin->job, origin->blueprint.shards[i], workers)) {
       fail(Failure::misfit, "{} was made from other values than this input has. Run part {} again",
            escape(path.string()), part);
     }

@@ -25,11 +25,11 @@ struct Origin {
 
 // `report` is kept for finish_parts to return.
 PartResult write_part(const Job& job, const Blueprint& blueprint, Part part, const Json& report,
-                      const OutputRules& rules, Crew& crew);
+                      const OutputRules& rules, Workers& workers);
 
 // Checks every shard against its receipt and the origin, writes the configuration and the index, and removes
 // the records. Returns the parts' report, with the folder's files.
 Json finish_parts(const std::filesystem::path& folder, const std::optional<Origin>& origin,
-                  const OutputRules& rules, Crew& crew);
+                  const OutputRules& rules, Workers& workers);
 
 }  // namespace weightport

@@ -37,11 +37,11 @@ ReservedShard reserve_shard(const Job& job, const Blueprint& blueprint, const Sh
   return {shard, std::move(layout), file};
 }
 
-std::vector<std::uint32_t> fill_shard(const Job& job, const ReservedShard& reserved, Crew& crew) {
+std::vector<std::uint32_t> fill_shard(const Job& job, const ReservedShard& reserved, Workers& workers) {
   const auto values = std::span(job.plan.values).subspan(reserved.shard.first, reserved.shard.count);
   const FileLayout& layout = reserved.layout;
   Digests digests(layout.needs_crcs ? values : std::span<const Expression>());
-  stream_values(values, job.custom, crew,
+  stream_values(values, job.custom, workers,
                 [&](std::size_t index, std::uint64_t offset, std::span<const std::byte> bytes) {
                   if (layout.needs_crcs) digests.add(index, offset, bytes);
                   write_to_extents(reserved.file, layout.extents[index], offset, bytes);
@@ -66,17 +66,17 @@ std::vector<ReservedShard> reserve_output(const Job& job, const Blueprint& bluep
   return shards;
 }
 
-void fill_output(const Job& job, const std::vector<ReservedShard>& shards, Crew& crew) {
-  for (const ReservedShard& shard : shards) fill_shard(job, shard, crew);
-  check_input(job.input, job.plan.values, crew);
+void fill_output(const Job& job, const std::vector<ReservedShard>& shards, Workers& workers) {
+  for (const ReservedShard& shard : shards) fill_shard(job, shard, workers);
+  check_input(job.input, job.plan.values, workers);
   // A file that is damaged where the plan does not look is still not one to trust.
-  if (!job.plan.dropped.empty()) check_input(job.input, plan_as_is(job.input.tensors).values, crew);
+  if (!job.plan.dropped.empty()) check_input(job.input, plan_as_is(job.input.tensors).values, workers);
 }
 
-void check_input(const Weights& input, std::span<const Expression> values, Crew& crew) {
+void check_input(const Weights& input, std::span<const Expression> values, Workers& workers) {
   // A change explains a wrong checksum better than damage does, and may also come during the check.
   for (const auto& file : input.files) file->check_unchanged();
-  check_sources(values, crew);
+  check_sources(values, workers);
   for (const auto& file : input.files) file->check_unchanged();
 }
 

@@ -149,8 +149,8 @@ class ExpressionMaker {
 std::vector<std::byte> streamed(const Expression& value, unsigned threads) {
   std::vector<std::byte> bytes(byte_size(value.dtype, value.shape));
   std::atomic<std::size_t> delivered = 0;
-  Crew crew(threads, {});
-  stream_values({&value, 1}, {}, crew,
+  Workers workers(threads, {});
+  stream_values({&value, 1}, {}, workers,
                 [&](auto /*index*/, std::uint64_t offset, std::span<const std::byte> run) {
                   std::memcpy(&bytes.at(offset), run.data(), run.size());
                   delivered += run.size();
@@ -218,17 +218,17 @@ TEST(Stream, ATransposedKernelIsReadOnceAndWrittenInWholeRows) {
   }
 }
 
-TEST(Crew, TheMonitorCancelsAndRunsOnTheCallersThread) {
+TEST(Workers, TheMonitorCancelsAndRunsOnTheCallersThread) {
   const auto caller = std::this_thread::get_id();
   int calls = 0;
-  Crew crew(4, [&](const Progress& /*progress*/) {
+  Workers workers(4, [&](const Progress& /*progress*/) {
     EXPECT_EQ(std::this_thread::get_id(), caller);
     return ++calls < 3;
   });
   const auto endless = [&] {
-    while (true) crew.advance(1);
+    while (true) workers.advance(1);
   };
-  EXPECT_THAT([&] { crew.run(1 << 30, endless); }, Refuses(Failure::cancelled));
+  EXPECT_THAT([&] { workers.run(1 << 30, endless); }, Refuses(Failure::cancelled));
 }
 
 }  // namespace

@@ -10,12 +10,12 @@
 
 namespace weightport {
 
-// The threads of one job, and its progress. The thread that made the crew works too, and it alone calls
+// The threads of one job, and its progress. The thread that made them works too, and it alone calls
 // the monitor.
-class Crew {
+class Workers {
  public:
   // 0 threads chooses by the machine.
-  Crew(unsigned threads, Monitor monitor);
+  Workers(unsigned threads, Monitor monitor);
 
   unsigned size() const { return size_; }
 

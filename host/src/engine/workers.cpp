@@ -1,4 +1,4 @@
-#include "engine/crew.hpp"
+#include "engine/workers.hpp"
 
 #include <sched.h>
 
@@ -27,18 +27,18 @@ unsigned usable_cores() {
 
 }  // namespace
 
-Crew::Crew(unsigned threads, Monitor monitor)
+Workers::Workers(unsigned threads, Monitor monitor)
     : size_(threads == 0 ? std::min(usable_cores(), most_useful_threads) : std::min(threads, most_threads)),
       monitor_(std::move(monitor)) {}
 
-void Crew::begin(std::string_view stage, std::uint64_t total_bytes) {
+void Workers::begin(std::string_view stage, std::uint64_t total_bytes) {
   stage_ = stage;
   total_ = total_bytes;
   done_ = 0;
   report();
 }
 
-void Crew::advance(std::uint64_t bytes) {
+void Workers::advance(std::uint64_t bytes) {
   done_.fetch_add(bytes, std::memory_order_relaxed);
   if (stopping_) fail(Failure::cancelled, "cancelled");
   if (monitor_ && std::this_thread::get_id() == owner_ &&
@@ -47,12 +47,12 @@ void Crew::advance(std::uint64_t bytes) {
   }
 }
 
-void Crew::report() {
+void Workers::report() {
   last_report_ = std::chrono::steady_clock::now();
   if (monitor_ && !monitor_({stage_, done_, total_})) fail(Failure::cancelled, "cancelled");
 }
 
-void Crew::run(std::uint64_t bytes, const std::function<void()>& work) {
+void Workers::run(std::uint64_t bytes, const std::function<void()>& work) {
   std::exception_ptr failure;
   const auto guarded = [&] {
     try {
