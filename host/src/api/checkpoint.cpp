@@ -2,10 +2,10 @@
 #include <map>
 #include <unordered_set>
 
-#include "api/download.hpp"
 #include "api/state.hpp"
 #include "base/installation.hpp"
 #include "base/lazy_memory.hpp"
+#include "convert/download.hpp"
 
 namespace weightport {
 namespace {

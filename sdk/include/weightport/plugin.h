@@ -18,7 +18,8 @@
 extern "C" {
 #endif
 
-#define WEIGHTPORT_ABI_VERSION 1
+/* Version 2 has the structs of 1. It lets a plugin ask for files, and reply with a plan of version 2. */
+#define WEIGHTPORT_ABI_VERSION 2
 
 /* What a plugin's function returns. With either of the last two, it replies with a sentence for the user. */
 enum weightport_outcome {

@@ -1,6 +1,6 @@
 // The transfer itself runs in weightport-fetch (host/fetch/main.cpp has the protocol). Linking libcurl here
 // would slow every start, and clash with the TLS library of a program that embeds us.
-#include "api/download.hpp"
+#include "convert/download.hpp"
 
 #include <algorithm>
 #include <span>
