@@ -22,6 +22,7 @@ dependencies:
   - zlib
   - libdeflate
   - libcurl
+  - openssl
   - libtorch=2.8.*=cpu_generic*
   - pytorch=2.8.*=cpu_generic*
   - python=3.12

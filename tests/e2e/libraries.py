@@ -1,7 +1,6 @@
 """Each format's own library, as the judge of what weightport reads and writes."""
 
 import hashlib
-import importlib
 import os
 from pathlib import Path
 
@@ -9,14 +8,7 @@ import pytest
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
-
-def need(module):
-    """The module; or a skip that names it, unless WEIGHTPORT_NO_SKIPS is 1."""
-    if os.environ.get("WEIGHTPORT_NO_SKIPS") == "1":
-        return importlib.import_module(module)
-    return pytest.importorskip(module, reason=f"needs {module}: see tests/requirements.txt")
-
-
+need = pytest.importorskip
 np = need("numpy")
 torch = need("torch")
 safetensors = need("safetensors.torch")

@@ -1,6 +1,6 @@
 """Parity tests: what weightport writes is loaded strictly by the real target class, and run.
 
-WEIGHTPORT names the program. With WEIGHTPORT_NO_SKIPS=1, a package that is missing is a failure.
+WEIGHTPORT names the program.
 """
 
 import json

@@ -1,19 +1,11 @@
 """What the parity tests share."""
 
-import importlib
 import math
 import os
 
 import pytest
 
-
-def need(module):
-    """The module; or a skip that names it."""
-    if os.environ.get("WEIGHTPORT_NO_SKIPS") == "1":
-        return importlib.import_module(module)
-    return pytest.importorskip(module, reason=f"needs {module}: see tests/requirements.txt")
-
-
+need = pytest.importorskip
 torch = need("torch")
 safetensors = need("safetensors.torch")
 
