@@ -45,15 +45,28 @@ set(sdk_dependencies include/weightport/sdk-dependencies)
 get_target_property(json_folders nlohmann_json::nlohmann_json INTERFACE_INCLUDE_DIRECTORIES)
 find_path(json_folder nlohmann/json.hpp HINTS ${json_folders} NO_CACHE REQUIRED)
 install(DIRECTORY "${json_folder}/nlohmann" "${DLPack_INCLUDE_DIR}/dlpack" DESTINATION ${sdk_dependencies})
-install(TARGETS weightport_sdk EXPORT weightport INCLUDES DESTINATION ${sdk_dependencies})
+install(TARGETS weightport_sdk_headers EXPORT weightport INCLUDES DESTINATION ${sdk_dependencies})
+install(TARGETS weightport_sdk_library EXPORT weightport DESTINATION lib/weightport/sdk)
+install(DIRECTORY sdk/src DESTINATION lib/weightport/sdk)
 
 target_include_directories(weightport_host INTERFACE $<INSTALL_INTERFACE:include>)
-target_include_directories(weightport_sdk INTERFACE $<INSTALL_INTERFACE:include>)
+target_include_directories(weightport_sdk_headers INTERFACE $<INSTALL_INTERFACE:include>)
 set_target_properties(weightport_host PROPERTIES EXPORT_NAME host)
-set_target_properties(weightport_sdk PROPERTIES EXPORT_NAME sdk)
+set_target_properties(weightport_sdk_headers PROPERTIES EXPORT_NAME sdk_headers)
+set_target_properties(weightport_sdk_library PROPERTIES EXPORT_NAME sdk_library)
 install(EXPORT weightport NAMESPACE weightport:: FILE weightportTargets.cmake DESTINATION lib/cmake/weightport)
 
 write_basic_package_version_file(weightportConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/weightportConfig.cmake "${PROJECT_BINARY_DIR}/weightportConfigVersion.cmake"
+# The compiled SDK needs this libstdc++ or a later one. It is 0 for another standard library.
+set(sdk_libstdcxx 0)
+file(WRITE "${PROJECT_BINARY_DIR}/libstdcxx.cpp" "#include <cstddef>\nrelease=_GLIBCXX_RELEASE,_GLIBCXX_USE_CXX11_ABI\n")
+separate_arguments(cxx_flags NATIVE_COMMAND "${CMAKE_CXX_FLAGS}")
+execute_process(COMMAND "${CMAKE_CXX_COMPILER}" ${cxx_flags} -E -P "${PROJECT_BINARY_DIR}/libstdcxx.cpp"
+                OUTPUT_VARIABLE preprocessed)
+if(preprocessed MATCHES "release=([0-9]+) *, *1")
+  set(sdk_libstdcxx ${CMAKE_MATCH_1})
+endif()
+configure_file(cmake/weightportConfig.cmake weightportConfig.cmake @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/weightportConfig.cmake" "${PROJECT_BINARY_DIR}/weightportConfigVersion.cmake"
         DESTINATION lib/cmake/weightport)
 install(DIRECTORY sdk/cmake/ DESTINATION lib/cmake/weightport)

@@ -90,7 +90,7 @@ TEST(Tensor, TheShapeAndDtypeOfATemporaryOutliveIt) {
 }
 
 TEST(Tensor, AFillKeepsTheSignOfZeroAndMustBeFinite) {
-  const Json written = Json::parse(detail::expression_text(*fill("F32", {}, -0.0).node()));
+  const Json written = Json::parse(detail::expression_json(*fill("F32", {}, -0.0).node()).dump());
   EXPECT_TRUE(std::signbit(written.at("value").get<double>()));
   EXPECT_THAT([] { fill("F32", {}, -std::numeric_limits<double>::infinity()); },
               ThrowsMessage<std::logic_error>(HasSubstr("finite")));

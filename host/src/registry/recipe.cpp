@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/fields.hpp"
 #include "registry/recipe_rules.hpp"
+#include "tables/sizes.hpp"
 
 namespace weightport {
 namespace {
@@ -50,7 +51,7 @@ class Recipe final : public sdk::Family {
     }
     try {
       return convert_with(input, given);
-    } catch (const sdk::detail::UntoldSize& error) {
+    } catch (const sdk::detail::UnknownSize& error) {
       if (unset.empty()) throw;
       sdk::refuse(error.what(), ". Give ", unset);
     }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <weightport/sdk/detail/checked_rule.hpp>
 
 #include "base/error.hpp"
+#include "tables/checked_rule.hpp"
 
 namespace weightport {
 namespace {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 #include <weightport/sdk/fingerprint.hpp>
@@ -19,14 +20,23 @@ struct Option {
   std::string help{};
 };
 
+inline const std::vector<std::string> no_default_route;
+
 // Names of plugins and layouts are lower-case letters, digits, '_' and '-'.
 struct Description {
   std::string name;
   std::string version;
   std::string summary{};
-  std::vector<Layout> layouts{};  // without --target, the first is converted to the second
+  std::vector<Layout> layouts{};
   std::vector<Option> options{};
   bool takes_template = false;
+
+  // The source and target without --target, or `no_default_route`. Left out, it is from the first layout to
+  // the second, and an extension has none.
+  std::optional<std::vector<std::string>> default_route{};
+
+  // The family to which this plugin adds its layouts. The first of them is then one that the family has.
+  std::string extends{};
 };
 
 // What a plugin's author writes. One object serves every call, on several threads at once.

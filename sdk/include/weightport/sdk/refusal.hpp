@@ -42,13 +42,7 @@ template <class... Parts>
 inline constexpr size_t most_names_in_a_message = 3;
 
 // "'a', 'b', 'c' and 9 more"
-inline std::string some_of(const std::vector<std::string>& names) {
-  std::vector<std::string> shown;
-  for (size_t i = 0; i < std::min(names.size(), most_names_in_a_message); ++i)
-    shown.push_back(quote(names[i]));
-  const size_t more = names.size() - shown.size();
-  return joined(shown, ", ") + (more > 0 ? sentence(" and ", more, " more") : "");
-}
+std::string some_of(const std::vector<std::string>& names);
 
 }  // namespace detail
 }  // namespace weightport::sdk

@@ -70,58 +70,32 @@ class Rule {
  public:
   explicit Rule(detail::Statement& statement) : statement_(&statement) {}
 
-  Rule& permute(std::vector<int64_t> axes) {
-    return move({.kind = detail::Move::permute, .axes = std::move(axes)});
-  }
+  Rule& permute(std::vector<int64_t> axes);
   Rule& transpose() { return permute({1, 0}); }
   Rule& reshape(Dims shape) { return move({.kind = detail::Move::reshape, .shape = std::move(shape)}); }
   Rule& swap_halves() { return move({.kind = detail::Move::swap_halves}); }  // of axis 0
 
   // For a split or join: its axis, 0 by default, and the parts' sizes where they are not equal.
-  Rule& axis(size_t axis) {
-    statement_->axis = axis;
-    return *this;
-  }
-  Rule& sizes(std::vector<Dim> sizes) {
-    statement_->sizes = std::move(sizes);
-    return *this;
-  }
+  Rule& axis(size_t axis);
+  Rule& sizes(std::vector<Dim> sizes);
 
   // The rule's tensors may be absent, all together, from the model or from any block.
-  Rule& optional() {
-    statement_->optional = true;
-    return *this;
-  }
+  Rule& optional();
 
   // Optional, and made from a constant where it is absent. The user is told so, with the rule's reason.
-  Rule& fill(Fill constant) {
-    statement_->fill = std::move(constant);
-    return optional();
-  }
+  Rule& fill(Fill constant);
 
   // Why something is filled in: by `fill`, or as a part of `zeros`.
-  Rule& because(std::string reason) {
-    statement_->reason = std::move(reason);
-    return *this;
-  }
+  Rule& because(std::string reason);
 
   // For `drop` and `extra`: dropped even on the way to its own layout.
-  Rule& never_written() {
-    statement_->never_written = true;
-    return *this;
-  }
+  Rule& never_written();
 
   // Model-parallel parts of the hub's tensor join on this axis. Without it, each part holds the whole.
-  Rule& parts_axis(size_t axis) {
-    statement_->parts_axis = axis;
-    return *this;
-  }
+  Rule& parts_axis(size_t axis);
 
  private:
-  Rule& move(detail::Move move) {
-    statement_->moves.push_back(std::move(move));
-    return *this;
-  }
+  Rule& move(detail::Move move);
 
   detail::Statement* statement_;
 };
@@ -131,37 +105,22 @@ class Rules {
  public:
   using Names = std::vector<std::string>;
 
-  Rule rename(const std::string& hub, const std::string& layout, Dims shape = {}) const {
-    return add({hub}, {layout}, std::move(shape));
-  }
+  Rule rename(const std::string& hub, const std::string& layout, Dims shape = {}) const;
 
   // The same name in both layouts. With a final {...}, a whole subtree passes through.
   Rule keep(const std::string& name, Dims shape = {}) const { return rename(name, name, std::move(shape)); }
 
   // `shape` is that of the whole, in both.
-  Rule split(const std::string& hub, Names layout, Dims shape = {}) const {
-    return add({hub}, std::move(layout), std::move(shape));
-  }
-  Rule join(Names hub, const std::string& layout, Dims shape = {}) const {
-    return add(std::move(hub), {layout}, std::move(shape));
-  }
+  Rule split(const std::string& hub, Names layout, Dims shape = {}) const;
+  Rule join(Names hub, const std::string& layout, Dims shape = {}) const;
 
   // A tensor that only the hub has, and one that only the layout has. Either may be absent, and is dropped
   // and reported on the way to the other side.
-  Rule drop(const std::string& hub, std::string reason, Dims shape = {}) const {
-    return add({hub}, {}, std::move(shape)).optional().because(std::move(reason));
-  }
-  Rule extra(const std::string& layout, std::string reason, Dims shape = {}) const {
-    return add({}, {layout}, std::move(shape)).optional().because(std::move(reason));
-  }
+  Rule drop(const std::string& hub, std::string reason, Dims shape = {}) const;
+  Rule extra(const std::string& layout, std::string reason, Dims shape = {}) const;
 
   // A sub-table whose names get these prefixes.
-  [[nodiscard]] Rules under(const std::string& hub, const std::string& layout) const {
-    Rules view = *this;
-    view.prefixes_[detail::hub_side] += hub;
-    view.prefixes_[detail::layout_side] += layout;
-    return view;
-  }
+  [[nodiscard]] Rules under(const std::string& hub, const std::string& layout) const;
 
   // A sub-table that holds only with a variant on, or off. A variant is on if that accounts for more of
   // the input's names than leaving it off.
@@ -172,26 +131,8 @@ class Rules {
   const std::deque<detail::Statement>& statements() const { return *statements_; }
 
  private:
-  Rules given(const std::string& variant, bool on) const {
-    Rules view = *this;
-    if (view.conditions_.emplace(variant, on).first->second != on) {
-      detail::misuse("the variant ", quote(variant), " cannot be both on and off");
-    }
-    return view;
-  }
-
-  Rule add(Names hub, Names layout, Dims shape) const {
-    detail::Statement statement{.names = {std::move(hub), std::move(layout)},
-                                .shape = std::move(shape),
-                                .hub_prefix = prefixes_[detail::hub_side],
-                                .conditions = conditions_};
-    for (const detail::Side side : {detail::hub_side, detail::layout_side}) {
-      for (std::string& name : statement.names[side]) {
-        if (name != zeros) name.insert(0, prefixes_[side]);
-      }
-    }
-    return Rule(statements_->emplace_back(std::move(statement)));
-  }
+  Rules given(const std::string& variant, bool on) const;
+  Rule add(Names hub, Names layout, Dims shape) const;
 
   // A deque, because each Rule points into it.
   std::shared_ptr<std::deque<detail::Statement>> statements_ =

@@ -15,8 +15,7 @@ namespace weightport::sdk {
 // 16-bit floats, cast the operands to F32 in the plan, and the result back.
 class Step {
  public:
-  Step(const weightport_call& call, std::span<const DLTensor> inputs, const DLTensor& output)
-      : context_(Json::parse(std::string(call.context))), inputs_(inputs), output_(output) {}
+  Step(const weightport_call& call, std::span<const DLTensor> inputs, const DLTensor& output);
 
   std::string name() const { return context_.at("step").get<std::string>(); }
   const Json& arguments() const { return member(context_, "arguments"); }
@@ -38,10 +37,7 @@ class Step {
  private:
   static Shape shape_of(const DLTensor& tensor) { return Shape(tensor.shape, tensor.shape + tensor.ndim); }
 
-  const DLTensor& operand(size_t index) const {
-    if (index >= inputs_.size()) refuse("the step ", quote(name()), " has no input ", index);
-    return inputs_[index];
-  }
+  const DLTensor& operand(size_t index) const;
 
   template <class Element>
   std::span<Element> elements_of(const DLTensor& tensor) const {

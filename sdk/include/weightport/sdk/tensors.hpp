@@ -9,7 +9,7 @@
 
 namespace weightport::sdk {
 namespace detail {
-class Crossing;
+class Translator;
 struct PlanWriter;
 }  // namespace detail
 
@@ -23,59 +23,30 @@ class Tensors {
 
   bool contains(std::string_view name) const { return tensors_.contains(name); }
 
-  std::optional<Tensor> find(std::string_view name) const {
-    const auto found = tensors_.find(name);
-    return found == tensors_.end() ? std::nullopt : std::optional(found->second);
-  }
-
-  Tensor require(std::string_view name) const {
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end()) refuse(quote(name), " is missing");
-    return found->second;
-  }
+  std::optional<Tensor> find(std::string_view name) const;
+  Tensor require(std::string_view name) const;
 
   // Refuses a name that is taken.
-  void add(const std::string& name, const Tensor& tensor) {
-    const auto [place, is_new] = tensors_.emplace(name, tensor);
-    if (!is_new) {
-      refuse(quote(place->second.name()), " and ", quote(tensor.name()), " would both become ", quote(name));
-    }
-  }
+  void add(const std::string& name, const Tensor& tensor);
 
   // Adds or replaces.
   void set(const std::string& name, const Tensor& tensor) { tensors_.insert_or_assign(name, tensor); }
 
   // Does nothing if there is no tensor named `from`.
-  void rename(std::string_view from, const std::string& to) {
-    const auto found = tensors_.find(from);
-    if (found != tensors_.end()) add(to, tensors_.extract(found).mapped());
-  }
+  void rename(std::string_view from, const std::string& to);
 
   // Removes the tensor of this name, if there is one, and drops it.
-  void drop(std::string_view name, const std::string& reason) {
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end()) return;
-    drop(found->second, reason);
-    tensors_.erase(found);
-  }
+  void drop(std::string_view name, const std::string& reason);
 
   // The plan lists each input of `tensor` as dropped for this reason, unless some output uses it after all.
-  void drop(const Tensor& tensor, const std::string& reason) {
-    for (const detail::Node* leaf : detail::leaves_of(*tensor.node())) {
-      if (leaf->op == "source") reasons_.emplace(leaf->name, reason);
-    }
-  }
+  void drop(const Tensor& tensor, const std::string& reason);
 
  private:
-  friend class detail::Crossing;
+  friend class detail::Translator;
   friend struct detail::PlanWriter;
 
   // The same reasons and no tensors: where a further renaming starts.
-  Tensors emptied() const {
-    Tensors out;
-    out.reasons_ = reasons_;
-    return out;
-  }
+  Tensors emptied() const;
 
   std::map<std::string, Tensor, std::less<>> tensors_;
   std::map<std::string, std::string, std::less<>> reasons_;  // by the input's names

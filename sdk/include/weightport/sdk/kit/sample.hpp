@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fstream>
-#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -17,47 +15,14 @@ struct Sample {
   Json values = Json::object();
   Json metadata = Json::object();
   size_t parts = 0;
+  std::optional<Json> base{};  // with --base, the JSON files there, by name
 
   // Adds or replaces.
-  Sample& set(const std::string& name, Shape shape, std::string dtype = "F32") {
-    tensors.set(name, detail::source(name, std::move(dtype), std::move(shape)));
-    return *this;
-  }
-
-  Sample& remove(const std::string& name) {
-    tensors.drop(name, "");
-    return *this;
-  }
+  Sample& set(const std::string& name, Shape shape, std::string dtype = "F32");
+  Sample& remove(const std::string& name);
 };
 
 // A line for each tensor: its name, dtype and sizes, apart by tabs, as "head.weight\tF32\t10,64".
-inline Sample read_sample(const std::string& path) {
-  std::ifstream file(path);
-  if (!file) throw std::runtime_error(path + ": cannot be read");
-  Sample sample;
-  size_t number = 0;
-  for (std::string line; std::getline(file, line);) {
-    constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-    if (++number == 1 && line.starts_with(byte_order_mark)) line.erase(0, byte_order_mark.size());
-    if (line.ends_with('\r')) line.pop_back();
-    if (line.empty() || line.starts_with('#')) continue;
-
-    std::istringstream cells(line);
-    std::string name;
-    std::string dtype;
-    bool is_sound = std::getline(cells, name, '\t') && std::getline(cells, dtype, '\t');
-    Shape shape;
-    for (std::string digits; is_sound && std::getline(cells, digits, ',');) {
-      shape.push_back(detail::whole_number(digits).value_or(-1));
-      is_sound = shape.back() >= 0;
-    }
-    if (!is_sound || sample.tensors.contains(name)) {
-      throw std::runtime_error(sentence(
-          path, ", line ", number, ": expected a new name, a dtype and sizes such as 10,64, apart by tabs"));
-    }
-    sample.set(name, std::move(shape), std::move(dtype));
-  }
-  return sample;
-}
+Sample read_sample(const std::string& path);
 
 }  // namespace weightport::sdk::kit

@@ -1,13 +1,8 @@
-#pragma once
-
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-#include <weightport/sdk/detail/checked_rule.hpp>
-#include <weightport/sdk/input.hpp>
+#include "tables/model_parallel.hpp"
 
 namespace weightport::sdk::detail {
+
+namespace {
 
 // How the parts of one tensor become the whole.
 struct Joining {
@@ -15,7 +10,7 @@ struct Joining {
   bool is_used = false;  // by the layout at the table's other side
 };
 
-inline Joining joining_of(std::string_view name, const Table& table) {
+Joining joining_of(std::string_view name, const Table& table) {
   for (const bool subtrees : {false, true}) {
     for (const CheckedRule& rule : table) {
       if (rule.has_rest != subtrees) continue;
@@ -30,9 +25,9 @@ inline Joining joining_of(std::string_view name, const Table& table) {
   return {};
 }
 
-// Every part must hold every name of the first. A name that only a later part has is left for the plan to
-// refuse as a stray.
-inline Tensors join_parts(const Input& input, const Table& table) {
+}  // namespace
+
+Tensors join_parts(const Input& input, const Table& table) {
   const std::string first = input.first_part();
   const size_t count = input.parts();
   Tensors whole;

@@ -1,47 +1,16 @@
-#pragma once
-
-#include <array>
-#include <cmath>
-#include <optional>
-#include <string>
-#include <vector>
-#include <weightport/sdk/detail/pattern.hpp>
-#include <weightport/sdk/rules.hpp>
-#include <weightport/sdk/tensor.hpp>
+#include "tables/checked_rule.hpp"
 
 namespace weightport::sdk::detail {
 
-// One tensor on one side of a rule.
-struct Piece {
-  std::optional<Pattern> name;  // none for a part of zeros
-  std::vector<Dims> shapes;     // before each move, and last as it is stored
-};
+bool CheckedRule::is_one_sided() const {
+  return statement.names[hub_side].empty() || statement.names[layout_side].empty();
+}
 
-// What a rule says of its one tensor, or of either the weight or the bias where its names end in ".*".
-struct Member {
-  std::array<std::vector<Piece>, 2> pieces;  // by Side
-  std::vector<Move> moves;
-  std::optional<size_t> parts_axis;
-};
+namespace {
 
-// A statement that holds together, with its patterns parsed and every piece's shape worked out.
-struct CheckedRule {
-  Statement statement;
-  std::vector<std::string> indices{};  // outermost first
-  std::vector<Member> members{};
-  std::optional<Pattern> fill_like{};
-  bool has_rest = false;
+bool is_open(const Dim& dim) { return dim.form().terms.empty(); }
 
-  bool is_one_sided() const {
-    return statement.names[hub_side].empty() || statement.names[layout_side].empty();
-  }
-};
-
-using Table = std::vector<CheckedRule>;
-
-inline bool is_open(const Dim& dim) { return dim.form().terms.empty(); }
-
-inline Dims shape_after(const Move& move, const Dims& shape) {
+Dims shape_after(const Move& move, const Dims& shape) {
   if (move.kind == Move::reshape) {
     if (!shape.checked() || !move.shape.checked()) misuse("a reshape needs the shapes before and after it");
     for (const Dims* dims : {&shape, &move.shape}) {
@@ -57,7 +26,7 @@ inline Dims shape_after(const Move& move, const Dims& shape) {
   return Dims(permuted(shape.axes(), move.axes));
 }
 
-inline Dims shape_of_part(const Statement& statement, size_t part, size_t parts) {
+Dims shape_of_part(const Statement& statement, size_t part, size_t parts) {
   if (parts == 1 || !statement.shape.checked()) return statement.shape;
   std::vector<Dim> axes = statement.shape.axes();
   if (statement.axis >= axes.size()) misuse("the shape has no axis ", statement.axis);
@@ -66,7 +35,7 @@ inline Dims shape_of_part(const Statement& statement, size_t part, size_t parts)
   return Dims(std::move(axes));
 }
 
-inline Member member_of(const Statement& statement, std::vector<std::string>& indices) {
+Member member_of(const Statement& statement, std::vector<std::string>& indices) {
   Member out{.pieces = {}, .moves = statement.moves, .parts_axis = statement.parts_axis};
   for (const Side side : {hub_side, layout_side}) {
     const std::vector<std::string>& names = statement.names[side];
@@ -84,7 +53,7 @@ inline Member member_of(const Statement& statement, std::vector<std::string>& in
 }
 
 // The statement with each final "*" spelt out.
-inline Statement spelt_as(Statement statement, std::string_view parameter) {
+Statement spelt_as(Statement statement, std::string_view parameter) {
   for (std::vector<std::string>& names : statement.names) {
     for (std::string& name : names) {
       if (name == zeros) continue;
@@ -96,7 +65,7 @@ inline Statement spelt_as(Statement statement, std::string_view parameter) {
 }
 
 // A bias lies along axis 0 of the hub's weight, and follows whatever happens to that axis.
-inline Statement bias_of(const Statement& layer) {
+Statement bias_of(const Statement& layer) {
   Statement bias = spelt_as(layer, "bias");
   if (layer.shape.checked() && layer.shape.axes().empty()) misuse("a weight cannot be a scalar");
   bias.shape = Dims{layer.shape.checked() ? layer.shape.axes().front() : Dim()};
@@ -113,7 +82,7 @@ inline Statement bias_of(const Statement& layer) {
   return bias;
 }
 
-inline void check_parts(const Statement& statement) {
+void check_parts(const Statement& statement) {
   const size_t parts = std::max(statement.names[hub_side].size(), statement.names[layout_side].size());
   if (parts == 0) misuse("it has no name");
   if (parts == 1 && (statement.axis != 0 || !statement.sizes.empty())) {
@@ -135,7 +104,7 @@ inline void check_parts(const Statement& statement) {
 }
 
 // What only some kinds of rule can have.
-inline void check_modifiers(const CheckedRule& rule) {
+void check_modifiers(const CheckedRule& rule) {
   constexpr size_t most_moves = 16;
   const Statement& statement = rule.statement;
   if (statement.moves.size() > most_moves) misuse("it has more than ", most_moves, " moves");
@@ -150,7 +119,7 @@ inline void check_modifiers(const CheckedRule& rule) {
 }
 
 // Each side's names must tell all that the other's need.
-inline void check_placeholders(CheckedRule& rule) {
+void check_placeholders(CheckedRule& rule) {
   constexpr size_t most_indices = 8;
   if (rule.indices.size() > most_indices) misuse("it has more than ", most_indices, " indices");
   std::optional<bool> has_rest;
@@ -167,7 +136,7 @@ inline void check_placeholders(CheckedRule& rule) {
   rule.has_rest = has_rest.value_or(false);
 }
 
-inline void check_fill(CheckedRule& rule, const Fill& fill) {
+void check_fill(CheckedRule& rule, const Fill& fill) {
   const Statement& statement = rule.statement;
   const std::vector<Dim>& axes = statement.shape.axes();
   if (!statement.shape.checked() || std::any_of(axes.begin(), axes.end(), is_open) || rule.has_rest) {
@@ -182,7 +151,7 @@ inline void check_fill(CheckedRule& rule, const Fill& fill) {
 }
 
 // A symbol such as C{s} takes its index from the rule.
-inline void check_symbols(const CheckedRule& rule) {
+void check_symbols(const CheckedRule& rule) {
   const Statement& statement = rule.statement;
   std::vector<Dim> dims = statement.sizes;
   dims.insert(dims.end(), statement.shape.axes().begin(), statement.shape.axes().end());
@@ -199,7 +168,9 @@ inline void check_symbols(const CheckedRule& rule) {
   }
 }
 
-inline CheckedRule checked_rule(const Statement& statement) {
+}  // namespace
+
+CheckedRule checked_rule(const Statement& statement) {
   check_parts(statement);
   CheckedRule rule{statement};
   check_modifiers(rule);
@@ -219,7 +190,7 @@ inline CheckedRule checked_rule(const Statement& statement) {
   return rule;
 }
 
-inline Table checked_table(const Rules& rules) {
+Table checked_table(const Rules& rules) {
   Table table;
   for (const Statement& statement : rules.statements()) {
     try {

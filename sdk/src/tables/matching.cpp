@@ -1,0 +1,256 @@
+#include "tables/matching.hpp"
+
+namespace weightport::sdk::detail {
+
+Matching::Matching(const Table& table, Side side, const Tensors& tensors, const Given& given,
+                   const Sizes& earlier)
+    : table_(table), side_(side), variants_(given.variants), instances_(table.size()), sizes_(given.sizes) {
+  for (const Named& named : tensors) tensors_.push_back(&named);
+  const std::vector<Hit> hits = find_hits();
+  choose_variants(hits);
+  check_names(claim(hits));
+  const std::vector<Check> waiting = fit_shapes(shape_checks());
+  sizes_.adopt(earlier);
+  if (const std::vector<Check> untold = fit_shapes(waiting); !untold.empty()) {
+    throw UnknownSize("no tensor tells the symbols in the shape of " + quote(untold.front().tensor->name()));
+  }
+}
+
+std::map<std::string, int64_t> Matching::counts() const {
+  std::map<std::string, int64_t> out;
+  for (const auto& [key, counter] : counters_) out.emplace(key, counter.count);
+  return out;
+}
+
+bool Matching::is_active(const CheckedRule& rule) const {
+  const Variants& conditions = rule.statement.conditions;
+  return std::all_of(conditions.begin(), conditions.end(), [&](const auto& condition) {
+    return variants_.at(condition.first) == condition.second;
+  });
+}
+
+std::string Matching::name_at(const Pattern& pattern, const CheckedRule& rule, const Place& place) const {
+  Shape counts;
+  for (size_t depth = 0; depth < rule.indices.size(); ++depth) counts.push_back(count(rule, place, depth));
+  return pattern.format(place, counts);
+}
+
+bool Matching::each_place(const CheckedRule& rule, const std::function<bool(const Place&)>& visit,
+                          Place place) const {
+  const size_t depth = place.indices.size();
+  if (depth == rule.indices.size()) return visit(place);
+  const int64_t end = count(rule, place, depth);
+  for (place.indices.push_back(0); place.indices.back() < end; ++place.indices.back()) {
+    if (!each_place(rule, visit, place)) return false;
+  }
+  return true;
+}
+
+std::string Matching::counter_key(const CheckedRule& rule, const Place& place, size_t depth) {
+  std::string key;
+  for (size_t i = 0; i < depth; ++i) key += sentence(rule.indices[i], "=", place.indices[i], ",");
+  return key + rule.indices[depth];
+}
+
+int64_t Matching::count(const CheckedRule& rule, const Place& place, size_t depth) const {
+  const auto counter = counters_.find(counter_key(rule, place, depth));
+  return counter == counters_.end() ? 1 : counter->second.count;
+}
+
+size_t Matching::first_from(const std::string& name) const {
+  const auto found = std::partition_point(tensors_.begin(), tensors_.end(),
+                                          [&](const Named* named) { return named->first < name; });
+  return static_cast<size_t>(found - tensors_.begin());
+}
+
+void Matching::find_hits_of(size_t rule, size_t member, size_t piece, std::vector<Hit>& hits) const {
+  const std::optional<Pattern>& pattern = table_[rule].members[member].pieces[side_][piece].name;
+  if (!pattern) return;
+  for (size_t i = first_from(pattern->head());
+       i < tensors_.size() && tensors_[i]->first.starts_with(pattern->head()); ++i) {
+    auto place = pattern->match(tensors_[i]->first, table_[rule].indices.size());
+    if (place) hits.push_back({i, rule, member, piece, std::move(*place)});
+  }
+  constexpr size_t most_rules_for_a_name = 16;
+  if (hits.size() > most_rules_for_a_name * tensors_.size()) misuse("too many rules match the same names");
+}
+
+std::vector<Matching::Hit> Matching::find_hits() const {
+  std::vector<Hit> hits;
+  for (const bool subtrees : {false, true}) {
+    for (size_t rule = 0; rule < table_.size(); ++rule) {
+      if (table_[rule].has_rest != subtrees) continue;
+      const std::vector<Member>& members = table_[rule].members;
+      for (size_t member = 0; member < members.size(); ++member) {
+        for (size_t piece = 0; piece < members[member].pieces[side_].size(); ++piece) {
+          find_hits_of(rule, member, piece, hits);
+        }
+      }
+    }
+  }
+  return hits;
+}
+
+std::vector<bool> Matching::accounted_for(const std::vector<Hit>& hits, const std::string& variant,
+                                          bool on) const {
+  std::vector<bool> matched(tensors_.size());
+  for (const Hit& hit : hits) {
+    const Variants& conditions = table_[hit.rule].statement.conditions;
+    const auto condition = conditions.find(variant);
+    if (condition == conditions.end() || condition->second == on) matched[hit.tensor] = true;
+  }
+  return matched;
+}
+
+bool Matching::could_be_on(const std::vector<Hit>& hits, const std::string& variant) const {
+  std::vector<bool> is_hit(table_.size());
+  for (const Hit& hit : hits) is_hit[hit.rule] = true;
+  bool has_any = false;
+  for (size_t i = 0; i < table_.size(); ++i) {
+    const Statement& statement = table_[i].statement;
+    if (!statement.conditions.contains(variant) || !statement.conditions.at(variant)) continue;
+    if (!is_hit[i] && !statement.optional) return false;
+    has_any = has_any || is_hit[i];
+  }
+  return has_any;
+}
+
+void Matching::choose_variants(const std::vector<Hit>& hits) {
+  for (const CheckedRule& rule : table_) {
+    for (const auto& [variant, on] : rule.statement.conditions) {
+      if (variants_.contains(variant)) continue;
+      const std::vector<bool> with = accounted_for(hits, variant, true);
+      const std::vector<bool> without = accounted_for(hits, variant, false);
+      if (with == without && could_be_on(hits, variant)) {
+        misuse("the names cannot tell whether the variant ", quote(variant), " is on");
+      }
+      variants_[variant] =
+          std::count(with.begin(), with.end(), true) > std::count(without.begin(), without.end(), true);
+    }
+  }
+}
+
+std::vector<std::string> Matching::claim(const std::vector<Hit>& hits) {
+  std::vector<bool> claimed(tensors_.size());
+  for (const Hit& hit : hits) {
+    const CheckedRule& rule = table_[hit.rule];
+    if (claimed[hit.tensor] || !is_active(rule)) continue;
+    Instance& instance = instances_[hit.rule][hit.place];
+    instance.resize(rule.members.size(), std::vector<const Named*>(rule.statement.names[side_].size()));
+    const Named*& slot = instance[hit.member][hit.piece];
+    if (slot != nullptr) continue;
+    slot = tensors_[hit.tensor];
+    claimed[hit.tensor] = true;
+    for (size_t depth = 0; depth < rule.indices.size() && !rule.is_one_sided(); ++depth) {
+      Counter& counter = counters_[counter_key(rule, hit.place, depth)];
+      const int64_t index = hit.place.indices[depth];
+      if (index >= counter.count) counter.last = slot;
+      counter.count = std::max(counter.count, index + 1);
+      counter.seen.insert(index);
+    }
+  }
+  std::vector<std::string> strays;
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    if (!claimed[i]) strays.push_back(tensors_[i]->second.name());
+  }
+  return strays;
+}
+
+std::string Matching::as_the_input_spells(const std::string& name) const {
+  const auto shared_with = [&](const Named* named) {
+    return std::mismatch(name.begin(), name.end(), named->first.begin(), named->first.end()).first -
+           name.begin();
+  };
+  if (tensors_.empty()) return quote(name);
+  size_t near = std::min(first_from(name), tensors_.size() - 1);
+  if (near > 0 && shared_with(tensors_[near - 1]) > shared_with(tensors_[near])) --near;
+  const auto& [tidy, tensor] = *tensors_[near];
+  const std::string own = tensor.name();
+  const auto [tidy_end, own_end] = std::mismatch(tidy.rbegin(), tidy.rend(), own.rbegin(), own.rend());
+  const std::string tidy_start(tidy.begin(), tidy_end.base());
+  if (own == tidy || tensor.node()->op != "source" || !name.starts_with(tidy_start)) return quote(name);
+  const std::string spelt = std::string(own.begin(), own_end.base()) + name.substr(tidy_start.size());
+  return spelt.ends_with(name) ? quote(spelt) : sentence(quote(spelt), " (that is, ", quote(name), ")");
+}
+
+std::string Matching::gap_at(const CheckedRule& rule, const Place& place) const {
+  for (size_t depth = 0; depth < rule.indices.size(); ++depth) {
+    const auto counter = counters_.find(counter_key(rule, place, depth));
+    if (counter != counters_.end() && !counter->second.seen.contains(place.indices[depth])) {
+      return " (the numbering has a gap before " + quote(counter->second.last->second.name()) + ")";
+    }
+  }
+  return "";
+}
+
+void Matching::note_missing(const CheckedRule& rule, const Place& place, const Instance* instance,
+                            Missing& missing) const {
+  for (size_t member = 0; member < rule.members.size(); ++member) {
+    const std::vector<Piece>& pieces = rule.members[member].pieces[side_];
+    for (size_t i = 0; i < pieces.size() && !missing.is_full(); ++i) {
+      const std::optional<Pattern>& pattern = pieces[i].name;
+      if (!pattern || (instance != nullptr && (*instance)[member][i] != nullptr)) continue;
+      missing.names.push_back(as_the_input_spells(name_at(*pattern, rule, place)));
+      if (missing.gap.empty()) missing.gap = gap_at(rule, place);
+    }
+  }
+}
+
+Matching::Missing Matching::find_missing() const {
+  Missing missing;
+  for (size_t i = 0; i < table_.size(); ++i) {
+    const CheckedRule& rule = table_[i];
+    for (const auto& [place, instance] : instances_[i]) note_missing(rule, place, &instance, missing);
+    if (rule.statement.optional || !is_active(rule)) continue;
+    each_place(rule, [&](const Place& place) {
+      const auto found = instances_[i].lower_bound(place);
+      if (found == instances_[i].end() || found->first.indices != place.indices) {
+        note_missing(rule, {place.indices, "..."}, nullptr, missing);
+      }
+      return !missing.is_full();
+    });
+  }
+  return missing;
+}
+
+void Matching::check_names(const std::vector<std::string>& strays) const {
+  std::vector<std::string> faults;
+  if (!strays.empty()) faults.push_back("no rule accounts for " + some_of(strays));
+  if (Missing missing = find_missing(); !missing.names.empty()) {
+    if (missing.is_full()) missing.names.back() = "and more";
+    faults.push_back(sentence(joined(missing.names, ", "), missing.names.size() > 1 ? " are" : " is",
+                              " missing", missing.gap));
+  }
+  if (!faults.empty()) refuse(joined(faults, "; "));
+}
+
+std::vector<Matching::Check> Matching::shape_checks() const {
+  std::vector<Check> checks;
+  for (size_t i = 0; i < table_.size(); ++i) {
+    for (const auto& [place, instance] : instances_[i]) {
+      for (size_t member = 0; member < instance.size(); ++member) {
+        for (size_t piece = 0; piece < instance[member].size(); ++piece) {
+          if (instance[member][piece] == nullptr) continue;
+          checks.push_back({&instance[member][piece]->second,
+                            &table_[i].members[member].pieces[side_][piece].shapes.back(),
+                            {&table_[i].indices, &place}});
+        }
+      }
+    }
+  }
+  return checks;
+}
+
+std::vector<Matching::Check> Matching::fit_shapes(std::vector<Check> checks) {
+  constexpr int most_rounds = 8;
+  for (int round = 0; round < most_rounds && !checks.empty(); ++round) {
+    std::vector<Check> waiting;
+    for (const Check& check : checks) {
+      if (!sizes_.fit(*check.tensor, *check.shape, check.where)) waiting.push_back(check);
+    }
+    checks = std::move(waiting);
+  }
+  return checks;
+}
+
+}  // namespace weightport::sdk::detail
