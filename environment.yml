@@ -19,6 +19,7 @@ dependencies:
   - gmock
   - fmt
   - dlpack
+  - msgpack-cxx
   - zlib
   - libdeflate
   - libcurl

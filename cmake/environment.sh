@@ -4,7 +4,7 @@
 debian_packages=(
   g++ cmake ninja-build ccache patchelf git time libboost-dev nlohmann-json3-dev libcli11-dev libfmt-dev
   libdlpack-dev zlib1g-dev libdeflate-dev libcurl4-openssl-dev libtorch-dev libgtest-dev libgmock-dev
-  python3-dev python3-venv openssl libssl-dev
+  libmsgpack-cxx-dev python3-dev python3-venv openssl libssl-dev
 )
 linters=('ruff==0.17.*' 'mypy==2.5.*')
 

@@ -31,6 +31,7 @@ HEADERS = (
     "CLI/CLI.hpp",
     "dlpack/dlpack.h",
     "fmt/format.h",
+    "msgpack/pack.hpp",
     "nlohmann/json.hpp",
 )
 # The glibc of the oldest manylinux that promises each libstdc++.

@@ -28,6 +28,9 @@ enum class DType : std::uint8_t {
   u16,
   u8,
   boolean,
+  f8_e4m3fnuz,
+  f8_e5m2fnuz,
+  f8_e8m0,
 };
 
 using Shape = std::vector<std::int64_t>;

@@ -33,6 +33,11 @@ inline c10::ScalarType scalar_type_of(const TensorInfo& tensor) {
     case DType::u64: return Type::UInt64;
     case DType::u32: return Type::UInt32;
     case DType::u16: return Type::UInt16;
+    case DType::f8_e4m3fnuz: return Type::Float8_e4m3fnuz;
+    case DType::f8_e5m2fnuz: return Type::Float8_e5m2fnuz;
+#endif
+#if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 207
+    case DType::f8_e8m0: return Type::Float8_e8m0fnu;
 #endif
     default: break;
   }

@@ -17,6 +17,7 @@ Fill = Callable[[Tensor], None]
 DTYPES = {
     "F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16",
     "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "C64": "complex64", "BOOL": "bool",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz", "F8_E8M0": "float8_e8m0fnu",
     "I64": "int64", "I32": "int32", "I16": "int16", "I8": "int8",
     "U64": "uint64", "U32": "uint32", "U16": "uint16", "U8": "uint8",
 }  # fmt: skip
@@ -102,7 +103,7 @@ class NumPy(Framework):
         return self.module.ascontiguousarray(array, native).reshape(-1).view("uint8")
 
     def make(self, name: str, dtype: str, shape: Sequence[int], fill: Fill) -> Tensor:
-        if dtype in ("BF16", "F8_E4M3", "F8_E5M2"):
+        if dtype.startswith(("BF16", "F8_")):
             try:
                 importlib.import_module("ml_dtypes")  # gives NumPy these types
             except ModuleNotFoundError:

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
@@ -15,11 +17,29 @@ using Json = nlohmann::json;
 inline constexpr int deepest_json = 200;
 
 // Throws `kind` with `what` (a file's name, say) and the place of the fault. A key that stands twice in
-// one object is a fault, since either value may be the one that was meant.
-Json parse_json(std::string_view text, std::string_view what, Failure kind);
+// one object is a fault, since either value may be the one that was meant. The items of any list under
+// `packed_key` are kept as binary values that hold msgpack, which takes a fraction of the memory.
+Json parse_json(std::string_view text, std::string_view what, Failure kind, std::string_view packed_key = {});
 
 // Reads and parses a file of up to 256 MB.
 Json read_json(const std::filesystem::path& path, Failure kind);
+
+struct JsonEvent {
+  // A count is an integer from 0 to 2^62. Other numbers and booleans are `other`.
+  enum class Kind : std::uint8_t { object, array, end, text, count, null, other };
+
+  Kind kind = Kind::other;
+  int depth = 0;         // 0 for the outermost value; an end has the depth of what it closes
+  std::string_view key;  // meaningful for a member of an object
+  std::string_view text;
+  std::int64_t count = 0;
+  const Json* other = nullptr;
+};
+
+// JSON as a stream of events, for text too long to hold as a tree of values, or whose order matters.
+// Throws Failure::damaged, naming `what`, unless the text is JSON.
+void scan_json(std::string_view text, std::string_view what,
+               const std::function<void(const JsonEvent&)>& on_event);
 
 // ASCII only, so that no name reaches a terminal raw.
 std::string json_text(const Json& value, int indent = -1);

@@ -42,32 +42,43 @@ using F16 = Float16<c10::Half, 0x7c00>;
 using BF16 = Float16<c10::BFloat16, 0x7f80>;
 
 // By table, since older LibTorch has no fp8.
-template <int MantissaBits, std::uint8_t NonFinite>
+template <int MantissaBits, int Bias, std::uint8_t Exponent, std::uint8_t NonFinite = Exponent>
 struct Float8 {
   using Bits = std::uint8_t;
-  static constexpr Bits exponent = NonFinite;
+  static constexpr Bits exponent = Exponent;
+  static constexpr Bits non_finite = NonFinite;
   static constexpr std::array<float, 256> values = [] {
-    constexpr int bias = (1 << (6 - MantissaBits)) - 1;
     std::array<float, 256> table{};
-    for (int bits = 0; bits < 128; ++bits) {
-      const int power = bits >> MantissaBits;
+    for (int bits = 0; bits < 256; ++bits) {
+      const int power = (bits & 127) >> MantissaBits;
       const int mantissa = bits & ((1 << MantissaBits) - 1);
       const std::int64_t units =
           power == 0 ? mantissa : std::int64_t{mantissa + (1 << MantissaBits)} << (power - 1);
-      float value = static_cast<float>(units) / static_cast<float>(1 << (bias - 1 + MantissaBits));
-      if ((bits & NonFinite) == NonFinite) {
-        value =
-            mantissa == 0 ? std::numeric_limits<float>::infinity() : std::numeric_limits<float>::quiet_NaN();
+      float value = static_cast<float>(units) / static_cast<float>(1 << (Bias - 1 + MantissaBits));
+      if ((bits & Exponent) == NonFinite) {
+        value = mantissa == 0 && power != 0 ? std::numeric_limits<float>::infinity()
+                                            : std::numeric_limits<float>::quiet_NaN();
       }
-      table[bits] = value;
-      table[bits + 128] = -value;
+      table[bits] = bits < 128 ? value : -value;
     }
     return table;
   }();
   static float to_float(Bits bits) { return values[bits]; }
 };
-using F8E4M3 = Float8<3, 0x7f>;
-using F8E5M2 = Float8<2, 0x7c>;
+using F8E4M3 = Float8<3, 7, 0x7f>;
+using F8E5M2 = Float8<2, 15, 0x7c>;
+// These have no infinity, and one NaN in place of -0.
+using F8E4M3Fnuz = Float8<3, 8, 0xff, 0x80>;
+using F8E5M2Fnuz = Float8<2, 16, 0xff, 0x80>;
+
+// The exponent of an f32, and nothing else. The lowest is 2^-127, not 0.
+struct F8E8M0 {
+  using Bits = std::uint8_t;
+  static constexpr Bits exponent = 0xff;
+  static float to_float(Bits bits) {
+    return std::bit_cast<float>((std::uint32_t{bits} << 23) | (bits == 0 || bits == 0xff ? 1U << 22 : 0));
+  }
+};
 
 template <class Use>
 [[gnu::always_inline]] inline auto with_wide_type(DType dtype, const Use& use) {
@@ -84,6 +95,9 @@ template <class Use>
 [[gnu::always_inline]] inline auto with_type(DType dtype, const Use& use) {
   if (dtype == DType::f8_e4m3) return use(F8E4M3{});
   if (dtype == DType::f8_e5m2) return use(F8E5M2{});
+  if (dtype == DType::f8_e4m3fnuz) return use(F8E4M3Fnuz{});
+  if (dtype == DType::f8_e5m2fnuz) return use(F8E5M2Fnuz{});
+  if (dtype == DType::f8_e8m0) return use(F8E8M0{});
   return with_wide_type(dtype, use);
 }
 
@@ -96,7 +110,11 @@ template <class Value>
 
 template <class Type>
 [[gnu::always_inline]] inline unsigned non_finite(typename Type::Bits bits) {
-  return (bits & Type::exponent) == Type::exponent ? 1 : 0;
+  if constexpr (requires { Type::non_finite; }) {
+    return (bits & Type::exponent) == Type::non_finite ? 1 : 0;
+  } else {
+    return (bits & Type::exponent) == Type::exponent ? 1 : 0;
+  }
 }
 
 // Through f32, as in PyTorch, so f64 rounds twice. No branch, so that it vectorises.

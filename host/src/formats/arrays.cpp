@@ -9,7 +9,7 @@ namespace weightport {
 namespace {
 
 // In the order of the enumeration.
-constexpr std::array<DTypeSpelling, 16> spellings{{
+constexpr std::array<DTypeSpelling, 19> spellings{{
     {DType::f64, "float64", "f8", "DoubleStorage"},
     {DType::f32, "float32", "f4", "FloatStorage"},
     {DType::f16, "float16", "f2", "HalfStorage"},
@@ -26,6 +26,9 @@ constexpr std::array<DTypeSpelling, 16> spellings{{
     {DType::u16, "uint16", "u2", ""},
     {DType::u8, "uint8", "u1", "ByteStorage"},
     {DType::boolean, "bool", "b1", "BoolStorage"},
+    {DType::f8_e4m3fnuz, "float8_e4m3fnuz", "", ""},
+    {DType::f8_e5m2fnuz, "float8_e5m2fnuz", "", ""},
+    {DType::f8_e8m0, "float8_e8m0fnu", "", ""},
 }};
 
 }  // namespace

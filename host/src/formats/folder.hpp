@@ -1,8 +1,9 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
+
+#include "formats/file_source.hpp"
 
 namespace weightport {
 
@@ -10,7 +11,12 @@ namespace weightport {
 // Refuses where that would be a guess. docs/formats.md has the rules.
 std::vector<std::string> weights_files_among(const std::vector<std::string>& names);
 
-// The same for a folder or a model in a hub's cache, which must hold something.
-std::vector<std::filesystem::path> weights_files_in(const std::filesystem::path& folder);
+struct FolderChoice {
+  std::vector<std::string> files;  // at least one
+  std::vector<FilePtr> consulted;
+};
+
+// The same, with what the folder's configuration and indexes add to that. `names` are its files().
+FolderChoice choose_weights(const FileSource& folder, const std::vector<std::string>& names);
 
 }  // namespace weightport

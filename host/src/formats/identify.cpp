@@ -4,8 +4,9 @@
 #include <array>
 
 #include "formats/bytes/cursor.hpp"
+#include "formats/checks.hpp"
 #include "formats/faults.hpp"
-#include "formats/limits.hpp"
+#include "formats/zip/archive.hpp"
 
 namespace weightport {
 namespace {
@@ -30,69 +31,42 @@ constexpr auto mistakes = std::to_array<Mistake>({
     {"\x28\xb5\x2f\xfd", "compressed with zstd. Unpack it first"},
     {"7z\xbc\xaf", "a 7-Zip archive. Unpack it first"},
     {"Rar!", "a RAR archive. Unpack it first"},
-    {"ustar", "a tar archive. Unpack it first or, if it is from PyTorch 0.1, load and save it again", 257},
+    {"ustar", "a tar archive. Unpack it first", 257},
 });
 
-unsigned byte_at(std::string_view head, std::size_t index) {
-  return index < head.size() ? static_cast<unsigned char>(head[index]) : 0x100;
-}
-
-bool has_at(std::string_view head, std::size_t offset, std::string_view magic) {
-  return offset <= head.size() && head.substr(offset).starts_with(magic);
-}
-
-std::string_view text_in(std::string_view head) {
-  if (constexpr std::string_view mark = "\xef\xbb\xbf"; head.starts_with(mark))
-    head.remove_prefix(mark.size());
-  return head.substr(std::min(head.size(), head.find_first_not_of(white_space)));
-}
-
-bool is_safetensors(std::string_view head) {
-  if (head.size() <= 8 || !text_in(head.substr(8)).starts_with('{')) return false;
-  std::uint64_t length = 0;
-  std::memcpy(&length, head.data(), sizeof length);
-  return length <= largest_safetensors_header;
-}
-
-bool is_pickle(std::string_view head) {
-  return byte_at(head, 0) == 0x80 && byte_at(head, 1) >= 2 && byte_at(head, 1) <= 5;
-}
-
-// From protocol 4, a frame's header comes before the number.
-bool has_legacy_magic(std::string_view head) {
-  return has_at(head, byte_at(head, 1) >= 4 ? 11 : 2, "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19");
-}
-
-// A map whose first key is text.
-bool is_msgpack(std::string_view head) {
-  const unsigned code = byte_at(head, 0);
-  std::size_t key_offset = 1;
-  if (code == 0xde || code == 0xdf) {
-    key_offset = code == 0xde ? 3 : 5;
-  } else if (code < 0x81 || code > 0x8f) {
-    return false;
+[[noreturn]] void refuse_zip(const ZipArchive& archive) {
+  std::vector<std::string> names;
+  for (const ZipEntry& entry : archive.entries()) names.push_back(entry.name);
+  if (names.empty()) fail(Failure::unsupported, "it is an empty zip archive, with no tensors");
+  // PyTorch closes its archive even when pickling has failed.
+  if (std::ranges::any_of(
+          names, [](const std::string& name) { return name.ends_with("/.data/serialization_id"); })) {
+    fail(Failure::damaged,
+         "it is a PyTorch file with no data.pkl, as a torch.save that failed leaves. Save it again");
   }
-  const unsigned key = byte_at(head, key_offset);
-  return head.size() <= key_offset || (key >= 0xa0 && key <= 0xbf) || (key >= 0xd9 && key <= 0xdb);
+  fail(Failure::unsupported, "it is a zip archive of {}, not a PyTorch or npz file. Unpack it first",
+       quote_some(names));
 }
 
 // A protobuf has no magic. A model begins with its small version number, and then another of its fields.
 bool is_onnx(std::string_view head) {
-  return head.size() > 2 && head[0] == 0x08 && byte_at(head, 1) < 0x20 &&
+  return head.size() > 2 && head[0] == 0x08 && static_cast<unsigned char>(head[1]) < 0x20 &&
          std::string_view("\x12\x1a\x22\x28\x32\x3a\x42").find(head[2]) != std::string_view::npos;
 }
 
-[[noreturn]] void refuse(std::string_view head) {
+[[noreturn]] void refuse(Probe& file) {
+  if (const ZipArchive* archive = file.zip()) refuse_zip(*archive);
+  const std::string_view head = file.head();
   if (head.empty()) fail(Failure::damaged, "the file is empty. Did a download or a save fail?");
   for (const Mistake& mistake : mistakes) {
-    if (has_at(head, mistake.offset, mistake.magic))
+    if (file.has_at(mistake.offset, mistake.magic))
       fail(Failure::unsupported, "it is {}", mistake.explanation);
   }
-  if (text_in(head).starts_with("version https://git-lfs")) {
+  if (file.text_at(0).starts_with("version https://git-lfs")) {
     fail(Failure::unsupported,
          "it is a Git LFS pointer, not the weights. Run `git lfs pull`, or download the file itself");
   }
-  if (text_in(head).starts_with('<')) {
+  if (file.text_at(0).starts_with('<')) {
     fail(Failure::unsupported,
          "it is a web page (HTML or XML), not weights. Download the file itself: on a model hub, the address "
          "has /resolve/ and not /blob/, and may need a token");
@@ -105,26 +79,59 @@ bool is_onnx(std::string_view head) {
   if (head.find_first_not_of('\0') == std::string_view::npos) {
     fail(Failure::damaged, "it begins with nothing but zeros. Is its download still incomplete?");
   }
-  fail(Failure::unsupported,
-       "its format is unknown: it begins {}. The formats that are read are safetensors, PyTorch, pickle "
-       "(from protocol 2), Flax msgpack and npz",
-       quote(head.substr(0, 24)));
+  fail(Failure::unsupported, "its format is unknown: it begins {}. The formats that are read are {}",
+       quote(head.substr(0, 24)), format_names());
 }
 
 }  // namespace
 
-Container identify(const Storage& file) {
-  const std::string head = read_bytes(file, 0, std::min<std::uint64_t>(file.size(), 1024));
-  // First, because a header's length may begin as any other format does.
-  if (is_safetensors(head)) return Container::safetensors;
-  if (head.starts_with("PK\x03\x04") || head.starts_with("PK\x05\x06")) return Container::zip;
-  if (is_pickle(head)) return has_legacy_magic(head) ? Container::pytorch_legacy : Container::pickle;
-  if (is_msgpack(head)) return Container::msgpack;
-  const bool has_binary_length = head.find('\0') < 8;
-  if (!has_binary_length && text_in(head).starts_with('{')) return Container::json;
-  // With a length that cannot be right, of which the reader says more.
-  if (has_at(head, 8, "{\"")) return Container::safetensors;
-  refuse(head);
+Probe::Probe(Input input)
+    : input_(std::move(input)),
+      head_(read_bytes(*input_.bytes, 0, std::min<std::uint64_t>(input_.bytes->size(), 2048))) {}
+
+Probe::~Probe() = default;
+
+unsigned Probe::byte_at(std::size_t offset) const {
+  return offset < head_.size() ? static_cast<unsigned char>(head_[offset]) : 0x100;
+}
+
+bool Probe::has_at(std::size_t offset, std::string_view magic) const {
+  return offset <= head_.size() && head().substr(offset).starts_with(magic);
+}
+
+std::string_view Probe::text_at(std::size_t offset) const {
+  std::string_view text = head().substr(std::min(offset, head_.size()));
+  if (constexpr std::string_view mark = "\xef\xbb\xbf"; text.starts_with(mark))
+    text.remove_prefix(mark.size());
+  return text.substr(std::min(text.size(), text.find_first_not_of(white_space)));
+}
+
+bool Probe::is_json() const { return head().find('\0') >= 8 && text_at(0).starts_with('{'); }
+
+ZipArchive* Probe::zip() {
+  if (!zip_ && (has_at(0, "PK\x03\x04") || has_at(0, "PK\x05\x06")))
+    zip_ = std::make_unique<ZipArchive>(input_);
+  return zip_.get();
+}
+
+Weights read_input(Probe& file, const std::string& select) {
+  return in_file(file.input().name, [&] {
+    for (const Format* format : formats()) {
+      if (format->is_file == nullptr || !format->is_file(file)) continue;
+      Weights weights = format->read_file(file, select);
+      weights.format = format->name;
+      check_names(weights.tensors);
+      check_expansion(weights.tensors, file.input().bytes->size());
+      return weights;
+    }
+    if (file.is_json()) fail(Failure::unsupported, "it is JSON text, not weights");
+    refuse(file);
+  });
+}
+
+Weights read_input(const Input& input, const std::string& select) {
+  Probe file(input);
+  return read_input(file, select);
 }
 
 }  // namespace weightport

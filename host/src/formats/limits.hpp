@@ -11,12 +11,15 @@ namespace weightport {
 
 inline constexpr std::size_t most_tensors = 1'000'000;
 inline constexpr std::size_t most_shards = 10'000;
+inline constexpr std::size_t most_files_in_folder = 200'000;  // at any depth
 inline constexpr std::size_t most_zip_records = 2'000'000;
 inline constexpr std::size_t most_metadata_entries = 100'000;
 inline constexpr std::size_t longest_name = 65'000;
 inline constexpr std::size_t most_bytes_in_names = 128'000'000;
 inline constexpr std::uint64_t largest_safetensors_header = 100'000'000;  // the format's own limit
 inline constexpr std::uint64_t largest_shard_index = 100'000'000;
+inline constexpr std::uint64_t largest_config = 256'000'000;
+inline constexpr std::uint64_t largest_npy_header = 1'000'000;
 
 // A pickle or msgpack file, apart from its arrays' bytes.
 inline constexpr int deepest_tree = 1000;
@@ -39,9 +42,10 @@ class TensorTally {
 
   void add(std::string_view name, std::size_t rank = 0) {
     bytes_ += name.size() + 2 * sizeof(std::int64_t) * rank;
-    if (++count_ > most_tensors || bytes_ > most_bytes_in_names) {
-      fail(Failure::limit, "it passes the limit of {} tensors, with {} of names, shapes and strides",
-           most_tensors, size_text(most_bytes_in_names));
+    if (++count_ > most_tensors) fail(Failure::limit, "it passes the limit of {} tensors", most_tensors);
+    if (bytes_ > most_bytes_in_names) {
+      fail(Failure::limit, "its names, shapes and strides pass the limit of {}",
+           size_text(most_bytes_in_names));
     }
   }
 

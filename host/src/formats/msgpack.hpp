@@ -1,10 +1,16 @@
-// What Flax adds to msgpack.
 #pragma once
 
 #include <cstdint>
 #include <string_view>
 
-namespace weightport::flax {
+#include "formats/writer.hpp"
+
+namespace weightport {
+
+FileLayout lay_out_msgpack(const FileContents& contents);
+
+// What Flax adds to msgpack.
+namespace flax {
 
 // Extension types, whose payload is msgpack again: [shape, dtype, bytes].
 inline constexpr std::uint8_t array_extension = 1;
@@ -14,4 +20,5 @@ inline constexpr std::uint8_t scalar_extension = 3;
 inline constexpr std::uint64_t largest_chunk = std::uint64_t{1} << 30;
 inline constexpr std::string_view chunked_key = "__msgpack_chunked_array__";
 
-}  // namespace weightport::flax
+}  // namespace flax
+}  // namespace weightport

@@ -3,9 +3,9 @@
 
 #include "formats/arrays.hpp"
 #include "formats/bytes/storages.hpp"
+#include "formats/identify.hpp"
 #include "formats/limits.hpp"
 #include "formats/msgpack.hpp"
-#include "formats/readers.hpp"
 #include "formats/tree/find_weights.hpp"
 
 namespace weightport {
@@ -134,21 +134,39 @@ Tensor chunked_array(Graph& graph, Value map) {
                       joined(std::move(pieces)));
 }
 
-}  // namespace
+// A map whose first key is text.
+bool is_msgpack(Probe& file) {
+  const unsigned code = file.byte_at(0);
+  std::size_t key_offset = 1;
+  if (code == 0xde || code == 0xdf) {
+    key_offset = code == 0xde ? 3 : 5;
+  } else if (code < 0x81 || code > 0x8f) {
+    return false;
+  }
+  const unsigned key = file.byte_at(key_offset);
+  return file.head().size() <= key_offset || (key >= 0xa0 && key <= 0xbf) || (key >= 0xd9 && key <= 0xdb);
+}
 
-Weights read_msgpack(const Input& input, const std::string& select) {
+Weights read_msgpack(Probe& file, const std::string& select) {
   Graph graph;
-  Cursor cursor(input.bytes);
+  Cursor cursor(file.input().bytes);
   Parser parser(graph, cursor);
   const Value root = parser.value(0);
   if (cursor.remaining() != 0) parser.fail_damaged(text_of("{} bytes follow the tree", cursor.remaining()));
 
-  const TreeRules rules{.separator = '/', .only_params_wraps = true, .tensor_of = [&](const Node& node) {
-                          return node.state.is_none() ? whole_array(node) : chunked_array(graph, node.state);
-                        }};
-  Weights weights = find_weights(graph, root, rules, select);
-  weights.format = "msgpack";
-  return weights;
+  const TreeRules rules{
+      .separator = '/', .wrappers = Wrappers::params_only, .tensor_of = [&](const Node& node) {
+        return node.state.is_none() ? whole_array(node) : chunked_array(graph, node.state);
+      }};
+  return find_weights(graph, root, rules, select);
 }
+
+}  // namespace
+
+extern constexpr Format msgpack_format{.name = "msgpack",
+                                       .extensions = {".msgpack"},
+                                       .is_file = is_msgpack,
+                                       .read_file = read_msgpack,
+                                       .writer = lay_out_msgpack};
 
 }  // namespace weightport

@@ -1,11 +1,11 @@
 #include <algorithm>
+#include <msgpack/pack.hpp>
 #include <numeric>
 
 #include "base/checked.hpp"
 #include "formats/arrays.hpp"
 #include "formats/bytes/framing.hpp"
 #include "formats/msgpack.hpp"
-#include "formats/writers.hpp"
 
 namespace weightport {
 namespace {
@@ -13,40 +13,32 @@ namespace {
 // Python's msgpack packs no deeper than 511 levels.
 constexpr std::ptrdiff_t most_slashes = 500;
 
-// How a kind of value gives its size: inside the code `small` while below `small_limit`, or else in the
-// narrowest field that fits. Fields start at `narrowest` bytes after the code `sized`, and double.
-struct Encoding {
-  unsigned small;
-  std::uint64_t small_limit;
-  unsigned sized;
-  std::size_t narrowest;
-};
+// Counts and sizes fit 32 bits, by the limits on tensors and on a chunk.
+class Packed {
+ public:
+  std::string bytes;
 
-constexpr Encoding of_integer{0x00, 128, 0xcc, 1};
-constexpr Encoding of_map{0x80, 16, 0xde, 2};
-constexpr Encoding of_array{0x90, 16, 0xdc, 2};
-constexpr Encoding of_text{0xa0, 32, 0xd9, 1};
-constexpr Encoding of_bytes{0, 0, 0xc4, 1};
-constexpr Encoding of_extension{0, 0, 0xc7, 1};
-constexpr char fixed_extension_of_16 = '\xd8';
-constexpr char true_code = '\xc3';
-
-void put(std::string& out, const Encoding& encoding, std::uint64_t size) {
-  if (size < encoding.small_limit) {
-    out += static_cast<char>(encoding.small + size);
-    return;
+  void map(std::size_t entries) { packer().pack_map(narrow(entries)); }
+  void array(std::size_t items) { packer().pack_array(narrow(items)); }
+  void integer(std::int64_t value) { packer().pack_int64(value); }
+  void truth() { packer().pack_true(); }
+  void text(std::string_view value) {
+    packer().pack_str(narrow(value.size()));
+    bytes += value;
   }
-  unsigned code = encoding.sized;
-  std::size_t width = encoding.narrowest;
-  for (; width < 8 && size >> (8 * width) != 0; width *= 2) ++code;
-  out += static_cast<char>(code);
-  put_big_endian(out, size, width);
-}
+  // Their bodies follow.
+  void start_bytes(std::uint64_t size) { packer().pack_bin(narrow(size)); }
+  void start_extension(std::uint64_t size, std::uint8_t type) {
+    packer().pack_ext(size, static_cast<std::int8_t>(type));
+  }
 
-void put_text(std::string& out, std::string_view text) {
-  put(out, of_text, text.size());
-  out += text;
-}
+  // For the library.
+  void write(const char* data, std::size_t size) { bytes.append(data, size); }
+
+ private:
+  msgpack::packer<Packed> packer() { return {*this}; }
+  static std::uint32_t narrow(std::uint64_t size) { return static_cast<std::uint32_t>(size); }
+};
 
 // Orders names key by key, as Flax does, so that those under one key stand together.
 bool comes_before(std::string_view a, std::string_view b) {
@@ -91,15 +83,15 @@ class TreeLayout {
       members = members.subspan(groups.back().size());
     }
 
-    put(pending_, of_map, groups.size());
+    pending_.map(groups.size());
     for (const std::span<const std::size_t> group : groups) {
       const std::string_view first = name(group.front());
       const std::string_view key = key_of(group.front());
       if (key == flax::chunked_key) {
-        fail(Failure::unsupported, "Flax keeps a part of the name {} for itself. Write another format",
+        fail(Failure::unsupported, "Flax keeps a key in the name {} for itself. Write another format",
              quote(first));
       }
-      put_text(pending_, key);
+      pending_.text(key);
       if (start + key.size() < first.size()) {
         put_map(group, start + key.size() + 1);
       } else if (group.size() == 1) {
@@ -118,14 +110,14 @@ class TreeLayout {
       put_array(index, tensor.shape);
       return;
     }
-    put(pending_, of_map, 3);
-    put_text(pending_, flax::chunked_key);
-    pending_ += true_code;
-    put_text(pending_, "shape");
-    put(pending_, of_map, tensor.shape.size());
+    pending_.map(3);
+    pending_.text(flax::chunked_key);
+    pending_.truth();
+    pending_.text("shape");
+    pending_.map(tensor.shape.size());
     for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
-      put_text(pending_, std::to_string(axis));
-      put(pending_, of_integer, tensor.shape[axis]);
+      pending_.text(std::to_string(axis));
+      pending_.integer(tensor.shape[axis]);
     }
 
     const std::uint64_t elements = element_count(tensor.shape);
@@ -137,10 +129,10 @@ class TreeLayout {
       fail(Failure::limit, "{} has {}; the limit in msgpack is {}", quote(tensor.name),
            size_text(byte_size(tensor)), size_text(most_chunks * flax::largest_chunk));
     }
-    put_text(pending_, "chunks");
-    put(pending_, of_map, chunks);
+    pending_.text("chunks");
+    pending_.map(chunks);
     for (std::uint64_t chunk = 0; chunk < chunks; ++chunk) {
-      put_text(pending_, std::to_string(chunk));
+      pending_.text(std::to_string(chunk));
       put_array(index, {static_cast<std::int64_t>(std::min(per_chunk, elements - chunk * per_chunk))});
     }
   }
@@ -149,26 +141,21 @@ class TreeLayout {
   void put_array(std::size_t index, const Shape& shape) {
     const DType dtype = tensors_[index].dtype;
     const std::uint64_t size = byte_size(dtype, shape);
-    std::string description;
-    put(description, of_array, 3);
-    put(description, of_array, shape.size());
-    for (const std::int64_t length : shape) put(description, of_integer, length);
-    put_text(description, spelling_of(dtype).name);
-    put(description, of_bytes, size);
+    Packed description;
+    description.array(3);
+    description.array(shape.size());
+    for (const std::int64_t length : shape) description.integer(length);
+    description.text(spelling_of(dtype).name);
+    description.start_bytes(size);
 
-    if (description.size() + size == 16) {
-      pending_ += fixed_extension_of_16;
-    } else {
-      put(pending_, of_extension, description.size() + size);
-    }
-    pending_ += static_cast<char>(flax::array_extension);
-    pending_ += description;
+    pending_.start_extension(description.bytes.size() + size, flax::array_extension);
+    pending_.bytes += description.bytes;
     extents_[index].push_back(leave_room(size));
   }
 
   Extent leave_room(std::uint64_t size) {
-    const Extent room{.offset = size_ + pending_.size(), .size = size};
-    if (!pending_.empty()) runs_.emplace_back(size_, std::exchange(pending_, {}));
+    const Extent room{.offset = size_ + pending_.bytes.size(), .size = size};
+    if (!pending_.bytes.empty()) runs_.emplace_back(size_, std::exchange(pending_.bytes, {}));
     size_ = checked_add(room.offset, size);
     return room;
   }
@@ -176,7 +163,7 @@ class TreeLayout {
   std::span<const TensorInfo> tensors_;
   std::vector<std::vector<Extent>> extents_;
   std::vector<std::pair<std::uint64_t, std::string>> runs_;  // of framing, between the arrays
-  std::string pending_;
+  Packed pending_;
   std::uint64_t size_ = 0;
 };
 

@@ -5,6 +5,8 @@
 #include <functional>
 #include <span>
 #include <string_view>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 namespace weightport {
@@ -19,7 +21,8 @@ class NameIndex {
     keys_.reserve(items.size());
     for (const Item& item : items) keys_.push_back({hash_of(item.name), &item});
     std::ranges::sort(keys_, [](const Key& a, const Key& b) {
-      return a.hash != b.hash ? a.hash < b.hash : a.item->name < b.item->name;
+      return a.hash != b.hash ? a.hash < b.hash
+                              : std::tie(a.item->name, a.item) < std::tie(b.item->name, b.item);
     });
   }
 
@@ -35,6 +38,19 @@ class NameIndex {
     const auto found = std::ranges::adjacent_find(
         keys_, [](const Key& a, const Key& b) { return a.hash == b.hash && a.item->name == b.item->name; });
     return found == keys_.end() ? nullptr : found->item;
+  }
+
+  // Each item whose name an earlier one has, after the first of that name.
+  std::vector<std::pair<const Item*, const Item*>> copies() const {
+    std::vector<std::pair<const Item*, const Item*>> found;
+    for (std::size_t first = 0, next = 1; next < keys_.size(); ++next) {
+      if (keys_[first].hash == keys_[next].hash && keys_[first].item->name == keys_[next].item->name) {
+        found.emplace_back(keys_[first].item, keys_[next].item);
+      } else {
+        first = next;
+      }
+    }
+    return found;
   }
 
  private:

@@ -6,10 +6,10 @@
 #include "formats/bytes/cursor.hpp"
 #include "formats/bytes/framing.hpp"
 #include "formats/bytes/storages.hpp"
+#include "formats/checks.hpp"
 #include "formats/faults.hpp"
+#include "formats/identify.hpp"
 #include "formats/limits.hpp"
-#include "formats/readers.hpp"
-#include "formats/writers.hpp"
 #include "formats/zip/archive.hpp"
 #include "formats/zip/layout.hpp"
 
@@ -64,8 +64,13 @@ Order order_at(std::string_view text) {
   return text.starts_with("True") ? Order::column_major : Order::row_major;
 }
 
-// Nothing for text, objects and records. The header is read exactly, so that it counts towards the CRC.
-std::optional<Tensor> read_npy(const StoragePtr& record) {
+struct NpyArray {
+  std::optional<Tensor> tensor;  // nothing for text, times, objects and records
+  bool may_hold_arrays = false;
+};
+
+// The header is read exactly, so that it counts towards the CRC.
+NpyArray read_npy(const StoragePtr& record) {
   std::string start = read_bytes(*record, 0, npy_magic.size() + 4);
   const int version = static_cast<unsigned char>(start[npy_magic.size()]);
   if (!start.starts_with(npy_magic) || version < 1 || version > 3) fail_header();
@@ -73,14 +78,17 @@ std::optional<Tensor> read_npy(const StoragePtr& record) {
   const std::string_view length = std::string_view(start).substr(npy_magic.size() + 2);
   std::uint32_t header_size = 0;
   std::memcpy(&header_size, length.data(), length.size());
-  constexpr std::uint32_t largest_header = 1'000'000;
-  if (header_size > largest_header) fail_header();
+  if (header_size > record->size()) fail_header();
+  if (header_size > largest_npy_header) {
+    fail(Failure::limit, "its npy header has {}; the limit is {}", size_text(header_size),
+         size_text(largest_npy_header));
+  }
   const std::string header = read_bytes(*record, start.size(), header_size);
 
   const std::string_view description = value_in(header, "descr");
-  if (description.starts_with('[')) return std::nullopt;
+  if (description.starts_with('[')) return {.may_hold_arrays = true};
   const std::string_view code = without_leading(quoted_at(description), "<>|=");
-  if (is_code_of_non_numbers(code)) return std::nullopt;
+  if (is_code_of_non_numbers(code)) return {.may_hold_arrays = code.starts_with('O')};
 
   const DType dtype = require_dtype_by(&DTypeSpelling::numpy_code, code);
   const std::uint64_t offset = start.size() + header.size();
@@ -88,16 +96,11 @@ std::optional<Tensor> read_npy(const StoragePtr& record) {
                                range_of(record, offset, record->size() - offset),
                                order_at(value_in(header, "fortran_order")));
   if (description[1] == '>') tensor.storage = byte_swapped(tensor.storage, dtype);
-  return tensor;
+  return {.tensor = std::move(tensor)};
 }
 
 std::string npy_header_for(const TensorInfo& tensor) {
   const std::string_view code = spelling_of(tensor.dtype).numpy_code;
-  if (code.empty()) {
-    fail(Failure::unsupported,
-         "{} is {} ({}), which npz cannot hold. Add --dtype f32, or write another format", quote(tensor.name),
-         name_of(tensor.dtype), spelling_of(tensor.dtype).name);
-  }
   const std::string axes = shape_text(tensor.shape);
   std::string dict = text_of("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                              element_size(tensor.dtype) == 1 ? '|' : '<', code,
@@ -109,15 +112,29 @@ std::string npy_header_for(const TensorInfo& tensor) {
   return header + dict;
 }
 
-void check_names(std::span<const TensorInfo> tensors) {
+// Whatever unpacks the archive would write such a member outside the folder that it was given.
+bool escapes_as_path(std::string name) {
+  std::ranges::replace(name, '\\', '/');
+  const bool has_drive = name.size() > 2 && name[1] == ':' && name[2] == '/';
+  return has_drive || name.starts_with('/') || ('/' + name + '/').find("/../") != std::string::npos;
+}
+
+void check_member_names(std::span<const TensorInfo> tensors) {
   std::set<std::string_view> shadowing;
   for (const TensorInfo& tensor : tensors) {
     const std::string_view name = tensor.name;
-    if (name.find('\0') != std::string_view::npos || name.size() > longest_name ||
-        name.starts_with("__MACOSX/")) {
-      fail(Failure::unsupported,
-           "npz cannot hold the name {}: it has a NUL or over {} bytes, or is reserved. Write another format",
+    if (name.size() > longest_name) {
+      fail(Failure::unsupported, "the name {} passes npz's limit of {} bytes. Write another format",
            quote(name), longest_name);
+    }
+    if (name.find('\0') != std::string_view::npos || name.starts_with("__MACOSX/")) {
+      fail(Failure::unsupported,
+           "npz cannot hold the name {}: it has a NUL, or is reserved. Write another format", quote(name));
+    }
+    if (escapes_as_path(tensor.name)) {
+      fail(Failure::unsupported,
+           "in npz, the name {} would be a path that leads out of the archive. Write another format",
+           quote(name));
     }
     if (name.ends_with(npy_suffix)) shadowing.insert(name.substr(0, name.size() - npy_suffix.size()));
   }
@@ -129,12 +146,15 @@ void check_names(std::span<const TensorInfo> tensors) {
   }
 }
 
-}  // namespace
+bool is_npz(Probe& file) {
+  return file.zip() != nullptr && std::ranges::any_of(file.zip()->entries(), is_array);
+}
 
-bool is_npz(const ZipArchive& archive) { return std::ranges::any_of(archive.entries(), is_array); }
-
-Weights read_npz(ZipArchive& archive) {
-  Weights weights{.format = "npz"};
+Weights read_npz(Probe& file, const std::string& select) {
+  refuse_selection(select);
+  ZipArchive& archive = *file.zip();
+  Weights weights;
+  std::vector<std::string> opaque_arrays;
   TensorTally tally;
   for (const ZipEntry& entry : archive.entries()) {
     if (entry.name.ends_with('/') && entry.size == 0) continue;
@@ -142,7 +162,9 @@ Weights read_npz(ZipArchive& archive) {
     std::optional<Tensor> tensor;
     if (is_array(entry)) {
       name.resize(name.size() - npy_suffix.size());
-      tensor = in_tensor(name, [&] { return read_npy(archive.open(entry)); });
+      NpyArray array = in_tensor(name, [&] { return read_npy(archive.open(entry)); });
+      if (array.may_hold_arrays) opaque_arrays.push_back(name);
+      tensor = std::move(array.tensor);
     }
     if (tensor) {
       tensor->name = std::move(name);
@@ -154,11 +176,18 @@ Weights read_npz(ZipArchive& archive) {
       weights.left_out.push_back({.name = is_utf8(name) ? name : escape(name)});
     }
   }
+  if (!opaque_arrays.empty() && are_all_scalars(weights.tensors)) {
+    fail(Failure::unsupported,
+         "its weights must be in {}, which NumPy saved as objects or records, and those are not read. Save "
+         "each "
+         "array under a name of its own",
+         quote_some(opaque_arrays));
+  }
   return weights;
 }
 
 FileLayout lay_out_npz(const FileContents& contents) {
-  check_names(contents.tensors);
+  check_member_names(contents.tensors);
   std::vector<ZipRecord> records;
   records.reserve(contents.tensors.size());
   for (const TensorInfo& tensor : contents.tensors) {
@@ -168,5 +197,16 @@ FileLayout lay_out_npz(const FileContents& contents) {
   }
   return lay_out_zip(std::move(records), contents.tensors);
 }
+
+bool npy_holds(DType dtype) { return !spelling_of(dtype).numpy_code.empty(); }
+
+}  // namespace
+
+extern constexpr Format npz_format{.name = "npz",
+                                   .extensions = {".npz"},
+                                   .is_file = is_npz,
+                                   .read_file = read_npz,
+                                   .writer = lay_out_npz,
+                                   .holds = npy_holds};
 
 }  // namespace weightport

@@ -1,16 +1,15 @@
-// The three formats that are built on a pickle. They differ in where a PyTorch storage's bytes are.
+// What torch.save and pickle.dump write.
 #include <algorithm>
 #include <map>
 
 #include "base/checked.hpp"
 #include "formats/bytes/storages.hpp"
 #include "formats/faults.hpp"
+#include "formats/identify.hpp"
 #include "formats/limits.hpp"
 #include "formats/pickle/numpy_arrays.hpp"
-#include "formats/pickle/torch_tensors.hpp"
-#include "formats/pickle/unpickle.hpp"
-#include "formats/readers.hpp"
-#include "formats/tree/find_weights.hpp"
+#include "formats/pickle/pickled_weights.hpp"
+#include "formats/pytorch_writer.hpp"
 #include "formats/zip/archive.hpp"
 
 namespace weightport {
@@ -97,19 +96,6 @@ TorchStorage only_storage_in(Graph& graph, const StoragePtr& file) {
   return embedded.open(*id);
 }
 
-Weights weights_in(Graph& graph, const Pickle& pickle, std::string_view format, const OpenStorage& open,
-                   const Input& input, const std::string& select) {
-  const TreeRules rules{.separator = format == "pickle" ? '/' : '.', .tensor_of = [&](const Node& node) {
-                          return pickled_tensor(graph, node, open, input.name);
-                        }};
-  Weights weights = find_weights(graph, pickle.root, rules, select);
-  weights.format = format;
-  for (const std::string_view name : pickle.globals) {
-    weights.globals.push_back(is_utf8(name) ? std::string(name) : escape(name));
-  }
-  return weights;
-}
-
 constexpr std::string_view pickle_record = "data.pkl";
 
 bool is_pickle_record(const ZipEntry& entry) {
@@ -136,13 +122,22 @@ bool is_big_endian(ZipArchive& archive, const std::string& root) {
   return order == "big";
 }
 
-}  // namespace
-
-bool is_pytorch_zip(const ZipArchive& archive) {
-  return std::ranges::any_of(archive.entries(), is_pickle_record);
+bool is_pytorch_zip(Probe& file) {
+  return file.zip() != nullptr && std::ranges::any_of(file.zip()->entries(), is_pickle_record);
 }
 
-Weights read_pytorch_zip(ZipArchive& archive, const std::string& select) {
+bool is_pickle(Probe& file) {
+  return file.byte_at(0) == 0x80 && file.byte_at(1) >= 2 && file.byte_at(1) <= 5;
+}
+
+// It begins with a magic number: as text in protocol 1, and after a frame's header from protocol 4.
+bool is_pytorch_legacy(Probe& file) {
+  if (!is_pickle(file)) return file.has_at(0, "L119547037146038801333356L\n");
+  return file.has_at(file.byte_at(1) >= 4 ? 11 : 2, "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19");
+}
+
+Weights read_pytorch_zip(Probe& file, const std::string& select) {
+  ZipArchive& archive = *file.zip();
   const std::string root = root_folder_of(archive);
   if (archive.find(root + "constants.pkl") != nullptr) {
     fail(Failure::unsupported,
@@ -165,17 +160,18 @@ Weights read_pytorch_zip(ZipArchive& archive, const std::string& select) {
     storage.big_endian = big_endian;
     return storage;
   };
-  return weights_in(graph, pickle, "pytorch", open, archive.input(), select);
+  return pickled_weights(graph, pickle, '.', open, archive.input(), select);
 }
 
-Weights read_pytorch_legacy(const Input& input, const std::string& select) {
+Weights read_pytorch_legacy(Probe& file, const std::string& select) {
   Graph graph;
-  const LegacyFile file(graph, input.bytes);
-  const OpenStorage open = [&](const Node& node) { return file.open(node); };
-  return weights_in(graph, file.contents(), "pytorch-legacy", open, input, select);
+  const LegacyFile legacy(graph, file.input().bytes);
+  const OpenStorage open = [&](const Node& node) { return legacy.open(node); };
+  return pickled_weights(graph, legacy.contents(), '.', open, file.input(), select);
 }
 
-Weights read_pickle(const Input& input, const std::string& select) {
+Weights read_pickle(Probe& file, const std::string& select) {
+  const Input& input = file.input();
   Graph graph;
   Cursor cursor(input.bytes);
   const Pickle pickle = unpickle(graph, cursor);
@@ -189,14 +185,32 @@ Weights read_pickle(const Input& input, const std::string& select) {
   const OpenStorage open = [&](const Node& node) {
     TorchStorage& storage = opened[&node];
     if (!storage.bytes) {
-      const StoragePtr file = embedded_file(node, input.name);
-      opened_bytes += file->size();
+      const StoragePtr embedded = embedded_file(node, input.name);
+      opened_bytes += embedded->size();
       check_expansion("storages", opened_bytes, input.bytes->size());
-      storage = only_storage_in(graph, file);
+      storage = only_storage_in(graph, embedded);
     }
     return storage;
   };
-  return weights_in(graph, pickle, "pickle", open, input, select);
+  return pickled_weights(graph, pickle, '/', open, input, select);
 }
+
+}  // namespace
+
+extern constexpr Format pytorch_format{.name = "pytorch",
+                                       .extensions = {".pth", ".pt", ".bin"},
+                                       .read_only_extensions = {".ckpt", ".pth.tar"},
+                                       .is_file = is_pytorch_zip,
+                                       .read_file = read_pytorch_zip,
+                                       .writer = lay_out_pytorch,
+                                       .keeps_wrapper = true};
+
+extern constexpr Format pytorch_legacy_format{
+    .name = "pytorch-legacy", .is_file = is_pytorch_legacy, .read_file = read_pytorch_legacy};
+
+extern constexpr Format pickle_format{.name = "pickle",
+                                      .read_only_extensions = {".pkl", ".pickle", ".pystate"},
+                                      .is_file = is_pickle,
+                                      .read_file = read_pickle};
 
 }  // namespace weightport

@@ -1,3 +1,5 @@
+#include "formats/pytorch_writer.hpp"
+
 #include <bit>
 #include <map>
 
@@ -5,7 +7,6 @@
 #include "formats/arrays.hpp"
 #include "formats/bytes/framing.hpp"
 #include "formats/pickle/opcodes.hpp"
-#include "formats/writers.hpp"
 #include "formats/zip/layout.hpp"
 
 namespace weightport {
@@ -17,9 +18,9 @@ class Pickler {
   std::string pickle(const FileContents& contents) {
     put(Opcode::proto, 2, 1);
     if (contents.wrapper) {
-      put_wrapped(*contents.wrapper, contents.tensors);
+      put_wrapped(*contents.wrapper, contents);
     } else {
-      put_tensors(contents.tensors);
+      put_tensors(contents);
     }
     put(Opcode::stop);
     return std::move(out_);
@@ -65,6 +66,12 @@ class Pickler {
     put(added ? Opcode::binput : Opcode::binget, entry->second, 1);
   }
 
+  void put_ordered_dict() {
+    put_global("collections", "OrderedDict");
+    put(Opcode::empty_tuple);
+    put(Opcode::reduce);
+  }
+
   // Newer dtypes have no storage class: theirs is untyped and counted in bytes, and the tensor names them.
   void put_tensor(const TensorInfo& tensor, std::size_t key) {
     const DTypeSpelling& spelling = spelling_of(tensor.dtype);
@@ -84,32 +91,42 @@ class Pickler {
     put_count(0);  // offset
     put_counts(tensor.shape);
     put_counts(row_major_strides(tensor.shape));
-    put(Opcode::newfalse);                     // requires_grad
-    put_global("collections", "OrderedDict");  // hooks
-    put(Opcode::empty_tuple);
-    put(Opcode::reduce);
+    put(Opcode::newfalse);  // requires_grad
+    put_ordered_dict();     // hooks
     if (!typed) put_global("torch", spelling.name);
     put(Opcode::tuple);
     put(Opcode::reduce);
   }
 
-  void put_tensors(std::span<const TensorInfo> tensors) {
-    put(Opcode::empty_dict);
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      put_text(tensors[i].name);
-      put_tensor(tensors[i], i);
+  // A plain dict cannot have attributes.
+  void put_tensors(const FileContents& contents) {
+    const bool has_attribute = contents.module_metadata != nullptr && !contents.module_metadata->empty();
+    if (has_attribute) {
+      put_ordered_dict();
+    } else {
+      put(Opcode::empty_dict);
+    }
+    for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
+      put_text(contents.tensors[i].name);
+      put_tensor(contents.tensors[i], i);
       put(Opcode::setitem);
     }
+    if (!has_attribute) return;
+    put(Opcode::empty_dict);
+    put_text("_metadata");
+    put_plain(*contents.module_metadata);
+    put(Opcode::setitem);
+    put(Opcode::build);
   }
 
-  void put_wrapped(const Wrapper& wrapper, std::span<const TensorInfo> tensors) {
+  void put_wrapped(const Wrapper& wrapper, const FileContents& contents) {
     if (!wrapper.beside.is_object() || wrapper.beside.contains(wrapper.key)) {
       fail(Failure::bad_plan, "what stands beside the wrapper {} must be an object without that key",
            quote(wrapper.key));
     }
     put_plain(wrapper.beside);
     put_text(wrapper.key);
-    put_tensors(tensors);
+    put_tensors(contents);
     put(Opcode::setitem);
   }
 

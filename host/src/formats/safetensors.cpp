@@ -5,11 +5,10 @@
 #include "formats/arrays.hpp"
 #include "formats/bytes/cursor.hpp"
 #include "formats/bytes/framing.hpp"
-#include "formats/bytes/json_events.hpp"
+#include "formats/checks.hpp"
 #include "formats/faults.hpp"
+#include "formats/identify.hpp"
 #include "formats/limits.hpp"
-#include "formats/readers.hpp"
-#include "formats/writers.hpp"
 
 namespace weightport {
 namespace {
@@ -191,9 +190,20 @@ std::string header_for(const FileContents& contents, const std::vector<std::vect
   return header;
 }
 
-}  // namespace
+bool is_safetensors(Probe& file) {
+  if (!file.text_at(length_size).starts_with('{')) return false;
+  std::uint64_t length = 0;
+  std::memcpy(&length, file.head().data(), length_size);
+  if (length <= largest_safetensors_header) return true;
+  // With a length that cannot be right, of which the reader says more. Pickle and msgpack begin from 0x80.
+  const bool has_binary_length = file.head().find('\0') < length_size;
+  const bool may_be_another = file.is_json() || (file.byte_at(0) >= 0x80 && !has_binary_length);
+  return file.has_at(length_size, "{\"") && !may_be_another;
+}
 
-Weights read_safetensors(const Input& input) {
+Weights read_safetensors(Probe& file, const std::string& select) {
+  refuse_selection(select);
+  const Input& input = file.input();
   Cursor cursor(input.bytes);
   const std::uint64_t header_size = cursor.little_endian(length_size);
   if (header_size > cursor.remaining()) {
@@ -204,7 +214,7 @@ Weights read_safetensors(const Input& input) {
     fail(Failure::limit, "its header has {}; the limit is {}", size_text(header_size),
          size_text(largest_safetensors_header));
   }
-  Weights weights{.format = "safetensors"};
+  Weights weights;
   scan_json(cursor.take(header_size), "the safetensors header", HeaderReader(weights));
   check_coverage(weights.tensors, cursor.remaining());
   for (Tensor& tensor : weights.tensors) {
@@ -241,5 +251,14 @@ FileLayout lay_out_safetensors(const FileContents& contents) {
   };
   return layout;
 }
+
+}  // namespace
+
+extern constexpr Format safetensors_format{.name = "safetensors",
+                                           .extensions = {".safetensors"},
+                                           .is_file = is_safetensors,
+                                           .read_file = read_safetensors,
+                                           .writer = lay_out_safetensors,
+                                           .keeps_header = true};
 
 }  // namespace weightport

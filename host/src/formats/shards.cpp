@@ -1,182 +1,174 @@
 #include "formats/shards.hpp"
 
 #include <algorithm>
-#include <climits>
+#include <set>
+#include <tuple>
 
-#include "formats/bytes/cursor.hpp"
-#include "formats/bytes/json_events.hpp"
-#include "formats/expansion.hpp"
+#include "formats/checks.hpp"
 #include "formats/faults.hpp"
+#include "formats/file_names.hpp"
+#include "formats/identify.hpp"
+#include "formats/incomplete.hpp"
 #include "formats/limits.hpp"
 #include "formats/name_index.hpp"
-#include "formats/readers.hpp"
+#include "formats/shard_index.hpp"
+#include "tensor/same_values.hpp"
 
 namespace weightport {
 namespace {
 
-namespace fs = std::filesystem;
-
-struct Listing {
-  std::string name;
-  const std::string* shard;
-};
-
-struct Index {
-  std::map<std::string, std::size_t> shards;  // with the number of tensors in each
-  std::vector<Listing> tensors;
-};
-
-// The name alone is judged: in a hub's cache, every file is a link that leads out of its folder.
-void check_stays_inside(const std::string& shard) {
-  const fs::path path(shard);
-  if (shard.empty() || shard.find('\0') != std::string::npos || path.is_absolute() ||
-      std::ranges::count(path, fs::path("..")) > 0) {
-    fail(Failure::damaged, "the index names the path {}, which is outside its folder", quote(shard));
-  }
-}
-
-// One spelling for each file, so that none is opened many times over.
-std::string plain_name(std::string_view shard) {
-  if (shard.find('/') == std::string_view::npos) return std::string(shard);
-  return fs::path(shard).lexically_normal().string();
-}
-
-void add_entry(Index& index, const JsonEvent& entry) {
-  if (entry.kind != JsonEvent::Kind::text || entry.text.size() > PATH_MAX) {
-    fail(Failure::damaged, "the index gives no file's name for {}", quote(entry.key));
-  }
-  const auto [shard, is_new] = index.shards.try_emplace(plain_name(entry.text), 0);
-  if (is_new) check_stays_inside(shard->first);
-  ++shard->second;
-  index.tensors.push_back({std::string(entry.key), &shard->first});
-  if (index.shards.size() > most_shards || index.tensors.size() > most_tensors) {
-    fail(Failure::limit, "the index passes the limit of {} tensors in {} shards", most_tensors, most_shards);
-  }
-}
-
-Index read_index(const InputFile& file) {
-  if (file.size() > largest_shard_index) {
-    fail(Failure::limit, "it is JSON text of {}; the limit for a shard index is {}", size_text(file.size()),
-         size_text(largest_shard_index));
-  }
-  Index index;
-  bool in_map = false;
-  scan_json(read_bytes(file, 0, file.size()), "the index", [&](const JsonEvent& event) {
-    if (event.depth == 1) in_map = event.kind == JsonEvent::Kind::object && event.key == "weight_map";
-    if (event.depth == 2 && in_map) add_entry(index, event);
-  });
-  if (index.shards.empty()) {
-    fail(Failure::unsupported,
-         "it is JSON, but not a shard index: it lists no tensors under 'weight_map'. Give the weights file, "
-         "or the folder that holds it");
-  }
-  return index;
-}
-
-void check_all_present(const Index& index, const fs::path& folder) {
-  std::vector<std::string> missing;
-  for (const auto& [shard, count] : index.shards) {
-    if (std::error_code error; !fs::exists(folder / shard, error) && !error) missing.push_back(shard);
-  }
+void check_all_present(const ShardIndex& index, const FileSource& folder) {
+  std::vector<std::string> missing = index.files();
+  std::erase_if(missing, [&](const std::string& shard) { return folder.has(shard); });
   if (!missing.empty()) {
     fail(Failure::damaged, "{} of its {} shards {} missing: {}. Download the rest into the same folder",
          missing.size(), index.shards.size(), missing.size() == 1 ? "is" : "are", quote_some(missing));
   }
 }
 
-[[noreturn]] void fail_lacking(const Index& index, const std::string& shard,
-                               const std::vector<Tensor>& found) {
-  const NameIndex<Tensor> present(found);
-  std::vector<std::string> names;
-  for (const auto& [name, home] : index.tensors) {
-    if (home == &shard && present.find(name) == nullptr) names.push_back(name);
+// The name of another shard of the same set.
+std::string renumbered(const WeightsName& shard, std::size_t number) {
+  const std::size_t end = lower_case(shard.file).rfind("-of-");
+  const std::size_t start = shard.file.find_last_not_of("0123456789", end - 1) + 1;
+  const std::size_t width = shard.file[start] == '0' ? end - start : 1;
+  return text_of("{}{:0{}}{}", shard.file.substr(0, start), number, width, shard.file.substr(end));
+}
+
+// Shards' names tell how many there are. A set counts from 1, or from 0 to either N - 1 or N.
+void check_none_omitted(const ShardIndex& index, const FileSource& folder) {
+  std::set<std::tuple<std::string, std::string, std::size_t>> seen;
+  for (const auto& listed : index.shards) {
+    const auto shard = parse_weights_name(listed.first);
+    if (!shard || !shard->is_shard()) continue;
+    if (!seen.emplace(shard->stem, shard->extension, shard->shard_count).second) continue;
+    const bool counts_from_zero = shard->shard == 0;
+    for (std::size_t number = 0; number <= shard->shard_count; ++number) {
+      const std::string name = renumbered(*shard, number);
+      if (index.shards.contains(name)) continue;
+      if (folder.has(name)) {
+        fail(Failure::damaged,
+             "the index leaves out the shard {}, which lies beside it. Are they from different saves?",
+             quote(name));
+      }
+      if (number != (counts_from_zero ? shard->shard_count : 0)) {
+        fail(Failure::damaged,
+             "the shard {} is missing, from the folder and from the index. Download both again or, if it was "
+             "removed on purpose, renumber the others",
+             quote(name));
+      }
+    }
   }
-  std::ranges::sort(names);
+}
+
+void check_has_listed(const std::string& shard, const std::vector<std::string>& listed,
+                      const std::vector<Tensor>& found) {
+  const NameIndex<Tensor> present(found);
+  std::vector<std::string> lacking;
+  std::ranges::copy_if(listed, std::back_inserter(lacking),
+                       [&](const std::string& name) { return present.find(name) == nullptr; });
+  if (lacking.empty()) return;
+  std::ranges::sort(lacking);
   fail(Failure::damaged, "the shard {} lacks {}, which the index puts there. Are they from different saves?",
-       quote(shard), quote_some(names));
+       quote(shard), quote_some(lacking));
+}
+
+// `ends` has the number of tensors up to the end of each file.
+void drop_equal_copies(Weights& whole, const std::vector<std::size_t>& ends) {
+  const auto file_of = [&](const Tensor* tensor) {
+    const auto place = static_cast<std::size_t>(tensor - whole.tensors.data());
+    return quote(
+        whole.files.at(std::ranges::upper_bound(ends, place) - ends.begin())->path().filename().native());
+  };
+  const auto copies = NameIndex<Tensor>(whole.tensors).copies();
+  for (const auto& [first, copy] : copies) {
+    if (!have_same_values(*first, *copy)) {
+      fail(Failure::ambiguous, "{} is in both {} and {}, and is not the same. Are they from different saves?",
+           quote(first->name), file_of(first), file_of(copy));
+    }
+  }
+  if (copies.empty()) return;
+  for (const auto& [first, copy] : copies) whole.tensors[copy - whole.tensors.data()].storage = nullptr;
+  std::erase_if(whole.tensors, [](const Tensor& tensor) { return !tensor.storage; });
 }
 
 // The plain values are the first file's, and so is a metadata entry on which files disagree.
-void merge(Weights& whole, Weights piece) {
+void merge(Weights& whole, Weights next) {
   if (whole.files.empty()) {
-    whole = std::move(piece);
+    whole = std::move(next);
     return;
   }
-  std::ranges::move(piece.tensors, std::back_inserter(whole.tensors));
-  std::ranges::move(piece.left_out, std::back_inserter(whole.left_out));
-  std::ranges::move(piece.files, std::back_inserter(whole.files));
-  whole.metadata.merge(piece.metadata);
+  std::ranges::move(next.tensors, std::back_inserter(whole.tensors));
+  std::ranges::move(next.left_out, std::back_inserter(whole.left_out));
+  std::ranges::move(next.files, std::back_inserter(whole.files));
+  whole.metadata.merge(next.metadata);
+  for (auto& entry : next.module_metadata.items()) {
+    whole.module_metadata.emplace(entry.key(), std::move(entry.value()));
+  }
   std::vector<std::string> globals;
-  std::ranges::set_union(whole.globals, piece.globals, std::back_inserter(globals));
+  std::ranges::set_union(whole.globals, next.globals, std::back_inserter(globals));
   whole.globals = std::move(globals);
 }
 
-// Each file has passed alone, but a thousand small ones must not each get the allowance.
-void check_joint_expansion(const Weights& whole) {
-  std::uint64_t file_bytes = 0;
-  for (const auto& file : whole.files) file_bytes = checked_add(file_bytes, file->size());
-  ExpansionTally tally(file_bytes);
-  for (const Tensor& tensor : whole.tensors) in_tensor(tensor.name, [&] { tally.add(tensor); });
-}
-
 // All that is kept of a file counts towards the limits that the files share.
-Weights read_piece(const fs::path& path, const std::string& select, TensorTally& tally) {
-  Weights piece = read_file(std::make_shared<InputFile>(path), select);
-  in_file(path.native() + ", with the files before it", [&] {
-    for (const Tensor& tensor : piece.tensors) tally.add(tensor);
-    for (const LeftOut& item : piece.left_out) tally.add(item.name);
-    for (const std::string& name : piece.globals) tally.add(name);
+Weights read_one_of_several(const FilePtr& file, const std::string& select, TensorTally& tally) {
+  Weights weights = read_input({.bytes = file, .name = file->path()}, select);
+  weights.files.push_back(file);
+  in_file(file->path().native() + ", with the files before it", [&] {
+    for (const Tensor& tensor : weights.tensors) tally.add(tensor);
+    for (const LeftOut& item : weights.left_out) tally.add(item.name);
+    for (const std::string& name : weights.globals) tally.add(name);
   });
-  return piece;
+  return weights;
 }
 
 }  // namespace
 
-Weights read_shards(const InputFile& index_file) {
-  const std::string& name = index_file.path().native();
-  const fs::path folder = index_file.path().parent_path();
-  const Index index = in_file(name, [&] { return read_index(index_file); });
-  const NameIndex<Listing> listings(index.tensors);
+void check_joint_expansion(const Weights& whole) {
+  std::uint64_t file_bytes = 0;
+  for (const auto& file : whole.files) file_bytes = checked_add(file_bytes, file->size());
+  check_expansion(whole.tensors, file_bytes);
+}
+
+Weights read_shards(const FileSource& folder, const FilePtr& index_file) {
+  const std::string& name = index_file->path().native();
+  const ShardIndex index = in_file(name, [&] { return read_shard_index(*index_file); });
   in_file(name, [&] {
-    if (const Listing* twice = listings.repeated()) {
-      fail(Failure::damaged, "the index lists {} twice", quote(twice->name));
-    }
     check_all_present(index, folder);
+    check_none_omitted(index, folder);
   });
 
   Weights whole;
   TensorTally tally;
-  for (const auto& [shard, count] : index.shards) {
-    Weights piece = read_piece(folder / shard, "", tally);
-    std::vector<Tensor> listed;
-    for (Tensor& tensor : piece.tensors) {
-      if (const Listing* entry = listings.find(tensor.name); entry != nullptr && entry->shard == &shard) {
-        listed.push_back(std::move(tensor));
-      } else {
-        piece.left_out.push_back(
-            {.name = text_of("{} (in {}, not in the index)", tensor.name, shard), .tensors = 1});
-      }
-    }
-    if (listed.size() != count) in_file(name, [&, &home = shard] { fail_lacking(index, home, listed); });
-    piece.tensors = std::move(listed);
-    merge(whole, std::move(piece));
+  std::vector<std::size_t> ends;
+  for (const auto& listed : index.shards) {
+    Weights shard = read_one_of_several(folder.open(listed.first), "", tally);
+    in_file(name, [&] { check_has_listed(listed.first, listed.second, shard.tensors); });
+    merge(whole, std::move(shard));
+    ends.push_back(whole.tensors.size());
   }
-  in_file(name, [&] { check_joint_expansion(whole); });
+  in_file(name, [&] {
+    check_joint_expansion(whole);
+    drop_equal_copies(whole, ends);
+  });
+  whole.consulted.push_back(index_file);
   return whole;
 }
 
-Weights read_parts(const std::vector<fs::path>& parts, const std::string& select) {
+Weights read_parts(const FileSource& folder, const std::vector<std::string>& parts,
+                   const std::string& select) {
   Weights whole;
   TensorTally tally;
   for (std::size_t number = 0; number < parts.size(); ++number) {
-    Weights piece = read_piece(parts[number], select, tally);
+    Weights part = read_one_of_several(folder.open(parts[number]), select, tally);
     const std::string prefix = text_of("part.{}.", number);
-    for (Tensor& tensor : piece.tensors) tensor.name.insert(0, prefix);
-    for (LeftOut& left_out : piece.left_out) left_out.name.insert(0, prefix);
-    merge(whole, std::move(piece));
+    for (Tensor& tensor : part.tensors) tensor.name.insert(0, prefix);
+    for (LeftOut& left_out : part.left_out) left_out.name.insert(0, prefix);
+    part.module_metadata = nullptr;  // no module has these names
+    merge(whole, std::move(part));
   }
-  in_file(parts.front().parent_path().native(), [&] { check_joint_expansion(whole); });
+  in_file(folder.path().native(), [&] { check_joint_expansion(whole); });
   whole.parts = static_cast<unsigned>(parts.size());
+  whole.incomplete = why_parts_are_incomplete(folder, parts.size());
   return whole;
 }
 

@@ -1,24 +1,111 @@
 #include "formats/weights.hpp"
 
+#include <algorithm>
+
+#include "formats/checks.hpp"
 #include "formats/faults.hpp"
 #include "formats/folder.hpp"
 #include "formats/identify.hpp"
-#include "formats/readers.hpp"
+#include "formats/incomplete.hpp"
+#include "formats/name_index.hpp"
 #include "formats/shards.hpp"
 
 namespace weightport {
+namespace {
+
+// A weights file, or an index with its shards.
+Weights read_named(const FileSource& source, const std::filesystem::path& name, const std::string& select) {
+  if (name.has_parent_path()) {
+    return read_named(*source.subfolder(name.parent_path().native()), name.filename(), select);
+  }
+  const FilePtr file = source.open(name.native());
+  Probe probe({.bytes = file, .name = file->path()});
+  if (probe.is_json()) {
+    in_file(probe.input().name, [&] { refuse_selection(select); });
+    return read_shards(source, file);
+  }
+  Weights weights = read_input(probe, select);
+  weights.files.push_back(file);
+  weights.incomplete = why_file_is_incomplete(source, name);
+  return weights;
+}
+
+Weights read_folder(const FileSource& folder, const std::string& select) {
+  const std::vector<std::string> files = folder.files();
+  for (const Format* format : formats()) {
+    if (format->is_folder == nullptr || !format->is_folder(folder, files)) continue;
+    return in_file(folder.path().native(), [&] {
+      Weights weights = format->read_folder(folder, select);
+      weights.format = format->name;
+      check_names(weights.tensors);
+      check_joint_expansion(weights);
+      return weights;
+    });
+  }
+  const FolderChoice choice = in_file(folder.path().native(), [&] { return choose_weights(folder, files); });
+  Weights weights = choice.files.size() > 1 ? read_parts(folder, choice.files, select)
+                                            : read_named(folder, choice.files.front(), select);
+  std::ranges::copy(choice.consulted, std::back_inserter(weights.consulted));
+  return weights;
+}
+
+Weights completed(Weights weights, const FileSourcePtr& source, const std::string& select) {
+  weights.source = source;
+  if (weights.incomplete.empty()) weights.incomplete = why_tensors_are_placeholders(weights.tensors);
+  if (select == ".") weights.incomplete.clear();
+  return weights;
+}
+
+}  // namespace
 
 Weights read_weights(const std::filesystem::path& path, const std::string& select) {
-  std::error_code ignored;
-  const auto paths =
-      std::filesystem::is_directory(path, ignored) ? weights_files_in(path) : std::vector{path};
-  if (paths.size() > 1) return read_parts(paths, select);
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+    return read_weights(open_folder(path), select);
+  }
+  const auto source = std::make_shared<const FileSource>(path.parent_path());
+  return completed(read_named(*source, path.filename(), select), source, select);
+}
 
-  const auto file = std::make_shared<const InputFile>(paths.front());
-  const std::string& name = file->path().native();
-  if (in_file(name, [&] { return identify(*file); }) != Container::json) return read_file(file, select);
-  in_file(name, [&] { refuse_selection(select); });
-  return read_shards(*file);
+Weights read_weights(const FileSourcePtr& folder, const std::string& select) {
+  return completed(read_folder(*folder, select), folder, select);
+}
+
+void require_whole(const Weights& weights) {
+  if (weights.incomplete.empty()) return;
+  fail(Failure::damaged, "{}. To convert just what is here, add --select .", weights.incomplete);
+}
+
+std::vector<std::filesystem::path> paths_read(const Weights& weights) {
+  std::vector<std::filesystem::path> paths;
+  for (const auto* list : {&weights.files, &weights.consulted}) {
+    for (const FilePtr& file : *list) paths.push_back(file->path());
+  }
+  return paths;
+}
+
+// A module's entry is under its own name, with no dot at the end.
+Json module_metadata_under(const Json& module_metadata, std::string_view prefix) {
+  Json kept;
+  for (const auto& entry : module_metadata.items()) {
+    const std::string start = entry.key().empty() ? "" : entry.key() + '.';
+    if (!start.starts_with(prefix)) continue;
+    kept[entry.key().substr(std::min(prefix.size(), entry.key().size()))] = entry.value();
+  }
+  return kept;
+}
+
+std::map<std::string, std::string> shared_names(const Weights& weights) {
+  std::map<std::string, std::string> names;
+  const auto is_note = [](const std::string& key) {
+    return key == "format" || key.starts_with("weightport.");
+  };
+  if (std::ranges::all_of(weights.metadata, [&](const auto& entry) { return is_note(entry.first); }))
+    return {};
+  const NameIndex<Tensor> tensors(weights.tensors);
+  for (const auto& [key, value] : weights.metadata) {
+    if (!is_note(key) && tensors.find(value) != nullptr && tensors.find(key) == nullptr) names[key] = value;
+  }
+  return names;
 }
 
 }  // namespace weightport

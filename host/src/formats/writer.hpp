@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <optional>
@@ -24,9 +23,11 @@ struct Wrapper {
 };
 
 struct FileContents {
-  std::span<const TensorInfo> tensors;          // unique names; they outlive the layout
-  std::map<std::string, std::string> metadata;  // kept by safetensors alone
-  std::optional<Wrapper> wrapper;               // kept by PyTorch alone
+  std::span<const TensorInfo> tensors;  // unique names; they outlive the layout
+  // The table of formats says which keep these.
+  std::map<std::string, std::string> metadata;
+  std::optional<Wrapper> wrapper;
+  const Json* module_metadata = nullptr;  // as in Weights
 };
 
 struct Extent {
@@ -45,14 +46,5 @@ struct FileLayout {
   // Bytes that nobody writes are zero.
   std::function<void(const WriteAt& write, std::span<const std::uint32_t> crcs)> write_framing;
 };
-
-struct Writer {
-  bool keeps_wrapper = false;
-  // Throws Failure::unsupported, naming the tensor, for what the format cannot hold.
-  FileLayout (*lay_out)(const FileContents& contents) = nullptr;
-};
-
-// The writer that the extension names, in either case. Otherwise throws Failure::usage.
-const Writer& writer_for(const std::filesystem::path& output);
 
 }  // namespace weightport

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/writer.hpp"
+#include "formats/table.hpp"
 #include "plan/plan.hpp"
 
 namespace weightport {
@@ -29,7 +29,7 @@ struct Blueprint {
   std::string weights_name;      // of the weights as one file; shards and their index are named after it
   // Whether files of an earlier output with another number of shards are cleared away.
   bool replaces_other_shards = false;
-  const Writer* writer = nullptr;
+  const Format* writer = nullptr;
   std::map<std::string, std::string> metadata;
   std::optional<Wrapper> wrapper;
   std::vector<Shard> shards;

@@ -13,7 +13,7 @@
 namespace weightport {
 namespace {
 
-Descriptor open_folder(const std::filesystem::path& folder) {
+Descriptor folder_descriptor(const std::filesystem::path& folder) {
   return Descriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
@@ -95,7 +95,7 @@ std::vector<std::filesystem::path> Transaction::commit() {
 
   // Two runs with one output take turns here, so that it never holds files from both.
   const bool takes_steps = files_.size() > 1 || !finders_.empty();
-  const Descriptor turn = takes_steps ? open_folder(*folders_.begin()) : Descriptor();
+  const Descriptor turn = takes_steps ? folder_descriptor(*folders_.begin()) : Descriptor();
   while (turn && flock(turn.get(), LOCK_EX) != 0 && errno == EINTR) {
   }
   for (const StagedFile& file : files_) check_name(file.destination());
@@ -114,7 +114,8 @@ std::vector<std::filesystem::path> Transaction::commit() {
   for (const std::filesystem::path& made : std::exchange(made_folders_, {})) folders_.insert(folder_of(made));
   for (const std::filesystem::path& folder : folders_) {
     // Some file systems have no need to sync a folder, and say so with EINVAL.
-    if (sync_ && fsync(open_folder(folder).get()) != 0 && errno != EINVAL) fail_io(folder.native(), "sync");
+    if (sync_ && fsync(folder_descriptor(folder).get()) != 0 && errno != EINVAL)
+      fail_io(folder.native(), "sync");
   }
   return written;
 }

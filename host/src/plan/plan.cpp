@@ -9,7 +9,7 @@
 namespace weightport {
 namespace {
 
-bool is_fp8(DType dtype) { return dtype == DType::f8_e4m3 || dtype == DType::f8_e5m2; }
+bool is_fp8(DType dtype) { return is_float8(dtype); }
 
 // A tensor that fp8 weights must be multiplied by. Without it they are not the model's values.
 const TensorInfo* find_fp8_scale(const std::vector<TensorInfo>& tensors) {

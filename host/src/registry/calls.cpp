@@ -96,14 +96,26 @@ Detection read_detection(const Plugin& plugin, const Json& reply) {
   return detection;
 }
 
-// The numbers are DLPack's, some newer than the oldest header that we build with.
+// Debian 12's DLPack is older than these types.
+#if !defined(DLPACK_MAJOR_VERSION) || DLPACK_MAJOR_VERSION * 100 + DLPACK_MINOR_VERSION < 101
+constexpr std::uint8_t kDLBool = 6;
+constexpr std::uint8_t kDLFloat8_e4m3fn = 10;
+constexpr std::uint8_t kDLFloat8_e4m3fnuz = 11;
+constexpr std::uint8_t kDLFloat8_e5m2 = 12;
+constexpr std::uint8_t kDLFloat8_e5m2fnuz = 13;
+constexpr std::uint8_t kDLFloat8_e8m0fnu = 14;
+#endif
+
 std::uint8_t dlpack_code(DType dtype) {
   switch (dtype) {
     case DType::bf16: return kDLBfloat;
     case DType::c64: return kDLComplex;
-    case DType::boolean: return 6;
-    case DType::f8_e4m3: return 10;
-    case DType::f8_e5m2: return 12;
+    case DType::boolean: return kDLBool;
+    case DType::f8_e4m3: return kDLFloat8_e4m3fn;
+    case DType::f8_e4m3fnuz: return kDLFloat8_e4m3fnuz;
+    case DType::f8_e5m2: return kDLFloat8_e5m2;
+    case DType::f8_e5m2fnuz: return kDLFloat8_e5m2fnuz;
+    case DType::f8_e8m0: return kDLFloat8_e8m0fnu;
     default: break;
   }
   if (is_floating(dtype)) return kDLFloat;

@@ -21,23 +21,17 @@ struct Traits {
 };
 
 // In the order of the enumeration.
-constexpr std::array<Traits, 16> traits{{
-    {"F64", 8, Numbers::floating},
-    {"F32", 4, Numbers::floating},
-    {"F16", 2, Numbers::floating},
-    {"BF16", 2, Numbers::floating},
-    {"F8_E4M3", 1, Numbers::floating},
-    {"F8_E5M2", 1, Numbers::floating},
-    {"C64", 8, Numbers::complex},
-    {"I64", 8, Numbers::signed_whole},
-    {"I32", 4, Numbers::signed_whole},
-    {"I16", 2, Numbers::signed_whole},
-    {"I8", 1, Numbers::signed_whole},
-    {"U64", 8, Numbers::unsigned_whole},
-    {"U32", 4, Numbers::unsigned_whole},
-    {"U16", 2, Numbers::unsigned_whole},
-    {"U8", 1, Numbers::unsigned_whole},
-    {"BOOL", 1, Numbers::unsigned_whole},
+constexpr std::array<Traits, 19> traits{{
+    {"F64", 8, Numbers::floating},         {"F32", 4, Numbers::floating},
+    {"F16", 2, Numbers::floating},         {"BF16", 2, Numbers::floating},
+    {"F8_E4M3", 1, Numbers::floating},     {"F8_E5M2", 1, Numbers::floating},
+    {"C64", 8, Numbers::complex},          {"I64", 8, Numbers::signed_whole},
+    {"I32", 4, Numbers::signed_whole},     {"I16", 2, Numbers::signed_whole},
+    {"I8", 1, Numbers::signed_whole},      {"U64", 8, Numbers::unsigned_whole},
+    {"U32", 4, Numbers::unsigned_whole},   {"U16", 2, Numbers::unsigned_whole},
+    {"U8", 1, Numbers::unsigned_whole},    {"BOOL", 1, Numbers::unsigned_whole},
+    {"F8_E4M3FNUZ", 1, Numbers::floating}, {"F8_E5M2FNUZ", 1, Numbers::floating},
+    {"F8_E8M0", 1, Numbers::floating},
 }};
 
 const Traits& traits_of(DType dtype) { return traits.at(static_cast<std::size_t>(dtype)); }
@@ -59,6 +53,8 @@ std::optional<DType> find_dtype(std::string_view name) {
 std::size_t element_size(DType dtype) { return traits_of(dtype).size; }
 
 bool is_floating(DType dtype) { return traits_of(dtype).numbers == Numbers::floating; }
+
+bool is_float8(DType dtype) { return is_floating(dtype) && element_size(dtype) == 1; }
 
 bool is_signed_integer(DType dtype) { return traits_of(dtype).numbers == Numbers::signed_whole; }
 

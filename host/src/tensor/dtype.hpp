@@ -10,6 +10,8 @@ inline constexpr std::size_t highest_rank = 32;
 // Real floating-point types, the ones that a cast applies to.
 bool is_floating(DType dtype);
 
+bool is_float8(DType dtype);
+
 bool is_signed_integer(DType dtype);
 
 // Throws where an axis is negative, the rank is too high, or the product of the axes that are not 0

@@ -16,10 +16,11 @@ TEST(Folder, ChoosesTheWeightsByName) {
       {"last.CKPT", "config.json", "training_args.bin", "optimizer.pt", "rng_state_0.pth", "._last.ckpt"},
       {"model.safetensors", "pytorch_model.bin", "flax_model.msgpack", "tf_model.h5",
        "model.fp16.safetensors"},
-      {index, shard, bin_index, bin_shard, "consolidated.safetensors", "model.safetensors"},
+      {index, shard, bin_index, bin_shard, "consolidated.safetensors"},
+      {"model.safetensors", shard},
+      {"pytorch_model.bin", "model.pt"},
       {"model.safetensors", bin_index, bin_shard},
       {"model.safetensors", bin_index},
-      {bin_index, bin_shard, index},
       {index, "other.bin"},
       {"model.safetensors", "model.safetensors.index.fp16.json", "model.fp16-00001-of-00002.safetensors"},
       {"weights.index.json", "first.safetensors", "second.safetensors"},
@@ -28,6 +29,23 @@ TEST(Folder, ChoosesTheWeightsByName) {
   for (const Names& names : folders) EXPECT_EQ(weights_files_among(names), Names{names[0]});
   EXPECT_EQ(weights_files_among({"consolidated.01.pth", "params.json", "consolidated.00.pth"}),
             (Names{"consolidated.00.pth", "consolidated.01.pth"}));
+  EXPECT_EQ(weights_files_among({"consolidated.1.pth", "consolidated.0.pth"}),
+            (Names{"consolidated.0.pth", "consolidated.1.pth"}));
+}
+
+TEST(Folder, TellsWeightsFromTheirCompanions) {
+  for (const char* name :
+       {"model.fp16.safetensors", "unet/diffusion_pytorch_model.safetensors.index.fp16.json", "A.PTH",
+        "model-00001-of-00002.bin", "tf_model.h5", "tf_model.h5.index.json", "onnx/model.onnx_data",
+        "q4.gguf", "rust_model.ot", "64.tflite", "model.mlmodel", "openvino_model.bin",
+        "model.ckpt.data-00000-of-00001"}) {
+    EXPECT_TRUE(is_weights_file(name)) << name;
+  }
+  for (const char* name :
+       {"config.json", "tokenizer.model", "tokenizer.bin", "training_args.bin", "optimizer.pt",
+        "rng_state_3.pth", "model_index.json", "data.tar", "._model.safetensors", ""}) {
+    EXPECT_FALSE(is_weights_file(name)) << name;
+  }
 }
 
 TEST(Folder, RefusesToGuess) {
@@ -38,6 +56,14 @@ TEST(Folder, RefusesToGuess) {
   refused({"step.100.pt", "step.200.pt"}, Failure::ambiguous, "several");
   refused({"model.fp16.bin", "model.bf16.bin"}, Failure::ambiguous, "several");
   refused({"model-00001-of-00002.safetensors"}, Failure::damaged, "index");
+  refused({"model.fp16.safetensors", "model.ema.bin"}, Failure::ambiguous, "several");
+  refused({"model.pt", "model.ckpt"}, Failure::ambiguous, "several");
+  refused({"model.safetensors.index.json", "adapter_model.safetensors"}, Failure::ambiguous, "several");
+  refused({"weights.index.json", "model.safetensors"}, Failure::ambiguous, "several");
+  refused({"model.safetensors", "model-1-of-2.safetensors", "model-2-of-2.safetensors"}, Failure::ambiguous,
+          "both 'model.safetensors' and shards");
+  refused({"pytorch_model_00001-of-00072.bin"}, Failure::damaged, "index");
+  refused({"consolidated.1.pth"}, Failure::damaged, "part 00 is missing");
   refused({"consolidated.00.pth", "consolidated.02.pth"}, Failure::damaged, "part 01 is missing");
 }
 
@@ -61,10 +87,10 @@ class Shards : public testing::Test {
   Scratch scratch_;
 };
 
-TEST_F(Shards, TheIndexDecidesAndTheRestIsReported) {
+TEST_F(Shards, WhatTheIndexDoesNotListIsKept) {
   const Weights weights = open_index("\r\n\t\"b\": \"./b.bin\",\r\n\t\"a\": \"a.bin\"\r\n", "\xef\xbb\xbf");
-  EXPECT_EQ(names_in(weights), (Names{"a", "b"}));
-  EXPECT_EQ(left_out_of(weights), Names{"stale (in a.bin, not in the index):1"});
+  EXPECT_EQ(names_in(weights), (Names{"a", "stale", "b"}));
+  EXPECT_EQ(paths_read(weights).back().filename(), "m.bin.index.json");
   EXPECT_EQ(weights.files.size(), 2);
 }
 
@@ -78,7 +104,7 @@ TEST_F(Shards, AnIndexCannotNameAPathOutsideItsFolder) {
 TEST_F(Shards, RefusesWhatIsMissingByName) {
   refused(R"("a": "a.bin", "c": "c.bin")", Failure::damaged, "missing: 'c.bin'");
   refused(R"("a": "a.bin", "b": "a.bin")", Failure::damaged, "'a.bin' lacks 'b'");
-  refused(R"("a": "a.bin", "a": "b.bin")", Failure::damaged, "'a' twice");
+  refused(R"("a": "a.bin", "a": "b.bin")", Failure::damaged, "'b.bin' lacks 'a'");
   refused(R"("a": ["a.bin"])", Failure::damaged, "no file's name for 'a'");
   refused("", Failure::unsupported, "not a shard index");
   refused(R"("a": "m.bin.index.json")", Failure::unsupported, "JSON text, not weights");

@@ -6,8 +6,7 @@
 #include "base/crc.hpp"
 #include "formats/bytes/framing.hpp"
 #include "formats/bytes/storages.hpp"
-#include "formats/readers.hpp"
-#include "formats/writer.hpp"
+#include "formats/identify.hpp"
 
 namespace weightport::test {
 

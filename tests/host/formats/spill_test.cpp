@@ -17,7 +17,8 @@ TEST(Spill, AFileSizeLimitIsAnErrorAndNotASignal) {
     first.append(bytes);
     second.append(bytes);
   };
-  EXPECT_THAT(spill_twice, Refuses(Failure::io, "decoded input", "File too large"));
+  EXPECT_THAT(spill_twice, Refuses(Failure::io, "decoded input", "File too large", "TMPDIR"));
+  EXPECT_THAT(spill_twice, testing::ThrowsMessage<Error>(testing::Not(testing::HasSubstr("shard"))));
 }
 
 }  // namespace

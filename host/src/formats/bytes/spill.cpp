@@ -6,9 +6,11 @@
 #include <cstdlib>
 #include <mutex>
 #include <string>
+#include <system_error>
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/file_io.hpp"
 #include "base/file_size_limit.hpp"
 
 namespace weightport {
@@ -45,27 +47,20 @@ Spill::~Spill() {
 }
 
 void Spill::append(std::span<const std::byte> bytes) {
-  constexpr std::string_view action = "hold decoded input (TMPDIR chooses the folder)";
-  if (exceeds_file_size_limit(start_ + filled_ + bytes.size())) fail_io(file_->folder, action, EFBIG);
-  while (!bytes.empty()) {
-    const ssize_t count =
-        pwrite(file_->descriptor.get(), bytes.data(), bytes.size(), static_cast<off_t>(start_ + filled_));
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) fail_io(file_->folder, action);
-    bytes = bytes.subspan(static_cast<std::size_t>(count));
-    filled_ += static_cast<std::uint64_t>(count);
+  const std::uint64_t offset = start_ + filled_;
+  const int error =
+      exceeds_file_size_limit(offset + bytes.size()) ? EFBIG : write_fully(file_->descriptor, offset, bytes);
+  if (error != 0) {
+    fail(Failure::io, "{}: cannot hold decoded input: {}. {}set TMPDIR to a folder with more room",
+         escape(file_->folder), std::generic_category().message(error),
+         error == EFBIG ? "Raise the limit on file size (ulimit -f), or " : "Free some space, or ");
   }
+  filled_ += bytes.size();
 }
 
 void Spill::read_at(std::uint64_t offset, std::span<std::byte> out) const {
-  while (!out.empty()) {
-    const ssize_t count =
-        pread(file_->descriptor.get(), out.data(), out.size(), static_cast<off_t>(start_ + offset));
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) fail_io(file_->folder, "read decoded input back");
-    out = out.subspan(static_cast<std::size_t>(count));
-    offset += static_cast<std::uint64_t>(count);
-  }
+  const int error = read_fully(file_->descriptor, start_ + offset, out);
+  if (error != 0) fail_io(file_->folder, "read decoded input back", error);
 }
 
 }  // namespace weightport

@@ -71,7 +71,7 @@ struct ArrayFields {
 // The modules have moved between versions of NumPy; the names have not.
 std::string_view numpy_name(const Node& node) {
   const std::string_view name = node.callable.global();
-  return name.starts_with("numpy.") ? last_part(name) : "";
+  return name.starts_with("numpy.") ? unqualified(name) : "";
 }
 
 std::optional<ArrayFields> fields_of(const Node& node) {
@@ -98,7 +98,7 @@ std::optional<ArrayFields> fields_of(const Node& node) {
 DType dtype_of(const Node& dtype) {
   const Value type = dtype.arguments[0];
   if (type.type() == Value::Type::global)
-    return require_dtype_by(&DTypeSpelling::name, last_part(type.global()));
+    return require_dtype_by(&DTypeSpelling::name, unqualified(type.global()));
   return require_dtype_by(&DTypeSpelling::numpy_code, type.text());
 }
 

@@ -53,9 +53,28 @@ std::optional<Value> reconstructed(Graph& graph, Value arguments) {
                                    : graph.node(Node::Kind::object, arguments[0], arguments[2]);
 }
 
+Value with_attributes(Graph& graph, Value tensor, Value attributes) {
+  graph.append(*tensor.node(), std::array{attributes});
+  return tensor;
+}
+
+// (tensor, requires_grad, hooks, attributes)
+std::optional<Value> parameter_with_attributes(Graph& graph, Value arguments) {
+  if (!arguments[0].is_tensor()) return std::nullopt;
+  return with_attributes(graph, arguments[0], arguments[3]);
+}
+
 // (function, class, its arguments, attributes)
 std::optional<Value> tensor_with_attributes(Graph& graph, Value arguments) {
-  return graph.node(Node::Kind::tensor, arguments[0], arguments[2]);
+  return with_attributes(graph, graph.node(Node::Kind::tensor, arguments[0], arguments[2]), arguments[3]);
+}
+
+// (module, the compiler's context)
+std::optional<Value> compiled_module(Graph& graph, Value arguments) {
+  if (arguments.items().empty()) return std::nullopt;  // older versions give it a state, as any module has
+  const Value module = graph.node(Node::Kind::module);
+  put(graph, *module.node(), graph.text("_orig_mod"), arguments[0]);
+  return module;
 }
 
 // (numpy's _reconstruct, its arguments, the array's state, attributes)
@@ -107,11 +126,12 @@ constexpr auto known_constructors = std::to_array<Known>({
     {"copy_reg._reconstructor", reconstructed},
     {"torch.Size", wrapped_sequence},
     {"torch._utils._rebuild_parameter", wrapped_tensor},
-    {"torch._utils._rebuild_parameter_with_state", wrapped_tensor},
+    {"torch._utils._rebuild_parameter_with_state", parameter_with_attributes},
     {"torch.nn.parameter.Parameter", wrapped_tensor},
     {"torch._tensor._rebuild_from_type", tensor_with_attributes},
     {"torch._tensor._rebuild_from_type_v2", tensor_with_attributes},
     {"torch.tensor._rebuild_from_type", tensor_with_attributes},
+    {"torch._dynamo.eval_frame.OptimizedModule", compiled_module},
     {"torch.fx.graph_module.reduce_graph_module", traced_module},
     {"haiku._src.data_structures.FlatMapping", wrapped_mapping},
     {"haiku._src.data_structures.FlatMap", wrapped_mapping},
@@ -201,6 +221,10 @@ void set_items(Graph& graph, Node& node, std::span<const Value> keys_and_values)
 }
 
 void give_state(Graph& graph, Node& node, Value state) {
+  if (node.kind == Node::Kind::tensor && state.is_mapping()) {
+    graph.append(node, std::array{state});
+    return;
+  }
   node.state = state;
   if (node.kind != Node::Kind::object) return;
   graph.spend(10);

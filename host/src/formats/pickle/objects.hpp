@@ -6,7 +6,7 @@
 namespace weightport {
 
 // "c" for "a.b.c".
-inline std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+inline std::string_view unqualified(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
 Value result_of_call(Graph& graph, Value callable, Value arguments);
 

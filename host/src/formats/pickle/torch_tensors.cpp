@@ -11,12 +11,6 @@
 namespace weightport {
 namespace {
 
-std::uint64_t count_in(Value value, std::string_view what) {
-  const std::int64_t count = value.integer().value_or(-1);
-  if (count < 0) fail(Failure::damaged, "{} is not a whole number below 2^60", what);
-  return count;
-}
-
 [[noreturn]] void fail_unconvertible(std::string_view maker) {
   constexpr std::array<std::array<std::string_view, 2>, 7> explanations{{
       {"sparse", "it is a sparse tensor. Save its to_dense() instead"},
@@ -35,7 +29,7 @@ std::uint64_t count_in(Value value, std::string_view what) {
 }
 
 DType dtype_named_by(Value global) {
-  return require_dtype_by(&DTypeSpelling::name, last_part(global.global()));
+  return require_dtype_by(&DTypeSpelling::name, unqualified(global.global()));
 }
 
 // (storage, offset, shape, strides, requires_grad, hooks, [dtype, in version 3], [flags])
@@ -76,17 +70,21 @@ Tensor restored_to(DType dtype, Tensor copy) {
 
 }  // namespace
 
-StorageId::StorageId(Graph& graph, Value id) : type(last_part(id[1].global())), view(id[5]) {
+std::uint64_t count_in(Value value, std::string_view what) {
+  const std::int64_t count = value.integer().value_or(-1);
+  if (count < 0) fail(Failure::damaged, "{} is not a whole number below 2^60", what);
+  return count;
+}
+
+StorageId::StorageId(Graph& graph, Value id) : type(unqualified(id[1].global())), view(id[5]) {
   auto name = graph.name_of(id[2]);
   if (id[0].text() != "storage" || !name) fail(Failure::damaged, "a persistent id is not that of a storage");
   key = std::move(*name);
   count = count_in(id[4], "a storage's size");
 }
 
-std::size_t StorageId::element_size() const {
-  if (const auto dtype = find_dtype_by(&DTypeSpelling::torch_storage, type)) {
-    return weightport::element_size(*dtype);
-  }
+std::size_t storage_element_size(std::string_view type) {
+  if (const auto dtype = find_dtype_by(&DTypeSpelling::torch_storage, type)) return element_size(*dtype);
   if (type == "ComplexDoubleStorage") return 16;
   if (type == "QInt32Storage") return 4;
   if (type == "UntypedStorage" || type.starts_with("QInt8") || type.starts_with("QUInt")) return 1;
@@ -99,11 +97,18 @@ StoragePtr StorageId::within(StoragePtr saved) const {
     fail(Failure::damaged, "its storage, {}, should have {} bytes, but has {}", quote(key), size,
          saved->size());
   }
-  if (view.is_none()) return range_of(std::move(saved), 0, size);
-  const std::uint64_t first = count_in(view[1], "a storage's offset");
-  const std::uint64_t length = count_in(view[2], "a storage's size");
-  if (!lies_within(first, length, count)) fail(Failure::damaged, "its storage lies outside {}", quote(key));
-  return range_of(std::move(saved), first * element_size(), length * element_size());
+  StoragePtr whole = range_of(std::move(saved), 0, size);
+  return view.is_none() ? whole : storage_view(std::move(whole), type, view[1], view[2]);
+}
+
+StoragePtr storage_view(StoragePtr whole, std::string_view type, Value offset, Value count) {
+  const std::size_t width = storage_element_size(type);
+  const std::uint64_t first = count_in(offset, "a storage's offset");
+  const std::uint64_t length = count_in(count, "a storage's size");
+  if (!lies_within(first, length, whole->size() / width)) {
+    fail(Failure::damaged, "its storage lies outside the one that it is a view of");
+  }
+  return range_of(std::move(whole), first * width, length * width);
 }
 
 Tensor pickled_tensor(Graph& graph, const Node& node, const OpenStorage& open, const std::string& file_name) {

@@ -57,7 +57,8 @@ class Memo {
 
 class Machine {
  public:
-  Machine(Graph& graph, Cursor& cursor) : graph_(&graph), cursor_(&cursor) {}
+  Machine(Graph& graph, Cursor& cursor, const ResolveId& resolve)
+      : graph_(&graph), cursor_(&cursor), resolve_(&resolve) {}
 
   Pickle run() {
     for (Opcode opcode = next_opcode(); opcode != Opcode::stop; opcode = next_opcode()) {
@@ -65,7 +66,7 @@ class Machine {
       step(opcode);
     }
     result_.root = pop_value();
-    // A module's parts may be filled after it is built, where they refer back to it.
+    // A module's members may be filled after it is built, where they refer back to it.
     for (Node* node : built_) recognise_module(*graph_, *node);
     return std::move(result_);
   }
@@ -326,6 +327,7 @@ class Machine {
 
   // In a legacy PyTorch file, a module's class comes with its source code.
   Value persistent(Value id) {
+    if (*resolve_) return (*resolve_)(id);
     if (id[0].text() == "module") return id[1];
     result_.persistent_ids.push_back(id);
     return graph_->node(Node::Kind::persistent_id, {}, id);
@@ -333,6 +335,7 @@ class Machine {
 
   Graph* graph_;
   Cursor* cursor_;
+  const ResolveId* resolve_;
   Value empty_tuple_ = graph_->tuple({});
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
@@ -343,6 +346,8 @@ class Machine {
 
 }  // namespace
 
-Pickle unpickle(Graph& graph, Cursor& cursor) { return Machine(graph, cursor).run(); }
+Pickle unpickle(Graph& graph, Cursor& cursor, const ResolveId& resolve) {
+  return Machine(graph, cursor, resolve).run();
+}
 
 }  // namespace weightport

@@ -1,6 +1,7 @@
 // Our own pickle interpreter. It imports nothing and calls nothing.
 #pragma once
 
+#include <functional>
 #include <set>
 #include <string_view>
 #include <vector>
@@ -17,7 +18,10 @@ struct Pickle {
   std::vector<Value> persistent_ids;
 };
 
+// Gives what a persistent id stands for.
+using ResolveId = std::function<Value(Value id)>;
+
 // Reads one pickle, and leaves the cursor after it. Long strings and bytes stay in the file.
-Pickle unpickle(Graph& graph, Cursor& cursor);
+Pickle unpickle(Graph& graph, Cursor& cursor, const ResolveId& resolve = {});
 
 }  // namespace weightport

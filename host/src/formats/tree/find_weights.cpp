@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "formats/checks.hpp"
 #include "formats/faults.hpp"
 #include "formats/limits.hpp"
 #include "formats/tree/left_out.hpp"
@@ -44,6 +45,8 @@ class Search {
     Value chosen = select.empty() ? root : opened(select == "." ? root : follow(root, select));
     if (select != ".") chosen = unwrap(chosen);
     weights_.found_under = path_.empty() ? "" : path_.substr(0, path_.size() - 1);
+    const std::string chosen_place = place();
+    if (chosen.marks() != nullptr) chosen.marks()->visited = 1;
 
     if (chosen.is_tensor()) {
       add_tensor("tensor", *chosen.node());
@@ -55,6 +58,14 @@ class Search {
     for (const auto& [path, statistics] : merged_) {
       path_ = path;
       flatten(statistics, 0);
+    }
+    check_attributes();
+    if (!opaque_holders_.empty() && are_all_scalars(weights_.tensors)) {
+      fail(Failure::unsupported,
+           "{} has no tensors but scalars, apart from those inside the objects at {}. --select PATH looks "
+           "among "
+           "an object's attributes",
+           chosen_place, quote_some(opaque_holders_));
     }
     return std::move(weights_);
   }
@@ -98,6 +109,7 @@ class Search {
     }
     const Entry entry = entry_at(container, chosen);
     path_ += shown_key(entry.key) + '.';
+    is_below_params_ |= entry.key.text() == "params";
     return entry.value;
   }
 
@@ -136,8 +148,9 @@ class Search {
 
   bool is_wrapper(const Entry& entry) {
     const std::string_view key = entry.key.text();
-    const bool listed =
-        rules_->only_params_wraps ? key == "params" : std::ranges::count(wrapper_keys, key) > 0;
+    const bool only_params = rules_->wrappers == Wrappers::params_only ||
+                             (rules_->wrappers == Wrappers::any_above_params && is_below_params_);
+    const bool listed = only_params ? key == "params" : std::ranges::count(wrapper_keys, key) > 0;
     return listed && is_mapping_of_tensors(entry.value);
   }
 
@@ -177,17 +190,18 @@ class Search {
     Marks& marks = *container.marks();
     marks.on_path = 1;
     const std::size_t stem = name_.size();
+    note_attributes(container);
     for (std::size_t i = 0; i < entry_count(container); ++i) {
       const auto [key, value] = entry_at(container, i);
-      const std::optional<std::string> part = graph_->name_of(key);
-      name_ += part.value_or("?");
+      const std::optional<std::string> key_name = graph_->name_of(key);
+      name_ += key_name.value_or("?");
       graph_->spend(steps_for_entry + (path_.size() + name_.size()) / 32);
       if (!names_tensors(value, depth) || value.marks()->on_path != 0) {
-        left_out_.add(path_ + name_, value);
-      } else if (!part || name_.size() > longest_name) {
-        fail(Failure::unsupported,
-             "{}: a name must be made of text and integers, and be at most {} bytes long", quote(name_),
-             longest_name);
+        leave_out_among_weights(value);
+      } else if (name_.size() > longest_name || (!key_name && key.type() == Value::Type::blob)) {
+        fail(Failure::limit, "the name {} passes the limit of {} bytes", quote(name_), longest_name);
+      } else if (!key_name) {
+        fail(Failure::unsupported, "{}: a name must be made of text and integers", quote(name_));
       } else if (note_visit(*value.marks()); value.is_tensor()) {
         add_tensor(name_, *value.node());
       } else {
@@ -203,6 +217,54 @@ class Search {
     weights_.tensors.push_back(in_tensor(name, [&] { return rules_->tensor_of(node); }));
     weights_.tensors.back().name = name;
     tally_.add(weights_.tensors.back());
+    if (node.size > 0) with_attributes_.emplace_back(name, &node);
+  }
+
+  void leave_out_among_weights(Value value) {
+    left_out_.add(path_ + name_, value);
+    const Node* node = value.node();
+    if (node != nullptr && (node->kind == Node::Kind::attribute || node->marks.on_path != 0)) return;
+    if (opaque_holders_.size() < 100 && count_tensors(*graph_, value) > 0) {
+      opaque_holders_.push_back(path_ + name_);
+    }
+  }
+
+  // Of a subclass of dict or list, such as a state dict. A module's are among its entries.
+  void note_attributes(Value container) {
+    const Node* node = container.node();
+    if (node == nullptr || is_module(container) || !node->state.is_mapping()) return;
+    const Value by_module = graph_->find(node->state, "_metadata").value_or(Value());
+    for (std::size_t i = 0; by_module.is_mapping() && i < entry_count(by_module); ++i) {
+      const Entry entry = entry_at(by_module, i);
+      std::string module = name_ + shown_key(entry.key);
+      if (module.size() == name_.size() && !module.empty()) module.pop_back();  // the separator
+      graph_->spend(50 + module.size());
+      Json versions = small_plain_value(*graph_, entry.value);
+      if (versions.is_object() && is_utf8(module)) weights_.module_metadata[module] = std::move(versions);
+    }
+    graph_->spend(steps_for_entry + path_.size() + name_.size());
+    containers_with_attributes_.emplace_back(path_ + name_, node->state);
+  }
+
+  // Only now is it known which tensors are weights under names of their own, and so are not lost.
+  void check_attributes() {
+    for (const auto& [name, node] : with_attributes_) {
+      for (const Value attributes : std::span(node->items, node->size)) {
+        if (!hides_tensor(*graph_, attributes)) continue;
+        fail(Failure::unsupported,
+             "{} holds other tensors as its attributes, as a quantized weight holds its scales, and they "
+             "would "
+             "be lost. Save each under a name of its own, or dequantize the model",
+             quote(name));
+      }
+    }
+    for (const auto& [prefix, attributes] : containers_with_attributes_) {
+      for (std::size_t i = 0; i < entry_count(attributes); ++i) {
+        graph_->spend(1);
+        const Entry entry = entry_at(attributes, i);
+        if (hides_tensor(*graph_, entry.value)) left_out_.add(prefix + shown_key(entry.key), entry.value);
+      }
+    }
   }
 
   [[noreturn]] void fail_without_tensors(Value value) {
@@ -224,6 +286,10 @@ class Search {
   std::string path_;  // the keys that lead to the weights, each followed by a dot
   std::string name_;  // the keys from there
   std::vector<std::pair<std::string, Value>> merged_;
+  std::vector<std::pair<std::string, const Node*>> with_attributes_;
+  std::vector<std::pair<std::string, Value>> containers_with_attributes_;
+  std::vector<std::string> opaque_holders_;  // objects among the weights, with tensors in them
+  bool is_below_params_ = false;
   int levels_ = 0;
   std::int64_t surplus_repeats_ = 0;
   TensorTally tally_;

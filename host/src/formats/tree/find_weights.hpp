@@ -8,9 +8,12 @@
 
 namespace weightport {
 
+// Flax models have modules named "model", so in their `params` no other key is a wrapper.
+enum class Wrappers : std::uint8_t { any, params_only, any_above_params };
+
 struct TreeRules {
-  char separator = '.';            // joins nested keys
-  bool only_params_wraps = false;  // Flax models have modules named "model"
+  char separator = '.';  // joins nested keys
+  Wrappers wrappers = Wrappers::any;
   // Makes a tensor, without its name, from a node of that kind. Only the weights are ever asked for.
   std::function<Tensor(const Node&)> tensor_of;
 };

@@ -19,14 +19,15 @@ struct Node;
 
 // What the search for weights remembers about a container or a tensor, so that it looks at each once.
 struct Marks {
-  static constexpr std::uint32_t most_counted = (1U << 27) - 1;
+  static constexpr std::uint32_t most_counted = (1U << 26) - 1;
 
-  std::uint32_t tensors : 27 = 0;
+  std::uint32_t tensors : 26 = 0;
   std::uint32_t counted : 1 = 0;
   std::uint32_t searched : 1 = 0;
   std::uint32_t names_tensors : 1 = 0;
   std::uint32_t visited : 1 = 0;
   std::uint32_t on_path : 1 = 0;
+  std::uint32_t looked_into : 1 = 0;
 };
 
 class Value {
@@ -85,7 +86,7 @@ struct Node {
     mapping,
     module,     // the mapping that its state_dict() gives, one level at a time
     attribute,  // what a module holds outside that mapping, as `state`
-    tensor,     // its reader knows what the fields mean
+    tensor,     // its `items` hold its attributes; its reader knows what the other fields mean
     object,
     persistent_id,  // as `arguments`
   };
@@ -118,7 +119,7 @@ class Graph {
 
   // The value under a key that is text, if `mapping` is one and has it.
   std::optional<Value> find(Value mapping, std::string_view key);
-  // A key as a part of a name. Only text, integers and booleans have one.
+  // A key as it stands in a name. Only text, integers and booleans have one.
   std::optional<std::string> name_of(Value key);
 
   void spend(std::uint64_t steps);

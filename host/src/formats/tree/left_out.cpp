@@ -8,6 +8,8 @@
 namespace weightport {
 namespace {
 
+constexpr std::size_t room_for_one = 2000;
+
 // The count is only reported, so what lies too deep, or round a cycle, adds nothing and stops nothing.
 std::uint32_t count_from(Graph& graph, Value value, int depth) {
   if (value.is_tensor()) return 1;
@@ -24,6 +26,19 @@ std::uint32_t count_from(Graph& graph, Value value, int depth) {
   }
   marks->tensors = std::min<std::uint64_t>(sum, Marks::most_counted) & Marks::most_counted;
   return marks->tensors;
+}
+
+bool hides_from(Graph& graph, Value value, int depth) {
+  Marks* marks = value.marks();
+  if (marks == nullptr || marks->visited != 0 || marks->looked_into != 0) return false;
+  if (value.is_tensor()) return true;
+  if (depth > deepest_tree) return false;
+  marks->looked_into = 1;
+  graph.spend(value.items().size());
+  const auto hides = [&](Value inner) { return hides_from(graph, inner, depth + 1); };
+  const Node* node = value.node();
+  return std::ranges::any_of(value.items(), hides) ||
+         (node != nullptr && (hides(node->arguments) || hides(node->state)));
 }
 
 // A namespace is how command-line arguments are saved.
@@ -63,6 +78,15 @@ Json plain_value(Graph& graph, Value given, int depth, std::size_t& room) {
 
 std::uint64_t count_tensors(Graph& graph, Value value) { return count_from(graph, value, 0); }
 
+bool hides_tensor(Graph& graph, Value value) { return hides_from(graph, value, 0); }
+
+Json small_plain_value(Graph& graph, Value value) {
+  std::size_t room = room_for_one;
+  Json plain = plain_value(graph, value, 0, room);
+  graph.spend(50 * (room_for_one - room));
+  return room > 0 ? std::move(plain) : Json();
+}
+
 void LeftOutReport::add(std::string_view name, Value value) {
   const std::uint64_t tensors = count_tensors(*graph_, value);
   const Node* node = value.node();
@@ -79,7 +103,6 @@ void LeftOutReport::add(std::string_view name, Value value) {
       listed.emplace_back(LeftOut{is_utf8(name) ? std::string(name) : escape(name), tensors}).name;
   if (tensors > 0) return;
 
-  constexpr std::size_t room_for_one = 2000;
   const std::size_t offered = std::min(room_for_values_, room_for_one);
   std::size_t room = offered;
   Json plain = plain_value(*graph_, value, 0, room);

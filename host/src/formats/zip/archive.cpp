@@ -110,9 +110,12 @@ std::vector<ZipEntry> read_entries(const StoragePtr& file) {
     if (packed > file->size()) fail_directory("its records overlap");
     unpacked = checked_add(unpacked, entry.size);
     name_bytes += entry.name.size();
-    if (entries.size() > most_zip_records || name_bytes > most_bytes_in_names) {
-      fail(Failure::limit, "the zip directory passes the limit of {} records, with {} of names",
-           most_zip_records, size_text(most_bytes_in_names));
+    if (entries.size() > most_zip_records) {
+      fail(Failure::limit, "the zip directory passes the limit of {} records", most_zip_records);
+    }
+    if (name_bytes > most_bytes_in_names) {
+      fail(Failure::limit, "the zip directory passes the limit of {} of names",
+           size_text(most_bytes_in_names));
     }
   }
   // Archivers without zip64 let a count of 16 bits wrap.
