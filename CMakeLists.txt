@@ -4,7 +4,7 @@ project(weightport VERSION 1.0.0 LANGUAGES C CXX
 
 option(WEIGHTPORT_BUILD_CLI "Build the weightport program (needs CLI11)" ON)
 option(WEIGHTPORT_BUILD_COMPUTE "Build weightport-compute, for resizing (links LibTorch)" ON)
-option(WEIGHTPORT_BUILD_FETCH "Build weightport-fetch, for URLs (needs libcurl)" ON)
+option(WEIGHTPORT_BUILD_FETCH "Build weightport-fetch, for URLs (needs libcurl and OpenSSL)" ON)
 option(WEIGHTPORT_BUILD_PYTHON "Build the Python package (needs nanobind)" OFF)
 option(WEIGHTPORT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(WEIGHTPORT_BUILD_FUZZERS "Instrument everything for libFuzzer, and build the fuzzer (needs Clang)" OFF)

@@ -13,7 +13,8 @@ Licence = tuple[str, str, list[Path]]  # a package's name, a line about it, and 
 
 RUNTIME = "lib/weightport/runtime"
 # glibc cannot be brought along. The system's libcurl knows where its certificates are, and gets its updates.
-FROM_ANY_SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|curl))\.so")
+# It shares a process with libcrypto, which must therefore be the system's too.
+FROM_ANY_SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|curl|crypto))\.so")
 # A Python process may already hold these, and manylinux promises them.
 FROM_PYTHONS_SYSTEM = re.compile(FROM_ANY_SYSTEM.pattern + r"|lib(stdc\+\+|gcc_s|z)\.so")
 

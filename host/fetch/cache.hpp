@@ -1,10 +1,11 @@
-// Each URL has a folder under downloads/:
+// Each URL has two folders under downloads/. ID/ holds files that were checked and belong together, and
+// nothing else, so that it reads as a model's folder. .state/ID/ holds:
 //
-//     NAME                 a file that arrived whole; it gets here only by a rename
-//     .state/NAME.version  which version of it that is
-//     .state/NAME.part     a download under way, and NAME.part.version its version
-//     .state/complete      there while the folder's files are whole and belong together
-//     .state/lock
+//     NAME.part      a download under way
+//     NAME.staged    a whole, checked file that waits for the others
+//     NAME.*.version which version the part, the staged file and the kept one each is
+//     copy           the names and sizes of the files in ID/; absent while they are being replaced
+//     lock
 #pragma once
 
 #include <cstdint>
@@ -14,74 +15,81 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "url.hpp"
+#include "version.hpp"
 
 namespace weightport::fetch {
 
-// What tells one version of a remote file from another.
-struct Version {
-  std::string path;  // after redirects: a validator means nothing for another resource
-  std::string etag;
-  std::string last_modified;
-  std::uint64_t size = 0;  // 0 where the server did not say
+class CachedFile;
 
-  // For If-Range, which takes no weak validator. Empty where there is none.
-  std::string strong_validator() const;
-};
-
-// The folder of one URL, held against other processes.
+// The folders of one URL, held against other processes.
 class CacheFolder {
  public:
-  // `on_wait` is called while another process has the folder.
+  // `on_wait` is called while another process has them.
   CacheFolder(const std::filesystem::path& cache, const Url& url, const std::function<void()>& on_wait);
   CacheFolder(const CacheFolder&) = delete;
   CacheFolder& operator=(const CacheFolder&) = delete;
   ~CacheFolder();
 
   const std::filesystem::path& path() const { return path_; }
+  const std::filesystem::path& state() const { return state_; }
 
-  bool is_complete() const;
+  // When the copy was downloaded, as text; nothing unless all of it is there.
+  std::optional<std::string> date_of_copy() const;
   // By the process that we waited for, which leaves nothing to ask the server.
-  bool was_just_completed() const;
-  void set_complete(bool complete) const;
+  bool was_just_downloaded() const;
+  // Makes these files the copy, and removes all others.
+  void publish(const std::vector<CachedFile>& files) const;
 
  private:
   std::filesystem::path path_;
+  std::filesystem::path state_;
   int lock_ = -1;
-  std::filesystem::file_time_type completed_before_;
+  std::filesystem::file_time_type published_before_;
 };
 
-// One file in such a folder.
+// One file of such a folder. The copy that is kept stays as it is until the folder is published.
 class CachedFile {
  public:
   CachedFile(const CacheFolder& folder, const std::string& name);
 
-  const std::filesystem::path& path() const { return path_; }
-  std::optional<Version> whole_version() const;
+  // Of the staged file, or else of the kept one.
+  const std::optional<Version>& whole_version() const { return whole_version_; }
+  const std::filesystem::path& whole_path() const { return is_staged_ ? staged_.data : kept_.data; }
+  const std::filesystem::path& kept_path() const { return kept_.data; }
+
   // Of a partial download that can be resumed.
   std::optional<Version> part_version() const;
+  const std::filesystem::path& part_path() const { return part_.data; }
   std::uint64_t part_size() const;
 
-  // The copy that is here no longer counts as current.
   void start(const Version& version);
-  void resume();
+  void resume(std::uint64_t offset);
   void append(std::string_view data);
-  void commit();
+  void stage(const Version& version);
   void discard_part();
 
  private:
+  friend class CacheFolder;
+
+  struct Place {
+    std::filesystem::path data;
+    std::filesystem::path record;
+  };
+
   void check_stream() const;
 
-  const CacheFolder& folder_;
-  std::filesystem::path path_;
-  std::filesystem::path version_;
-  std::filesystem::path part_;
-  std::filesystem::path part_version_;
+  Place kept_;
+  Place staged_;
+  Place part_;
+  std::optional<Version> whole_version_;
+  bool is_staged_;
   std::ofstream stream_;
 };
 
-// Removes partial downloads that nobody has added to for a week.
+// Removes unfinished downloads that nobody has added to for a week.
 void sweep_abandoned_parts(const std::filesystem::path& cache);
 
 }  // namespace weightport::fetch

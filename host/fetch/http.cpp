@@ -4,36 +4,24 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
-#include <chrono>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <cstdlib>
+#include <ctime>
 #include <exception>
+
+#include "settings.hpp"
 
 namespace weightport::fetch {
 namespace {
 
 constexpr int most_redirects = 20;
 
-std::string trimmed(std::string_view text) {
-  constexpr std::string_view blank = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blank), text.size()));
-  return std::string(text.substr(0, text.find_last_not_of(blank) + 1));
-}
-
-std::string setting(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr ? "" : trimmed(value);
-}
-
-std::chrono::seconds stall_limit() {
-  const long seconds = std::strtol(setting("WEIGHTPORT_FETCH_TIMEOUT").c_str(), nullptr, 10);
-  return std::chrono::seconds(seconds > 0 ? std::min(seconds, 86400L) : 30);
-}
-
 // The bundle that libcurl was built with may be in an environment that has since moved, and lacks the
 // certificates that this machine's owner has added.
 std::string certificate_bundle() {
-  if (std::string chosen = setting("SSL_CERT_FILE"); !chosen.empty()) return chosen;
+  for (const char* variable : {"CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
+    if (std::string chosen = setting(variable); !chosen.empty()) return chosen;
+  }
   for (const char* path :
        {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
     if (access(path, R_OK) == 0) return path;
@@ -48,16 +36,42 @@ std::string hub_authorization() {
   return token.empty() ? "" : "Authorization: Bearer " + token;
 }
 
+bool is_among(long status, std::initializer_list<long> statuses) {
+  return std::ranges::count(statuses, status) > 0;
+}
+
+// The hash in a header, which may be quoted; nothing where it has another form.
+std::string hash_in(std::string text, std::size_t digits) {
+  std::erase(text, '"');
+  boost::to_lower(text);
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos ? text : "";
+}
+
+// Retry-After holds seconds, or a date by the server's clock.
+std::chrono::seconds wait_asked_by(const Response& response) {
+  const std::string text = response.header("retry-after");
+  if (text.find_first_not_of("0123456789") == std::string::npos) {
+    return std::chrono::seconds(std::strtol(text.c_str(), nullptr, 10));
+  }
+  const std::time_t now = curl_getdate(response.header("date").c_str(), nullptr);
+  const std::time_t then = curl_getdate(text.c_str(), nullptr);
+  return std::chrono::seconds(std::max<std::time_t>(0, then - (now < 0 ? std::time(nullptr) : now)));
+}
+
 // One request and its response.
 class Exchange {
  public:
-  Exchange(const Url& url, const Handlers& handlers) : handlers_(handlers), response_{.path = url.path()} {
-    set(CURLOPT_URL, url.text().c_str());
+  Exchange(Response& response, const Handlers& handlers) : handlers_(handlers), response_(response) {
+    set(CURLOPT_URL, response.url.text().c_str());
     set(CURLOPT_USERAGENT, "weightport");
     set(CURLOPT_ERRORBUFFER, error_text_.data());
     set(CURLOPT_BUFFERSIZE, 512L * 1024);
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     if (const std::string bundle = certificate_bundle(); !bundle.empty()) set(CURLOPT_CAINFO, bundle.c_str());
+    if (const std::string folder = setting("SSL_CERT_DIR"); !folder.empty())
+      set(CURLOPT_CAPATH, folder.c_str());
+    // Compressed bytes cannot be resumed. libcurl decodes what a server compresses all the same.
+    set(CURLOPT_ACCEPT_ENCODING, "identity");
     set(CURLOPT_HEADERFUNCTION, &receive<&Exchange::take_header>);
     set(CURLOPT_HEADERDATA, this);
     set(CURLOPT_WRITEFUNCTION, &receive<&Exchange::take_data>);
@@ -65,8 +79,7 @@ class Exchange {
     set(CURLOPT_XFERINFOFUNCTION, &tick);
     set(CURLOPT_XFERINFODATA, this);
     set(CURLOPT_NOPROGRESS, 0L);
-    add_header("Accept-Encoding: identity");
-    for (const std::string& header : handlers.headers_for(response_.path)) add_header(header);
+    for (const std::string& header : handlers.headers_for(response)) add_header(header);
   }
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
@@ -84,18 +97,15 @@ class Exchange {
     set(CURLOPT_PASSWORD, percent_decoded(credentials.substr(colon + 1)).c_str());
   }
 
-  // Returns where the server redirects to, if it does.
-  std::optional<std::string> perform() {
+  void perform() {
     set(CURLOPT_HTTPHEADER, headers_);
     const CURLcode code = curl_easy_perform(handle_);
     if (failure_) std::rethrow_exception(failure_);
     if (code != CURLE_OK && !declined_) fail(code);
-    if (!answered_) answer();
-    if (!is_redirect()) return std::nullopt;
-    const char* location = info<char*>(CURLINFO_REDIRECT_URL);
-    if (location == nullptr) throw std::runtime_error("the server redirects, but does not say where to");
-    return location;
+    if (!answered_) throw NetworkError("the connection closed before the server had answered");
   }
+
+  bool is_redirect() const { return is_among(response_.status, {301, 302, 303, 307, 308}); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -138,65 +148,64 @@ class Exchange {
   void keep_watch() {
     handlers_.on_tick();
     if (Clock::now() - heard_at_ < patience_) return;
-    throw NetworkError(answered_ ? NetworkError::Kind::stalled : NetworkError::Kind::unreachable,
-                       "timed out: the server sent nothing for " + std::to_string(patience_.count()) + " s");
+    throw NetworkError("timed out: the server sent nothing for " + std::to_string(patience_.count()) + " s");
   }
 
   void take_header(std::string_view line) {
+    if (answered_) return;
     if (line.starts_with("HTTP/")) response_.headers.clear();
-    const std::size_t colon = line.find(':');
-    if (colon == std::string_view::npos) return;
-    std::string name(line.substr(0, colon));
-    for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-    response_.headers[name] = trimmed(line.substr(colon + 1));
+    if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
+      response_.headers[boost::to_lower_copy(std::string(line.substr(0, colon)))] =
+          trimmed(line.substr(colon + 1));
+    } else if (trimmed(line).empty() && info<long>(CURLINFO_RESPONSE_CODE) >= 200) {
+      answer();
+    }
   }
 
-  void take_data(std::string_view data) {
-    if (!answered_) answer();
-    if (!is_redirect() && !declined_) handlers_.on_data(data);
-    constexpr std::size_t longest_redirect_page = 1 << 20;
-    if (is_redirect()) ignored_bytes_ += data.size();
-    if (ignored_bytes_ > longest_redirect_page)
-      throw std::runtime_error("the server's redirect does not end");
-  }
+  void take_data(std::string_view data) { handlers_.on_data(data); }
 
   void answer() {
     answered_ = true;
     response_.status = info<long>(CURLINFO_RESPONSE_CODE);
-    if (const auto length = info<curl_off_t>(CURLINFO_CONTENT_LENGTH_DOWNLOAD_T); length >= 0)
-      response_.length = length;
-    response_.marks_its_end = response_.length || response_.header("transfer-encoding") == "chunked" ||
-                              info<long>(CURLINFO_HTTP_VERSION) >= CURL_HTTP_VERSION_2_0;
-    if (!is_redirect()) declined_ = !handlers_.on_response(response_);
-  }
-
-  bool is_redirect() const {
-    constexpr std::array<long, 5> statuses{301, 302, 303, 307, 308};
-    return std::ranges::count(statuses, response_.status) > 0;
+    if (is_among(response_.status, {408, 429, 500, 502, 503, 504})) {
+      throw NetworkError("the server answered with HTTP status " + std::to_string(response_.status),
+                         NetworkError::Kind::passing, wait_asked_by(response_));
+    }
+    if (response_.commit.empty()) response_.commit = hash_in(response_.header("x-repo-commit"), 40);
+    if (response_.sha256.empty()) response_.sha256 = hash_in(response_.header("x-linked-etag"), 64);
+    const bool is_chunked = boost::to_lower_copy(response_.header("transfer-encoding")).ends_with("chunked");
+    if (const std::string length = response_.header("content-length"); !length.empty() && !is_chunked) {
+      response_.length = std::strtoull(length.c_str(), nullptr, 10);
+    }
+    response_.marks_its_end =
+        response_.length || is_chunked || info<long>(CURLINFO_HTTP_VERSION) >= CURL_HTTP_VERSION_2_0;
+    declined_ = is_redirect() || !handlers_.on_response(response_);
   }
 
   [[noreturn]] void fail(CURLcode code) const {
-    const std::string reason = error_text_.front() == '\0' ? curl_easy_strerror(code) : error_text_.data();
+    // libcurl's own text repeats a proxy's address that it cannot parse, password and all.
+    const std::string_view text = error_text_.data();
+    const std::string reason(
+        text.empty() || text.find('@') != std::string_view::npos ? curl_easy_strerror(code) : text);
+    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
+      throw std::runtime_error(reason + ". SSL_CERT_FILE, CURL_CA_BUNDLE and SSL_CERT_DIR say whom to trust");
+    }
+    if (code == CURLE_BAD_CONTENT_ENCODING) throw std::runtime_error("it cannot be decompressed: " + reason);
     if (code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_RESOLVE_PROXY ||
-        code == CURLE_COULDNT_CONNECT || code == CURLE_OPERATION_TIMEDOUT) {
-      throw NetworkError(answered_ ? NetworkError::Kind::stalled : NetworkError::Kind::unreachable, reason);
+        code == CURLE_COULDNT_CONNECT) {
+      throw NetworkError(reason, NetworkError::Kind::unreachable);
     }
-    if (code == CURLE_PEER_FAILED_VERIFICATION) {
-      throw std::runtime_error(reason + ". To trust a private authority, set SSL_CERT_FILE");
-    }
-    if (info<long>(CURLINFO_RESPONSE_CODE) == 0) throw std::runtime_error(reason);
-    throw NetworkError(NetworkError::Kind::cut_short, "the download was cut short: " + reason);
+    throw NetworkError(answered_ ? "the download was cut short: " + reason : reason);
   }
 
   const Handlers& handlers_;
-  Response response_;
+  Response& response_;
   CURL* handle_ = curl_easy_init();
   curl_slist* headers_ = nullptr;
   std::array<char, CURL_ERROR_SIZE> error_text_{};
   std::exception_ptr failure_;
-  std::chrono::seconds patience_ = stall_limit();
+  std::chrono::seconds patience_ = patience();
   Clock::time_point heard_at_ = Clock::now();
-  std::size_t ignored_bytes_ = 0;
   bool answered_ = false;
   bool declined_ = false;
 };
@@ -208,29 +217,28 @@ std::string Response::header(const std::string& name) const {
   return found == headers.end() ? "" : found->second;
 }
 
-bool is_on_hub(const Url& url) {
-  const std::string endpoint = setting("HF_ENDPOINT");
-  try {
-    return url.origin() == Url(endpoint.empty() ? "https://huggingface.co" : endpoint).origin();
-  } catch (const std::runtime_error& error) {
-    throw std::runtime_error(std::string("HF_ENDPOINT: ") + error.what());
-  }
-}
-
 void get(const Url& url, const Handlers& handlers) {
-  Url next = url;
+  Response response{.url = url};
   bool has_left = false;
   for (int redirects = 0; redirects <= most_redirects; ++redirects) {
-    has_left = has_left || next.origin() != url.origin();
-    Exchange exchange(next, handlers);
+    has_left = has_left || response.url.origin() != url.origin();
+    Exchange exchange(response, handlers);
     if (!has_left && !url.credentials().empty()) {
       exchange.log_in(url.credentials());
     } else if (!has_left && is_on_hub(url)) {
       exchange.add_header(hub_authorization());
     }
-    const std::optional<std::string> location = exchange.perform();
-    if (!location) return;
-    next = Url(*location);
+    exchange.perform();
+    if (!exchange.is_redirect()) return;
+
+    const std::string location = response.header("location");
+    if (location.empty()) throw std::runtime_error("the server redirects, but does not say where to");
+    const Url next = response.url.following(location);
+    if (response.url.is_secure() && !next.is_secure()) {
+      throw std::runtime_error("the server redirects from https to " + next.shown() +
+                               ", where anyone on the way could change the file");
+    }
+    response = Response{.url = next, .commit = response.commit, .sha256 = response.sha256};
   }
   throw std::runtime_error("too many redirects");
 }

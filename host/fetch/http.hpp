@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -13,17 +14,23 @@
 
 namespace weightport::fetch {
 
-// The network failed, as opposed to the server refusing or the disk filling.
+// A failure that another try may mend.
 struct NetworkError : std::runtime_error {
-  enum class Kind : char { unreachable, stalled, cut_short };
+  enum class Kind : char { passing, unreachable };
 
-  NetworkError(Kind how, const std::string& message) : std::runtime_error(message), kind(how) {}
+  explicit NetworkError(const std::string& message, Kind how = Kind::passing, std::chrono::seconds wait = {})
+      : std::runtime_error(message), kind(how), retry_after(wait) {}
   Kind kind;
+  std::chrono::seconds retry_after;
 };
 
 struct Response {
+  Url url;  // after redirects
+  // A hub gives these two with the redirect to the file's store.
+  std::string commit;
+  std::string sha256;
+
   long status = 0;
-  std::string path;                            // after redirects
   std::map<std::string, std::string> headers;  // by lower-case name
   std::optional<std::uint64_t> length;
   bool marks_its_end = false;  // otherwise a broken connection looks like the end of the body
@@ -34,19 +41,20 @@ struct Response {
 
 // Any of these may throw to stop the transfer.
 struct Handlers {
-  // Further request headers for a path, which may be that of a redirect.
-  std::function<std::vector<std::string>(const std::string& path)> headers_for;
+  // Further headers for a request, of whose response the URL is known, and what the redirects told.
+  std::function<std::vector<std::string>(const Response&)> headers_for = [](const Response&) {
+    return std::vector<std::string>();
+  };
   // Given the response that is no redirect. Returns whether to read its body.
   std::function<bool(const Response&)> on_response;
+  // The body, decompressed.
   std::function<void(std::string_view)> on_data;
   // About once a second, even if nothing arrives.
   std::function<void()> on_tick;
 };
 
-// Follows redirects. HF_TOKEN goes to the hub, and a URL's credentials to its own origin, only as long as no
-// redirect has left it.
+// Follows redirects, but not from https to http. HF_TOKEN goes to the hub, and a URL's credentials to its own
+// origin, only as long as no redirect has left it. A status that asks for another try is a NetworkError.
 void get(const Url& url, const Handlers& handlers);
-
-bool is_on_hub(const Url& url);
 
 }  // namespace weightport::fetch

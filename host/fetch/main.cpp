@@ -1,18 +1,20 @@
-// weightport-fetch CACHE_FOLDER: downloads a URL for the host (host/src/api/download.cpp).
+// weightport-fetch CACHE_FOLDER: downloads a URL for the host (host/src/convert/download.cpp).
 //
-// It reads the URL as one line, and answers in lines: any number of "progress DONE TOTAL", then either
-// "done PATH", relative to the cache folder, or "error MESSAGE". It may be killed at any moment.
+// It reads the URL as one line, and answers in lines, with paths relative to the cache folder:
+//
+//     progress DONE TOTAL
+//     check PATH            the host replies with a line: what is wrong with this file, or nothing
+//     done PATH             or "error MESSAGE", as the last
+//
+// It may be killed at any moment.
 #include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
-#include <nlohmann/json.hpp>
-#include <set>
 
 #include "cache.hpp"
-#include "http.hpp"
-#include "refresh.hpp"
+#include "model.hpp"
 
 namespace weightport::fetch {
 namespace {
@@ -31,58 +33,12 @@ void say_progress(std::uint64_t done, std::uint64_t total) {
   say("progress " + std::to_string(done) + " " + std::to_string(total));
 }
 
-// None where the file is no index; the host then says what is wrong with it.
-std::set<std::string> shards_named_by(const std::filesystem::path& file) {
-  constexpr std::uintmax_t largest_index = 256'000'000;
-  if (file.extension() != ".json" || std::filesystem::file_size(file) > largest_index) return {};
-  const auto index = nlohmann::json::parse(std::ifstream(file), nullptr, /*allow_exceptions=*/false);
-  if (!index.contains("weight_map")) return {};
-  std::set<std::string> shards;
-  for (const auto& shard : index.at("weight_map")) {
-    if (shard.is_string()) shards.insert(shard.get<std::string>());
-  }
-  for (const std::string& shard : shards) {
-    if (is_safe_name(shard)) continue;
-    throw std::runtime_error("the index names the shard '" + shard.substr(0, 300) +
-                             "', which is not a file beside it");
-  }
-  return shards;
+void ask_host_to_check(const std::filesystem::path& file) {
+  say("check " + file.string());
+  std::string fault;
+  if (!std::getline(std::cin, fault)) std::_Exit(EXIT_FAILURE);
+  if (!fault.empty()) throw std::runtime_error(fault);
 }
-
-class Download {
- public:
-  Download(const std::filesystem::path& cache, const Url& url)
-      : url_(url),
-        folder_(cache, url, [] { say_progress(0, 0); }),
-        is_settled_(folder_.was_just_completed()) {}
-
-  std::filesystem::path run() {
-    const std::filesystem::path file = fetch(url_, url_.file_name());
-    for (const std::string& shard : shards_named_by(file)) fetch(url_.sibling(shard), shard);
-    folder_.set_complete(is_surely_whole_);
-    return file;
-  }
-
- private:
-  std::filesystem::path fetch(const Url& url, const std::string& name) {
-    CachedFile file(folder_, name);
-    if (is_settled_ && file.whole_version()) return file.path();
-    try {
-      is_surely_whole_ = refresh(file, url, say_progress) && is_surely_whole_;
-    } catch (const std::exception& error) {
-      const auto* network = dynamic_cast<const NetworkError*>(&error);
-      const bool is_offline = network != nullptr && network->kind == NetworkError::Kind::unreachable;
-      is_settled_ = is_offline && folder_.is_complete() && file.whole_version();
-      if (!is_settled_) throw std::runtime_error(url.shown() + ": " + error.what());
-    }
-    return file.path();
-  }
-
-  Url url_;
-  CacheFolder folder_;
-  bool is_settled_;  // the cache is taken as it is, without asking the server
-  bool is_surely_whole_ = true;
-};
 
 }  // namespace
 }  // namespace weightport::fetch
@@ -98,7 +54,10 @@ int main(int count, char** words) {
   try {
     const std::filesystem::path cache = words[1];
     sweep_abandoned_parts(cache);
-    const std::filesystem::path file = Download(cache, Url(url)).run();
+    const auto check = [&](const std::filesystem::path& file) {
+      ask_host_to_check(file.lexically_relative(cache));
+    };
+    const std::filesystem::path file = download_model(cache, Url(url), {say_progress, check});
     say("done " + file.lexically_relative(cache).string());
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {

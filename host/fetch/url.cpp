@@ -22,7 +22,10 @@ std::string percent_decoded(const std::string& text) {
   return take(curl_easy_unescape(nullptr, text.c_str(), 0, nullptr));
 }
 
-Url::Url(const std::string& text) : handle_(curl_url(), curl_url_cleanup) {
+Url::Url(const std::string& text) : handle_(curl_url(), curl_url_cleanup) { set(text); }
+
+// Relative to what the URL was, if anything.
+void Url::set(const std::string& text) {
   const unsigned flags = CURLU_NON_SUPPORT_SCHEME | CURLU_ALLOW_SPACE;
   if (const CURLUcode code = curl_url_set(handle_.get(), CURLUPART_URL, text.c_str(), flags)) {
     throw std::runtime_error(std::string("the URL is malformed: ") + curl_url_strerror(code));
@@ -68,6 +71,8 @@ std::string Url::origin() const {
 
 std::string Url::path() const { return part(CURLUPART_PATH); }
 
+bool Url::is_secure() const { return part(CURLUPART_SCHEME) == "https"; }
+
 std::string Url::shown() const { return part(CURLUPART_SCHEME) + "://" + site() + path(); }
 
 std::string Url::file_name() const {
@@ -80,12 +85,31 @@ std::string Url::file_name() const {
   return name.empty() ? "download" : name;
 }
 
+Url Url::with_path(const std::string& other) const {
+  const std::string user = credentials();
+  return Url(part(CURLUPART_SCHEME) + "://" + (user.empty() ? "" : user + "@") + site() + other + query());
+}
+
 Url Url::sibling(const std::string& name) const {
   const std::string whole = path();
-  const std::string user = credentials();
-  return Url(part(CURLUPART_SCHEME) + "://" + (user.empty() ? "" : user + "@") + site() +
-             whole.substr(0, whole.rfind('/') + 1) + take(curl_easy_escape(nullptr, name.c_str(), 0)) +
-             query());
+  return with_path(whole.substr(0, whole.rfind('/') + 1) + take(curl_easy_escape(nullptr, name.c_str(), 0)));
+}
+
+Url Url::following(const std::string& location) const {
+  Url next(text());
+  next.set(location);
+  return next;
+}
+
+std::optional<Url> Url::at_commit(const std::string& commit) const {
+  constexpr std::string_view mark = "/resolve/";
+  std::string whole = path();
+  const std::size_t found = whole.find(mark);
+  if (found == std::string::npos) return std::nullopt;
+  const std::size_t start = found + mark.size();
+  const std::size_t end = whole.find('/', start);
+  if (end == std::string::npos) return std::nullopt;
+  return with_path(whole.replace(start, end - start, commit));
 }
 
 bool is_safe_name(const std::string& name) {

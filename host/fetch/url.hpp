@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 namespace weightport::fetch {
@@ -20,6 +21,7 @@ class Url {
   // "https://host:443", in lower case.
   std::string origin() const;
   std::string path() const;
+  bool is_secure() const;
   // For a message.
   std::string shown() const;
 
@@ -27,11 +29,17 @@ class Url {
   std::string file_name() const;
   // The URL of another file in the same folder, with the same credentials and query.
   Url sibling(const std::string& name) const;
+  // Where a redirect's Location leads.
+  Url following(const std::string& location) const;
+  // The same file at a commit, if the path has a hub's /resolve/REVISION/.
+  std::optional<Url> at_commit(const std::string& commit) const;
 
  private:
   std::string part(CURLUPart which, unsigned flags = 0) const;
   std::string site() const;
   std::string query() const;
+  void set(const std::string& text);
+  Url with_path(const std::string& other) const;
 
   std::shared_ptr<CURLU> handle_;
 };

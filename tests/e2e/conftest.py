@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("program")
+from file_server import FileServer
 from program import Program
 
 PROGRAM = Path(os.environ.get("WEIGHTPORT") or Path(__file__).parents[2] / "build/bin/weightport").resolve()
@@ -26,8 +27,24 @@ def weightport(tmp_path_factory):
         WEIGHTPORT_PLUGIN_PATH="",
         HF_TOKEN="",
         HF_ENDPOINT="",
+        HF_HUB_OFFLINE="",
+        TRANSFORMERS_OFFLINE="",
+        WEIGHTPORT_OFFLINE="",
+        CURL_CA_BUNDLE="",
         no_proxy="127.0.0.1",
     )
+
+
+@pytest.fixture
+def server():
+    with FileServer() as server:
+        yield server
+
+
+@pytest.fixture
+def elsewhere():
+    with FileServer() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

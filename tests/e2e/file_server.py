@@ -5,6 +5,7 @@ import re
 import socket
 import threading
 from dataclasses import dataclass, field
+from email.utils import parsedate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -17,6 +18,15 @@ class File:
     heeds_range: bool = True
     heeds_if_range: bool = True
     framing: str = "length"  # or "chunked", or "none"
+    headers: dict = field(default_factory=dict)  # further ones, or another ETag
+
+
+@dataclass
+class Reply:
+    """With no file. A status of 0 hangs up."""
+
+    status: int
+    headers: dict = field(default_factory=dict)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -27,29 +37,40 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append((self.path, self.headers))
-        route = self.server.routes.get(self.path.partition("?")[0], 404)
+        routes = self.server.routes
+        route = routes.get(self.path) or routes.get(self.path.partition("?")[0], self.server.default)
+        if isinstance(route, list):
+            route = route.pop(0) if len(route) > 1 else route[0]
+        if isinstance(route, str):
+            route = Reply(302, {"Location": route})
+        if isinstance(route, int):
+            route = Reply(route)
         if isinstance(route, File):
             self.send_file(route)
-        elif isinstance(route, str):
-            self.start(302, {"Location": route, "Content-Length": 0})
-        else:
-            self.start(route, {"Content-Length": 4})
+        elif route.status:
+            self.start(route.status, route.headers | {"Content-Length": 4})
             self.wfile.write(b"oops")
+        self.close_connection = True
 
     def start(self, status, headers):
-        self.server.statuses.append(status)
+        self.server.answers.append((self.path, status))
         self.send_response(status)
         for name, value in (headers | {"Connection": "close"}).items():
             self.send_header(name, value)
         self.end_headers()
 
+    def is_no_newer(self, headers):
+        dates = headers.get("Last-Modified"), self.headers["If-Modified-Since"]
+        return all(dates) and parsedate(dates[0]) <= parsedate(dates[1])
+
     def send_file(self, file):
         etag = f'"{hashlib.sha256(file.body).hexdigest()}"'
-        status, body, headers = 200, file.body, {"ETag": etag} if file.has_etag else {}
-        if self.headers["If-None-Match"] == etag:
+        status, body, headers = 200, file.body, ({"ETag": etag} if file.has_etag else {}) | file.headers
+        validator = headers.get("ETag") or headers.get("Last-Modified")
+        if self.headers.get("If-None-Match", "") == headers.get("ETag") or self.is_no_newer(headers):
             return self.start(304, headers)
         wanted = re.fullmatch(r"bytes=(\d+)-", self.headers["Range"] or "")
-        if wanted and file.heeds_range and (self.headers["If-Range"] == etag or not file.heeds_if_range):
+        if wanted and file.heeds_range and (self.headers["If-Range"] == validator or not file.heeds_if_range):
             status, body = 206, body[int(wanted[1]) :]
             headers["Content-Range"] = f"bytes {wanted[1]}-{len(file.body) - 1}/{len(file.body)}"
         if file.framing == "length":
@@ -66,7 +87,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class FileServer(ThreadingHTTPServer):
-    """`routes` maps a path to a File, to a URL to redirect to, or to a status."""
+    """`routes` maps a path to a File, a Reply, a URL to redirect to, a status, or a list of these in turn."""
 
     def __init__(self, tls=None):
         # The system holds a port that was asked for by number until the socket is closed.
@@ -77,7 +98,7 @@ class FileServer(ThreadingHTTPServer):
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
-        self.routes, self.requests, self.statuses = {}, [], []
+        self.routes, self.requests, self.answers, self.default = {}, [], [], 404
         self.stalled = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -88,8 +109,11 @@ class FileServer(ThreadingHTTPServer):
         self.routes[path] = route
         return self.url + path
 
-    def seen(self, header):
-        return [headers[header] for _, headers in self.requests]
+    def seen(self, header, path=None):
+        return [headers[header] for asked, headers in self.requests if path in (None, asked)]
+
+    def statuses(self, path):
+        return [status for asked, status in self.answers if asked == path]
 
     def stop(self):
         """Refuses connections from now on, and keeps its port from being given to another program."""

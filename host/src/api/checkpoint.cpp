@@ -81,7 +81,8 @@ std::string_view version() { return host_version(); }
 std::string printable(std::string_view text) { return escape(text); }
 
 Checkpoint Checkpoint::open(const std::string& source, const OpenOptions& options) {
-  State state{.path = is_url(source) ? download(source, options.monitor) : std::filesystem::path(source),
+  State state{.path = is_url(source) ? download(source, options.select, options.monitor)
+                                     : std::filesystem::path(source),
               .selection = {options.select, options.prefix}};
   if (source.empty()) fail(Failure::usage, "the input's path is empty");
   about(state.label(), [&] {

@@ -3,22 +3,47 @@
 #include "convert/download.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <sstream>
 
 #include "base/child_process.hpp"
 #include "base/error.hpp"
+#include "base/input_file.hpp"
 #include "base/installation.hpp"
 #include "base/text.hpp"
+#include "formats/identify.hpp"
 
 namespace weightport {
+namespace {
+
+// Why a file must stay out of the cache. What an option could mend is left for the caller to meet again.
+std::optional<Error> fault_of(const std::filesystem::path& file, const std::string& select,
+                              const std::function<void()>& on_progress) {
+  try {
+    const Weights weights =
+        read_input({.bytes = std::make_shared<InputFile>(file), .name = file.string()}, select);
+    for (const Tensor& tensor : weights.tensors) tensor.storage->check(on_progress);
+  } catch (const Error& error) {
+    if (error.kind() == Failure::cancelled) throw;
+    if (error.kind() != Failure::damaged && error.kind() != Failure::unsupported) return std::nullopt;
+    std::string_view message = error.what();
+    if (const std::string name = escape(file.string()) + ": "; message.starts_with(name)) {
+      message.remove_prefix(name.size());
+    }
+    return Error(error.kind(), std::string(message));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 bool is_url(std::string_view source) {
   const std::string start = lower_case(source.substr(0, 8));
   return start.starts_with("http://") || start.starts_with("https://");
 }
 
-std::filesystem::path download(const std::string& url, const Monitor& monitor) {
+std::filesystem::path download(const std::string& url, const std::string& select, const Monitor& monitor) {
   if (std::ranges::any_of(url, [](unsigned char c) { return c < ' '; })) {
     fail(Failure::usage, "the URL holds a line break or another control character");
   }
@@ -37,10 +62,11 @@ std::filesystem::path download(const std::string& url, const Monitor& monitor) {
     if (monitor && !monitor(progress)) fail(Failure::cancelled, "the download was cancelled");
   };
   ChildProcess fetch(*helper, {cache->string()}, report);
+  const auto send_line = [&](std::string text) { fetch.send(std::as_bytes(std::span(text += '\n'))); };
   // Not an argument, which other users of the machine could read.
-  const std::string request = url + '\n';
-  fetch.send(std::as_bytes(std::span(request)));
+  send_line(url);
 
+  std::optional<Error> fault;
   while (true) {
     std::istringstream line(fetch.receive_line());
     std::string word;
@@ -53,7 +79,10 @@ std::filesystem::path download(const std::string& url, const Monitor& monitor) {
     std::string text;
     std::getline(line >> std::ws, text);
     if (word == "done") return *cache / text;
-    fail(word == "error" ? Failure::io : Failure::helper, "{}", escape(text));
+    if (word != "check")
+      fail(word != "error" ? Failure::helper : fault ? fault->kind() : Failure::io, "{}", escape(text));
+    fault = fault_of(*cache / text, select, report);
+    send_line(fault ? fault->what() : "");
   }
 }
 

@@ -1,0 +1,139 @@
+#include "model.hpp"
+
+#include <array>
+
+#include "settings.hpp"
+#include "shard_names.hpp"
+
+namespace weightport::fetch {
+namespace {
+
+// What a conversion may read beside the weights.
+constexpr std::array side_files{"config.json", "params.json", "adapter_config.json", "generation_config.json",
+                                "preprocessor_config.json"};
+
+// Some servers answer every path with a web page, or with the one file that they have.
+void check_looks_like_json(std::uint64_t offset, std::string_view piece) {
+  constexpr std::uint64_t largest = 256'000'000;
+  if (offset + piece.size() > largest)
+    throw std::runtime_error("it passes the limit of 256 MB for a configuration");
+  const std::size_t start = piece.find_first_not_of(" \t\r\n\xef\xbb\xbf");
+  if (offset == 0 && start != std::string_view::npos &&
+      (piece[start] != '{' || piece.substr(0, 8).find('\0') != std::string_view::npos)) {
+    throw Unavailable("the server answered with something that is not JSON", false);
+  }
+}
+
+template <class Work>
+auto about(const Url& url, const Work& work) {
+  try {
+    return work();
+  } catch (const std::exception& error) {
+    throw std::runtime_error(url.shown() + ": " + error.what());
+  }
+}
+
+class Download {
+ public:
+  Download(const CacheFolder& folder, const Url& url, const Listener& listener)
+      : folder_(folder), url_(url), listener_(listener) {}
+
+  void run() {
+    std::set<std::string> shards = about(url_, [&] { return fetch_first(); });
+    shards.erase(url_.file_name());
+    for (const std::string& name : shards_omitted_from(shards)) {
+      about(url_.sibling(name), [&] { refuse_if_there(name); });
+    }
+    for (const std::string name : side_files) {
+      if (name == url_.file_name() || shards.contains(name)) continue;
+      about(url_.sibling(name), [&] { fetch_side_file(name); });
+    }
+    for (const std::string& name : shards) {
+      about(url_.sibling(name), [&] {
+        fetch(name, {.url = url_.sibling(name), .commit = commit_, .check_whole = listener_.check_weights});
+      });
+    }
+    folder_.publish(files_);
+  }
+
+ private:
+  std::string fetch(const std::string& name, const Wanted& wanted) {
+    CachedFile file(folder_, name);
+    std::string commit = refresh(file, wanted, listener_.on_progress);
+    files_.push_back(std::move(file));
+    return commit;
+  }
+
+  // Gives its shards, if it is an index.
+  std::set<std::string> fetch_first() {
+    const auto shards_in = [&](const std::filesystem::path& file) {
+      return url_.file_name().ends_with(".json") ? shards_named_by(file) : std::set<std::string>();
+    };
+    const auto check = [&](const std::filesystem::path& file) {
+      if (shards_in(file).empty()) listener_.check_weights(file);
+    };
+    commit_ = fetch(url_.file_name(), {.url = url_, .check_whole = check});
+    return shards_in(files_.back().whole_path());
+  }
+
+  void fetch_side_file(const std::string& name) {
+    try {
+      fetch(name, {.url = url_.sibling(name), .commit = commit_, .check_piece = check_looks_like_json});
+    } catch (const Unavailable& error) {
+      // An object store denies what it lacks, and a signature holds for one file. But a file that was here
+      // last time is dropped only on the server's word that it has gone.
+      if (!error.is_absent && std::filesystem::exists(folder_.path() / name)) throw;
+    }
+  }
+
+  void refuse_if_there(const std::string& name) {
+    const auto refuse = [](std::uint64_t /*offset*/, std::string_view piece) {
+      if (trimmed(piece).starts_with('<')) throw Unavailable("it is a web page", false);
+      throw std::runtime_error("the index omits this shard, so they are from different saves");
+    };
+    try {
+      CachedFile file(folder_, ".omitted");  // a name that has no copy to revalidate
+      refresh(file, {.url = url_.sibling(name), .commit = commit_, .check_piece = refuse},
+              listener_.on_progress);
+    } catch (const Unavailable&) {
+      return;
+    }
+  }
+
+  const CacheFolder& folder_;
+  const Url& url_;
+  const Listener& listener_;
+  std::string commit_;
+  std::vector<CachedFile> files_;
+};
+
+}  // namespace
+
+std::filesystem::path download_model(const std::filesystem::path& cache, const Url& url,
+                                     const Listener& listener) {
+  if (const std::optional<std::string> index = index_of_shard(url.file_name())) {
+    throw std::runtime_error(url.shown() +
+                             ": it is one shard of a model. Give the URL of its index, such as " +
+                             url.sibling(*index).shown());
+  }
+  const CacheFolder folder(cache, url, [&] { listener.on_progress(0, 0); });
+  if (const std::string variable = offline_variable(url); !variable.empty()) {
+    if (!folder.date_of_copy()) {
+      throw std::runtime_error(url.shown() + ": there is no copy in the cache, and " + variable +
+                               " forbids downloading one");
+    }
+  } else if (!folder.was_just_downloaded()) {
+    try {
+      Download(folder, url, listener).run();
+    } catch (const std::exception& error) {
+      const std::optional<std::string> date = folder.date_of_copy();
+      if (!date) throw;
+      throw std::runtime_error(
+          std::string(error.what()) + ". The cache has a copy from " + *date +
+          ", which may be out of date. To work offline from it, set WEIGHTPORT_OFFLINE=1");
+    }
+  }
+  return folder.path() / url.file_name();
+}
+
+}  // namespace weightport::fetch
