@@ -1,6 +1,7 @@
 #include <exception>
 #include <weightport/sdk/detail/entry.hpp>
-#include <weightport/sdk/detail/plan_writer.hpp>
+
+#include "plan_writer.hpp"
 
 namespace weightport::sdk::detail {
 namespace {

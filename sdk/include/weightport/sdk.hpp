@@ -3,6 +3,7 @@
 #pragma once
 
 #include <weightport/sdk/config.hpp>
+#include <weightport/sdk/config_table.hpp>
 #include <weightport/sdk/detail/entry.hpp>
 #include <weightport/sdk/dim.hpp>
 #include <weightport/sdk/family.hpp>

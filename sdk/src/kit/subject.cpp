@@ -33,9 +33,9 @@ void refuse_as_the_host(const Json& plan, const Request& request) {
 // What the kit cannot follow must not pass as checked.
 void check_known(const Json& plan) {
   constexpr int newest_version = 2;
-  static const std::set<std::string> known{"version",         "tensors",  "dropped", "notes", "metadata",
-                                           "metadata_needed", "wrapper",  "folder",  "build", "needs",
-                                           "inexact",         "warnings", "tied"};
+  static const std::set<std::string> known{"version",         "tensors",  "dropped", "notes",   "metadata",
+                                           "metadata_needed", "wrapper",  "folder",  "build",   "needs",
+                                           "inexact",         "warnings", "tied",    "settable"};
   if (plan.value("version", 1) > newest_version)
     detail::misuse("the test kit does not know its version, ", plan.at("version").dump());
   for (const auto& [key, value] : plan.items()) {

@@ -9,12 +9,20 @@
 
 namespace weightport::sdk {
 
+// What a folder needs in order to run, and the family cannot write.
+struct Want {
+  std::string what;                // "a tokenizer"
+  std::vector<std::string> files;  // any of which will do
+};
+
 // What an output folder holds.
 struct Folder {
   std::string weights = "model.safetensors";
   bool shards = true;  // whether the target can load them
   std::string config_file = "config.json";
-  std::optional<Config> config{};
+  std::optional<Config> config{};       // one that no table made
+  std::map<std::string, Json> files{};  // further JSON files; the input's own and those of --base win
+  std::vector<Want> wants{};            // copied from beside the input or from --base, or else reported
 };
 
 // A PyTorch output that is not a flat mapping: the tensors go under `key`, with plain values beside it.
@@ -22,6 +30,12 @@ struct Wrapper {
   std::string key;
   Json beside = Json::object();
   std::vector<Need> needs{};
+};
+
+// An entry of the metadata without which the output means something else.
+struct NeededMetadata {
+  std::string key;
+  std::string reason;
 };
 
 // The answer of Family::plan (docs/plans.md). An input that `tensors` neither uses nor drops is refused.
@@ -32,6 +46,15 @@ struct Plan {
   std::optional<Wrapper> wrapper{};
   std::optional<Folder> folder{};
   std::string build{};  // for a target without folders: the class and arguments to build
+
+  // What `configure` gave. It goes into the folder or the wrapper, as its table says.
+  std::optional<Config> config{};
+
+  std::vector<Need> needs{};            // for any output; `tensors` then counts for nothing
+  std::vector<std::string> inexact{};   // how the target would compute something else; refused unless allowed
+  std::vector<std::string> warnings{};  // what is probably a mistake of the user's
+  std::map<std::string, std::string> tied{};  // a name that the target's files leave out -> the output it is
+  std::optional<NeededMetadata> metadata_needed{};  // refuses a format that has no header
 };
 
 }  // namespace weightport::sdk
