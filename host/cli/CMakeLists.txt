@@ -15,5 +15,5 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(weightport_cli ${sources})
 set_target_properties(weightport_cli PROPERTIES OUTPUT_NAME weightport)
 target_include_directories(weightport_cli PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
-target_link_libraries(weightport_cli PRIVATE weightport::host CLI11::CLI11 fmt::fmt-header-only
-                                             nlohmann_json::nlohmann_json Threads::Threads)
+# Of the core it takes base/ alone: text and child processes.
+target_link_libraries(weightport_cli PRIVATE weightport::host weightport_core CLI11::CLI11)

@@ -1,23 +1,24 @@
 // The only file that includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
 
 #include "commands.hpp"
 #include "help.hpp"
 #include "text.hpp"
-#include "values.hpp"
 
 namespace weightport::cli {
 namespace {
 
+using detail::Step;
+
 // Everything that the options of any command can say.
-struct Given {
+struct Arguments {
   Lines paths;
   std::string from;
   std::string to;
   std::string out_dir;
-  Route route;
-  WriteOptions write;
-  bool finish = false;
+  Setup setup;
   OpenOptions open_b;
   CompareOptions compare;
   unsigned seconds_per_step = CheckPlugin().seconds_per_step;
@@ -35,11 +36,16 @@ CLI::Option* add_value(CLI::App& app, const char* name, const char* type, const 
 
 // An empty value is more likely a shell variable that was never set than a wish for the default.
 CLI::Option* add_text(CLI::App& app, const char* name, const char* type, const char* help,
-                      std::string& text) {
-  return add_value(app, name, type, help, [name, &text](const std::string& value) {
+                      const Setter& set) {
+  return add_value(app, name, type, help, [name, set](const std::string& value) {
     if (value.empty()) refuse(text_of("{} is empty", name));
-    text = value;
+    set(value);
   });
+}
+
+CLI::Option* add_text(CLI::App& app, const char* name, const char* type, const char* help,
+                      std::string& text) {
+  return add_text(app, name, type, help, Setter([&text](const std::string& value) { text = value; }));
 }
 
 void add_repeatable(CLI::App& app, const char* name, const char* type, const char* help, const Setter& add) {
@@ -50,164 +56,162 @@ void add_flag(CLI::App& app, const char* name, const char* help, bool& flag) {
   app.add_flag_callback(name, [&flag] { flag = true; }, help);
 }
 
-CLI::App& add_command(CLI::App& parent, const char* name, const char* summary, const char* examples) {
+CLI::App& add_command(CLI::App& parent, const char* name, const char* summary, const std::string& examples) {
   return *parent.add_subcommand(name, summary)->footer(examples);
 }
 
 // --help shows `usage` in its first lines, and not among the options.
-void add_paths(CLI::App& app, const char* usage, Given& given) {
-  app.add_option("paths", given.paths, usage)->group("");
+void add_paths(CLI::App& app, const char* usage, Arguments& arguments) {
+  app.add_option("paths", arguments.paths, usage)->group("");
 }
 
-void add_style(CLI::App& app, Given& given) {
-  add_flag(app, "--json", "Print the result as JSON", given.style.json);
-  add_flag(app, "-q,--quiet", "No progress bar, warnings or summary", given.style.quiet);
+void add_style(CLI::App& app, Arguments& arguments) {
+  add_flag(app, "--json", "Print the result as JSON", arguments.style.json);
+  add_flag(app, "-q,--quiet", "No progress bar, warnings or summary", arguments.style.quiet);
 }
 
-void add_plugin_paths(CLI::App& app, Given& given) {
+void add_plugin_paths(CLI::App& app, Arguments& arguments) {
   add_repeatable(app, "--plugins", "DIR", "Look here first for plugins and recipes; may be repeated",
-                 [&given](const std::string& path) { given.route.host.plugins.emplace_back(path); });
+                 [&arguments](const std::string& path) { arguments.setup.host.plugins.emplace_back(path); });
 }
 
-void add_opening(CLI::App& app, Given& given) {
-  add_text(app, "--select", "PATH", "The subtree that holds the weights, such as ema.module; . for all",
-           given.route.open.select);
-  add_value(app, "--prefix", "PREFIX", "Keep only the names that start with this, without it",
-            [&given](const std::string& prefix) { given.route.open.prefix = prefix; });
+// CLI11 knows the units, but takes no fraction of one.
+std::uint64_t bytes_in(const char* flag, const std::string& size) {
+  const std::size_t digits = std::min(size.find_first_not_of("0123456789."), size.size());
+  std::string unit = "1" + size.substr(digits);
+  double number = 0;
+  const bool is_number =
+      std::from_chars(size.data(), size.data() + digits, number).ptr == size.data() + digits;
+  try {
+    CLI::AsSizeValue(/*kb_is_1000=*/true)(unit);
+    const double bytes = std::round(number * std::stod(unit));
+    if (is_number && bytes >= 1 && bytes <= 0x1p62) return static_cast<std::uint64_t>(bytes);
+  } catch (const CLI::ValidationError&) {  // NOLINT(bugprone-empty-catch): refused below, in our words
+  }
+  refuse(text_of("{} takes a size such as 5GB or 500MiB, not {}", flag, quote(size)));
 }
 
-void add_settings(CLI::App& app, Given& given) {
-  add_repeatable(app, "--set", "KEY=VALUE", "What the tensors cannot tell, such as heads=8; may be repeated",
-                 [&given](const std::string& text) {
-                   const auto [key, value] = parse_setting(text);
-                   given.route.request.settings[key] = value;
-                 });
+template <class Field>
+void add_job_option(CLI::App& app, const detail::OptionRow& row, Field& field, Setup& setup) {
+  const Setter set = [row, &setup](const std::string& text) { setup.job.set(row.name, text); };
+  if constexpr (std::is_same_v<Field, bool>) {
+    add_flag(app, row.flag, row.help, field);
+  } else if constexpr (std::is_same_v<Field, unsigned>) {
+    add_value(app, row.flag, row.value, row.help, set)->check(CLI::Range(1, 1024).description(""));
+  } else if constexpr (std::is_same_v<Field, std::uint64_t>) {
+    add_value(app, row.flag, row.value, row.help,
+              [row, &field](const auto& text) { field = bytes_in(row.flag, text); });
+  } else if constexpr (std::is_same_v<Field, std::optional<Checkpoint>>) {
+    add_text(app, row.flag, row.value, row.help,
+             [row, &setup](const auto& text) { setup.checkpoints[row.name] = text; });
+  } else if constexpr (std::is_same_v<Field, decltype(Request::settings)>) {
+    add_repeatable(app, row.flag, row.value, row.help, set);
+  } else if (std::string_view(row.name) == "prefix") {
+    add_value(app, row.flag, row.value, row.help, set);
+  } else {
+    add_text(app, row.flag, row.value, row.help, set);
+  }
 }
 
-void add_detection(CLI::App& app, Given& given) {
-  Route& route = given.route;
-  add_text(app, "--target", "LAYOUT", "The output's layout, or as-is to change the format alone",
-           route.request.target);
-  add_text(app, "--family", "NAME", "The input's family, in place of detection", route.request.family);
-  add_text(app, "--source", "LAYOUT", "The input's layout, in place of detection", route.request.source);
-  add_opening(app, given);
-  add_text(app, "--template", "FILE", "A checkpoint with the names and shapes that the output must have",
-           route.template_source);
-  add_settings(app, given);
-  add_plugin_paths(app, given);
+// The host's options of these steps.
+void add_job_options(CLI::App& app, Arguments& arguments, Step first, Step last) {
+  detail::for_each_option(arguments.setup.job, [&](const detail::OptionRow& row, auto& field) {
+    if (row.step >= first && row.step <= last) add_job_option(app, row, field, arguments.setup);
+  });
+  if (first <= Step::plan && last >= Step::plan) app.add_flag("--half", "The same as --dtype f16");
+  if (first == Step::open) add_plugin_paths(app, arguments);
 }
 
-void add_planning(CLI::App& app, Given& given) {
-  add_detection(app, given);
-  std::optional<DType>& dtype = given.route.request.dtype;
-  CLI::Option* half =
-      app.add_flag_callback("--half", [&dtype] { dtype = DType::f16; }, "The same as --dtype f16");
-  add_value(app, "--dtype", "f16|bf16|f32", "Cast floating-point tensors",
-            [&dtype, half](const std::string& text) {
-              dtype = parse_cast(text);
-              if (half->count() > 0 && dtype != DType::f16)
-                refuse("--half and --dtype " + text + " disagree; give one");
-            });
-  add_text(app, "--plan", "FILE", "Follow a saved plan, from 'plan --json'", given.route.plan_file);
+void add_ends(CLI::App& app, Arguments& arguments) {
+  add_text(app, "--from", "INPUT", "The input, by name", arguments.from);
+  add_text(app, "--to", "OUTPUT", "The output, by name", arguments.to);
 }
 
-void add_ends(CLI::App& app, Given& given) {
-  add_text(app, "--from", "INPUT", "The input, by name", given.from);
-  add_text(app, "--to", "OUTPUT", "The output, by name", given.to);
-}
-
-void add_writing(CLI::App& app, Given& given) {
-  WriteOptions& write = given.write;
-  add_flag(app, "-f,--force", "Replace an output that exists", write.overwrite);
-  add_flag(app, "--sync", "Make the output durable before it takes its name", write.sync);
-  add_value(app, "--threads", "N", "How many threads move bytes",
-            [&write](const std::string& text) { write.threads = parse_count("--threads", text, 1024); });
-  add_value(app, "--max-shard-size", "SIZE", "Write shards and an index: 5GB, 500MiB",
-            [&write](const std::string& text) { write.max_shard_size = parse_size(text); });
-}
-
-void add_convert(CLI::App& program, Given& given) {
+void add_convert(CLI::App& program, Arguments& arguments) {
   CLI::App& app =
-      add_command(program, "convert", "Convert a checkpoint to another layout or format", help::convert);
-  add_paths(app, "INPUT [OUTPUT]", given);
-  add_ends(app, given);
-  add_planning(app, given);
-  add_writing(app, given);
+      add_command(program, "convert", "Convert a checkpoint to another layout or format", help::convert());
+  add_paths(app, "INPUT [OUTPUT]", arguments);
+  add_ends(app, arguments);
+  add_job_options(app, arguments, Step::open, Step::share);
   add_text(app, "--out-dir", "DIR", "Convert every INPUT into this folder, going on past a bad one",
-           given.out_dir);
-  add_value(app, "--part", "K/N", "Write share K of N of a sharded output folder",
-            [&given](const std::string& text) { given.write.part = parse_part(text); });
-  add_flag(app, "--finish", "Check that all parts are whole, and write the index", given.finish);
-  add_style(app, given);
+           arguments.out_dir);
+  add_style(app, arguments);
 }
 
-void add_verify(CLI::App& program, Given& given) {
+void add_verify(CLI::App& program, Arguments& arguments) {
   CLI::App& app =
       add_command(program, "verify", "Check that OUTPUT is exactly what INPUT converts to", help::verify);
-  add_paths(app, "INPUT OUTPUT", given);
-  add_ends(app, given);
-  add_planning(app, given);
-  add_style(app, given);
+  add_paths(app, "INPUT OUTPUT", arguments);
+  add_ends(app, arguments);
+  add_job_options(app, arguments, Step::open, Step::plan);
+  add_style(app, arguments);
   // Taken and not shown, so that a convert command line verifies with one word changed.
   const std::size_t shown = app.get_options().size();
-  add_writing(app, given);
+  add_job_options(app, arguments, Step::write, Step::write);
   const std::vector<CLI::Option*> options = app.get_options();
   for (CLI::Option* option : std::span(options).subspan(shown)) option->group("");
 }
 
-void add_diff(CLI::App& program, Given& given) {
+void add_diff(CLI::App& program, Arguments& arguments) {
   CLI::App& app = add_command(program, "diff", "Compare two checkpoints, in any formats", help::diff);
-  add_paths(app, "A B", given);
-  add_value(app, "--atol", "X", "Absolute tolerance",
-            [&given](const std::string& text) { given.compare.atol = parse_tolerance("--atol", text); });
-  add_value(app, "--rtol", "X", "Tolerance relative to B",
-            [&given](const std::string& text) { given.compare.rtol = parse_tolerance("--rtol", text); });
-  add_text(app, "--select", "PATH", "The subtree of A that holds the weights", given.route.open.select);
+  add_paths(app, "A B", arguments);
+  const CLI::Validator tolerance = CLI::Range(0.0, 1e300).description("");
+  app.add_option("--atol", arguments.compare.atol, "Absolute tolerance")->type_name("X")->check(tolerance);
+  app.add_option("--rtol", arguments.compare.rtol, "Tolerance relative to B")
+      ->type_name("X")
+      ->check(tolerance);
+  add_text(app, "--select", "PATH", "The subtree of A that holds the weights",
+           arguments.setup.job.open.select);
   add_text(app, "--prefix", "PREFIX", "Keep only A's names that start with this, without it",
-           given.route.open.prefix);
-  add_text(app, "--select-b", "PATH", "The same as --select, for B", given.open_b.select);
-  add_text(app, "--prefix-b", "PREFIX", "The same as --prefix, for B", given.open_b.prefix);
-  add_style(app, given);
+           arguments.setup.job.open.prefix);
+  add_text(app, "--select-b", "PATH", "The same as --select, for B", arguments.open_b.select);
+  add_text(app, "--prefix-b", "PREFIX", "The same as --prefix, for B", arguments.open_b.prefix);
+  add_style(app, arguments);
 }
 
-void add_readers(CLI::App& program, Given& given) {
+void add_readers(CLI::App& program, Arguments& arguments) {
   const auto add_reader = [&](const char* name, const char* summary, const char* examples) -> CLI::App& {
     CLI::App& app = add_command(program, name, summary, examples);
-    add_paths(app, "INPUT", given);
-    add_style(app, given);
+    add_paths(app, "INPUT", arguments);
+    add_style(app, arguments);
     return app;
   };
   CLI::App& inspect = add_reader("inspect", "Say what a file is, and show its tensors", help::inspect);
-  add_opening(inspect, given);
-  add_plugin_paths(inspect, given);
-  add_detection(add_reader("detect", "Name a checkpoint's family and layout", help::detect), given);
-  add_planning(add_reader("plan", "Show what a conversion would do, and write nothing", help::plan), given);
+  add_job_options(inspect, arguments, Step::open, Step::open);
+  add_job_options(add_reader("detect", "Name a checkpoint's family and layout", help::detect), arguments,
+                  Step::open, Step::detect);
+  add_job_options(add_reader("plan", "Show what a conversion would do, and write nothing", help::plan),
+                  arguments, Step::open, Step::plan);
 }
 
-void add_plugins(CLI::App& program, Given& given) {
+void add_plugins(CLI::App& program, Arguments& arguments) {
   CLI::App& list = add_command(program, "plugins", "List the plugins; make or check one", help::plugins);
   list.require_subcommand(0, 1);
-  add_plugin_paths(list, given);
-  add_flag(list, "--json", "Print the result as JSON", given.style.json);
+  add_plugin_paths(list, arguments);
+  add_flag(list, "--json", "Print the result as JSON", arguments.style.json);
 
   CLI::App& make = add_command(list, "new", "Write a working plugin project into ./NAME", help::plugins_new);
-  add_paths(make, "NAME", given);
+  add_paths(make, "NAME", arguments);
 
   CLI::App& check = add_command(list, "check", "Test a plugin or a recipe", help::plugins_check);
-  add_paths(check, "LIBRARY [SAMPLE...]", given);
-  add_opening(check, given);
-  add_settings(check, given);
-  add_value(
-      check, "--timeout", "SECONDS", "How long a step may stand still before it counts as a hang (10)",
-      [&given](const std::string& text) { given.seconds_per_step = parse_count("--timeout", text, 86400); });
-  add_style(check, given);
+  add_paths(check, "LIBRARY [SAMPLE...]", arguments);
+  detail::for_each_option(arguments.setup.job, [&](const detail::OptionRow& row, auto& field) {
+    if (row.step == Step::open || std::string_view(row.name) == "settings")
+      add_job_option(check, row, field, arguments.setup);
+  });
+  check
+      .add_option("--timeout", arguments.seconds_per_step,
+                  "How long a step may stand still before it counts as a hang (10)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1, 86400).description(""));
+  add_style(check, arguments);
 }
 
 // The paths in order, with --from first and --to last.
-Lines paths_of(const Given& given, std::size_t least, std::size_t most, const char* usage) {
-  Lines paths = given.paths;
-  if (!given.from.empty()) paths.insert(paths.begin(), given.from);
-  if (!given.to.empty()) paths.push_back(given.to);
+Lines paths_of(const Arguments& arguments, std::size_t least, std::size_t most, const char* usage) {
+  Lines paths = arguments.paths;
+  if (!arguments.from.empty()) paths.insert(paths.begin(), arguments.from);
+  if (!arguments.to.empty()) paths.push_back(arguments.to);
   if (paths.size() < least || paths.size() > most) {
     refuse(text_of("too {} arguments. Usage: weightport {}", paths.size() < least ? "few" : "many", usage));
   }
@@ -215,62 +219,75 @@ Lines paths_of(const Given& given, std::size_t least, std::size_t most, const ch
   return paths;
 }
 
-void refuse_beside(const CLI::App& app, const char* given, std::initializer_list<const char*> others,
-                   const char* why) {
-  for (const char* other : others) {
-    const CLI::Option* option = app.get_option_no_throw(other);
-    if (option != nullptr && option->count() > 0)
-      refuse(text_of("{} cannot go with {}: {}", other, given, why));
+bool has_option(const CLI::App& app, const std::string& flag) {
+  const CLI::Option* option = app.get_option_no_throw(flag);
+  return option != nullptr && option->count() > 0;
+}
+
+void refuse_beside_finish_alone(const CLI::App& app, JobOptions options) {
+  Lines flags{"--half", "--plugins", "--max-shard-size"};
+  detail::for_each_option(options, [&](const detail::OptionRow& row, const auto& /*field*/) {
+    if (row.step <= Step::plan) flags.emplace_back(row.flag);
+  });
+  for (const std::string& flag : flags) {
+    if (!has_option(app, flag)) continue;
+    refuse(text_of(
+        "{} cannot go with --finish alone: the parts have settled it. Leave it out, or give INPUT too to "
+        "check the parts against it",
+        flag));
   }
 }
 
-Command convert_command(const CLI::App& app, const Given& given) {
-  if (!given.out_dir.empty()) {
-    refuse_beside(app, "--out-dir", {"--to", "--part", "--finish"}, "it names one output");
-    return ConvertMany{paths_of(given, 1, SIZE_MAX, "convert --out-dir DIR INPUT..."), given.out_dir,
-                       given.route, given.write, given.style};
+Command convert_command(const CLI::App& app, const Arguments& arguments) {
+  const WriteOptions& write = arguments.setup.job.write;
+  if (!arguments.out_dir.empty()) {
+    if (!arguments.to.empty()) refuse("--to cannot go with --out-dir: it names one output");
+    return ConvertMany{paths_of(arguments, 1, SIZE_MAX, "convert --out-dir DIR INPUT..."), arguments.out_dir,
+                       arguments.setup, arguments.style};
   }
-  const Lines paths = paths_of(given, 1, 2, "convert INPUT [OUTPUT], or convert --out-dir DIR INPUT...");
-  if (given.finish) refuse_beside(app, "--finish", {"--part"}, "run it once, when all parts are done");
-  if (paths.size() == 2)
-    return Convert{paths[0], paths[1], given.route, given.write, given.finish, given.style};
-  if (given.finish && given.from.empty()) {
-    refuse_beside(app, "--finish alone",
-                  {"--target", "--family", "--source", "--half", "--dtype", "--template", "--set", "--select",
-                   "--prefix", "--plan", "--plugins", "--max-shard-size"},
-                  "the parts have settled it. Leave it out, or give INPUT too to check the parts against it");
-    return Finish{paths[0], given.write, given.style};
+  const Lines paths = paths_of(arguments, 1, 2, "convert INPUT [OUTPUT], or convert --out-dir DIR INPUT...");
+  if (write.finish && write.part)
+    refuse("--part cannot go with --finish: run that once, when all parts are done");
+  if (paths.size() == 2) return Convert{paths[0], paths[1], arguments.setup, arguments.style};
+  if (write.finish && arguments.from.empty()) {
+    refuse_beside_finish_alone(app, arguments.setup.job);
+    return Finish{paths[0], write, arguments.style};
   }
-  if (!given.to.empty()) refuse("--to needs an input. Usage: weightport convert --from INPUT --to OUTPUT");
-  if (given.finish || given.write.part) refuse("--part and --finish need an OUTPUT folder, such as out/");
-  return Convert{paths[0], {}, given.route, given.write, false, given.style};
+  if (!arguments.to.empty())
+    refuse("--to needs an input. Usage: weightport convert --from INPUT --to OUTPUT");
+  if (write.finish || write.part) refuse("--part and --finish need an OUTPUT folder, such as out/");
+  return Convert{paths[0], {}, arguments.setup, arguments.style};
 }
 
-Command command_of(const CLI::App& app, const Given& given) {
+Command command_of(const CLI::App& app, Arguments arguments) {
   const std::string& name = app.get_name();
-  if (!given.route.plan_file.empty()) {
-    refuse_beside(app, "--plan",
-                  {"--target", "--family", "--source", "--half", "--dtype", "--template", "--set"},
-                  "the plan has settled it. Give it to 'weightport plan', or edit the plan");
+  if (has_option(app, "--half")) {
+    std::optional<DType>& dtype = arguments.setup.job.request.dtype;
+    if (dtype && dtype != DType::f16) refuse("--half and --dtype disagree; give one");
+    dtype = DType::f16;
   }
-  if (name == "convert") return convert_command(app, given);
-  if (name == "inspect") return Inspect{paths_of(given, 1, 1, "inspect INPUT")[0], given.route, given.style};
-  if (name == "detect") return Detect{paths_of(given, 1, 1, "detect INPUT")[0], given.route, given.style};
-  if (name == "plan") return Plan{paths_of(given, 1, 1, "plan INPUT")[0], given.route, given.style};
+  if (name == "convert") return convert_command(app, arguments);
+  if (name == "inspect")
+    return Inspect{paths_of(arguments, 1, 1, "inspect INPUT")[0], arguments.setup, arguments.style};
+  if (name == "detect")
+    return Detect{paths_of(arguments, 1, 1, "detect INPUT")[0], arguments.setup, arguments.style};
+  if (name == "plan")
+    return Plan{paths_of(arguments, 1, 1, "plan INPUT")[0], arguments.setup, arguments.style};
   if (name == "verify") {
-    const Lines paths = paths_of(given, 2, 2, "verify INPUT OUTPUT");
-    return Verify{paths[0], paths[1], given.route, given.style};
+    const Lines paths = paths_of(arguments, 2, 2, "verify INPUT OUTPUT");
+    return Verify{paths[0], paths[1], arguments.setup, arguments.style};
   }
   if (name == "diff") {
-    const Lines paths = paths_of(given, 2, 2, "diff A B");
-    return Diff{paths[0], paths[1], given.route.open, given.open_b, given.compare, given.style};
+    const Lines paths = paths_of(arguments, 2, 2, "diff A B");
+    return Diff{paths[0],         paths[1],          arguments.setup.job.open,
+                arguments.open_b, arguments.compare, arguments.style};
   }
-  if (name == "plugins") return ListPlugins{given.route.host, given.style};
-  if (name == "new") return NewPlugin{paths_of(given, 1, 1, "plugins new NAME")[0]};
+  if (name == "plugins") return ListPlugins{arguments.setup.host, arguments.style};
+  if (name == "new") return NewPlugin{paths_of(arguments, 1, 1, "plugins new NAME")[0]};
   if (name == "check") {
-    const Lines paths = paths_of(given, 1, SIZE_MAX, "plugins check LIBRARY [SAMPLE...]");
-    return CheckPlugin{paths[0], Lines(paths.begin() + 1, paths.end()), given.route, given.seconds_per_step,
-                       given.style};
+    const Lines paths = paths_of(arguments, 1, SIZE_MAX, "plugins check LIBRARY [SAMPLE...]");
+    return CheckPlugin{paths[0], Lines(paths.begin() + 1, paths.end()), arguments.setup.job,
+                       arguments.seconds_per_step, arguments.style};
   }
   refuse("give a command: convert, inspect, detect, plan, verify, diff or plugins. See weightport --help");
 }
@@ -292,10 +309,10 @@ std::string help_text(const CLI::App& app) {
   for (const CLI::App* command : app.get_subcommands({})) {
     commands.push_back(text_of("  {}\t{}", command->get_name(), command->get_description()));
   }
-  std::string arguments = app.get_parent() == nullptr ? "COMMAND" : "[COMMAND]";
+  std::string usage = app.get_parent() == nullptr ? "COMMAND" : "[COMMAND]";
   Lines options;
   for (const CLI::Option* option : app.get_options()) {
-    if (option->get_positional()) arguments = option->get_description();
+    if (option->get_positional()) usage = option->get_description();
     if (option->get_group().empty()) continue;
     const std::string letter = option->get_snames().empty() ? "   " : "-" + option->get_snames()[0] + ",";
     const std::string value = option->get_expected_min() > 0 ? option->get_type_name() : "";
@@ -305,7 +322,7 @@ std::string help_text(const CLI::App& app) {
   const auto section = [](const char* title, const Lines& rows) {
     return rows.empty() ? "" : text_of("{}:\n{}", title, join(align_columns(rows), "\n"));
   };
-  return join({app.get_description(), text_of("Usage: {} {} [OPTIONS]", full_name(app), arguments),
+  return join({app.get_description(), text_of("Usage: {} {} [OPTIONS]", full_name(app), usage),
                section("Commands", commands), section("Options", options), app.get_footer()},
               "\n\n");
 }
@@ -322,15 +339,15 @@ std::string complaint_about(const std::string& word, const CLI::App& app) {
 }  // namespace
 
 Command parse_arguments(int count, const char* const* words) {
-  Given given;
+  Arguments arguments;
   CLI::App program("Convert model weights between frameworks, exactly", "weightport");
   program.footer(help::program)->require_subcommand(0, 1);
   program.set_version_flag("--version", "weightport " + std::string(version()), "Print the version and exit");
-  add_convert(program, given);
-  add_readers(program, given);
-  add_verify(program, given);
-  add_diff(program, given);
-  add_plugins(program, given);
+  add_convert(program, arguments);
+  add_readers(program, arguments);
+  add_verify(program, arguments);
+  add_diff(program, arguments);
+  add_plugins(program, arguments);
   const auto refuse_words = [&](const std::string& why) {
     refuse(text_of("{}. See {} --help", printable(without_credentials(why)),
                    full_name(chosen_command(program))));
@@ -347,7 +364,7 @@ Command parse_arguments(int count, const char* const* words) {
   } catch (const CLI::ParseError& error) {
     refuse_words(error.what());
   }
-  return command_of(chosen_command(program), given);
+  return command_of(chosen_command(program), arguments);
 }
 
 }  // namespace weightport::cli

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <variant>
 #include <vector>
@@ -20,12 +21,11 @@ struct Style {
 };
 
 // The options that decide what an input becomes.
-struct Route {
+struct Setup {
   HostOptions host;
-  OpenOptions open;
-  Request request;
-  std::string template_source;
-  std::string plan_file;
+  JobOptions job;
+  // Options that name a checkpoint, which is opened only once the whole command line is sound.
+  std::map<std::string, std::string> checkpoints;
 };
 
 // Its own command, since it needs no plugin and no input.
@@ -38,42 +38,39 @@ struct Finish {
 struct Convert {
   std::string input;
   std::filesystem::path output;  // empty for the default
-  Route route;
-  WriteOptions write;
-  bool finish = false;
+  Setup setup;
   Style style;
 };
 
 struct ConvertMany {
   std::vector<std::string> inputs;
   std::filesystem::path folder;
-  Route route;
-  WriteOptions write;
+  Setup setup;
   Style style;
 };
 
 struct Inspect {
   std::string input;
-  Route route;
+  Setup setup;
   Style style;
 };
 
 struct Detect {
   std::string input;
-  Route route;
+  Setup setup;
   Style style;
 };
 
 struct Plan {
   std::string input;
-  Route route;
+  Setup setup;
   Style style;
 };
 
 struct Verify {
   std::string input;
   std::string output;
-  Route route;
+  Setup setup;
   Style style;
 };
 
@@ -98,7 +95,7 @@ struct NewPlugin {
 struct CheckPlugin {
   std::filesystem::path library;
   std::vector<std::string> samples;
-  Route route;
+  JobOptions options;
   unsigned seconds_per_step = 10;
   Style style;
 };

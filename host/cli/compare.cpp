@@ -4,7 +4,7 @@
 #include "folding.hpp"
 #include "progress.hpp"
 #include "report.hpp"
-#include "route.hpp"
+#include "setup.hpp"
 
 namespace weightport::cli {
 namespace {
@@ -98,6 +98,7 @@ int conclude(const Comparison& comparison, const Sides& sides, const Style& styl
     if (!shown(report, "family").empty()) print_field("Detected", family_text(report, "source"));
     print_field("Target", join({shown(report, "target"), shown(report, "dtype")}, ", cast to "));
     print_findings(report, sides);
+    print_list("Notes", shown_items(member(report, "notes")));
     print_field("Result", verdict_text(report));
   }
   return comparison.same ? exit_success : exit_refusal;
@@ -111,25 +112,17 @@ std::string written_as(const std::string& output) {
 }
 
 Comparison compare(const Diff& command) {
-  const Checkpoint a = open_input(written_as(command.a), command.open_a, command.style);
-  const Checkpoint b = open_input(written_as(command.b), command.open_b, command.style);
+  const Checkpoint a = open_showing_progress(written_as(command.a), command.open_a, command.style);
+  const Checkpoint b = open_showing_progress(written_as(command.b), command.open_b, command.style);
   ProgressBar bar(command.style);
   return diff(a, b, bar.watching(command.compare));
 }
 
 Comparison compare(const Verify& command) {
-  const Route& route = command.route;
-  const Host host = load_host(route, command.style);
-  if (!route.plan_file.empty()) {
-    const Checkpoint output = open_input(written_as(command.output), {}, command.style);
-    const Conversion conversion = conversion_of(host, command.input, route, command.style);
-    ProgressBar bar(command.style);
-    return conversion.verify(output, bar.monitor());
-  }
-  const Request request = request_of(route, command.style);
+  const Host host = load_host(command.setup, command.style);
   ProgressBar bar(command.style);
-  return host.verify(command.input, written_as(command.output), request, bar.monitor(),
-                     bar.watching(route.open));
+  const JobOptions options = job_options(command.setup, bar.monitor());
+  return host.verify(command.input, written_as(command.output), options.request, bar.monitor(), options.open);
 }
 
 }  // namespace

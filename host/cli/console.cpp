@@ -21,7 +21,7 @@ void note_write(bool succeeded) {
 }
 
 void print_diagnostic(std::string text, std::string_view message) {
-  for (const std::string& line : split(message, '\n')) text += printable(line) + '\n';
+  for (const std::string& line : split(message, '\n')) text += printable(without_credentials(line)) + '\n';
   // Results come first where both streams go to one place.
   note_write(std::fflush(stdout) == 0);
   std::fputs(text.c_str(), stderr);

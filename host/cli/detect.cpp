@@ -1,15 +1,23 @@
 #include "commands.hpp"
 #include "console.hpp"
+#include "progress.hpp"
 #include "report.hpp"
-#include "route.hpp"
+#include "setup.hpp"
 
 namespace weightport::cli {
+namespace {
+
+Detection detect(const Detect& command) {
+  const Host host = load_host(command.setup.host, command.style);
+  ProgressBar bar(command.style);
+  const JobOptions options = job_options(command.setup, bar.monitor());
+  return host.detect(Checkpoint::open(command.input, options.open), options.request);
+}
+
+}  // namespace
 
 int run(const Detect& command) {
-  // Even for --target as-is, which otherwise needs no plugin.
-  const Host host = load_host({.host = command.route.host}, command.style);
-  const Checkpoint input = open_input(command.input, command.route.open, command.style);
-  const Detection found = host.detect(input, request_of(command.route, command.style));
+  const Detection found = detect(command);
   if (command.style.json) {
     print_json({{"family", found.family},
                 {"layout", found.layout},

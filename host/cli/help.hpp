@@ -1,6 +1,9 @@
 // The examples that close each --help.
 #pragma once
 
+#include <string>
+#include <weightport/host.hpp>
+
 namespace weightport::cli::help {
 
 inline constexpr const char* program = R"(Examples:
@@ -12,19 +15,22 @@ inline constexpr const char* program = R"(Examples:
 
 Exit status: 0 success; 1 a refusal, a difference or a finding; 2 a usage error.)";
 
-inline constexpr const char* convert =
-    R"(INPUT is a file, a folder, a shard index or an http(s) URL. The extension of OUTPUT picks the
-format: .safetensors, .pth, .pt, .bin, .msgpack or .npz. An OUTPUT that ends in / is a folder
+inline std::string convert() {
+  return "INPUT is a file, a folder, a shard index or an http(s) URL. The extension of OUTPUT picks "
+         "the\nformat: " +
+         detail::output_extensions() + R"(. An OUTPUT that ends in / is a folder
 that the target framework opens. Without one, the output is named after the input.
 
 Examples:
   weightport convert dinov2_vits14_pretrain.pth
   weightport convert --from model.pth --to model.safetensors --half
   weightport convert model.pth out/ --target transformers --set heads=6
+  weightport convert whisper.pt out/ --base whisper-tiny/
   weightport convert last.ckpt ema.safetensors --target as-is --select ema
   weightport convert --out-dir converted runs/*/model.pth
   weightport convert llama/ out/ --part 2/4
   weightport convert llama/ out/ --finish)";
+}
 
 inline constexpr const char* inspect = R"(INPUT is a file, a folder, a shard index or an http(s) URL.
 
@@ -42,7 +48,7 @@ inline constexpr const char* plan = R"(Examples:
   weightport convert model.pth out.safetensors --plan plan.json)";
 
 inline constexpr const char* verify =
-    R"(The target layout and the dtype are taken from OUTPUT unless they are given.
+    R"(The target layout, the dtype and the settings are taken from OUTPUT unless they are given.
 
 Examples:
   weightport verify model.pth model.safetensors

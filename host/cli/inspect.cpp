@@ -2,7 +2,7 @@
 #include "console.hpp"
 #include "folding.hpp"
 #include "report.hpp"
-#include "route.hpp"
+#include "setup.hpp"
 
 namespace weightport::cli {
 namespace {
@@ -65,13 +65,13 @@ void print_tensors(const Json& tensors) {
 
 // Whoever has to choose among several sets of weights needs to see them first.
 Checkpoint open_for_showing(const Inspect& command) {
-  OpenOptions options = command.route.open;
+  OpenOptions options = command.setup.job.open;
   try {
-    return open_input(command.input, options, command.style);
+    return open_showing_progress(command.input, options, command.style);
   } catch (const Error& error) {
     if (error.kind() != Failure::ambiguous || !options.select.empty()) throw;
     options.select = ".";
-    Checkpoint whole = open_input(command.input, options, command.style);
+    Checkpoint whole = open_showing_progress(command.input, options, command.style);
     if (!command.style.quiet) print_warning(error.what());
     return whole;
   }
@@ -80,7 +80,7 @@ Checkpoint open_for_showing(const Inspect& command) {
 }  // namespace
 
 int run(const Inspect& command) {
-  const Host host = load_host(command.route, command.style);
+  const Host host = load_host(command.setup, command.style);
   const Json report = Json::parse(host.inspect(open_for_showing(command)));
   if (command.style.json) {
     print_json(report);

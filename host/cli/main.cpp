@@ -1,6 +1,9 @@
 #include <sys/resource.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <exception>
+#include <new>
 
 #include "commands.hpp"
 #include "console.hpp"
@@ -10,12 +13,26 @@
 namespace weightport::cli {
 namespace {
 
-// Every shard of a checkpoint stays open, and some have more than the usual soft limit of 1,024.
+// Every file of an output stays open until all are whole, and some have more than the usual soft limit of
+// 1,024.
 void allow_many_open_files() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Freeing a large JSON value takes memory too, and a destructor cannot throw.
+[[noreturn]] void end_without_unwinding() {
+  try {
+    if (const std::exception_ptr failure = std::current_exception()) std::rethrow_exception(failure);
+  } catch (const std::bad_alloc&) {
+    std::fputs("weightport: out of memory\n", stderr);
+    std::_Exit(exit_refusal);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "weightport: %s\n", error.what());
+  }
+  std::abort();
 }
 
 int run_command_line(int count, const char* const* words) {
@@ -44,6 +61,7 @@ int run(const Print& command) {
 
 int main(int count, char** words) {
   using namespace weightport::cli;
+  std::set_terminate(end_without_unwinding);
   reserve_standard_streams();
   allow_many_open_files();
   turn_write_signals_into_errors();

@@ -1,8 +1,10 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "folding.hpp"
+#include "progress.hpp"
 #include "report.hpp"
-#include "route.hpp"
+#include "setup.hpp"
+#include "summary.hpp"
 
 namespace weightport::cli {
 namespace {
@@ -25,12 +27,13 @@ std::string slice_text(const Json& slice) {
 std::string expression_text(const Json& expression) {
   const std::string op = shown(expression, "op");
   const auto numbers = [&](const char* key) { return shape_text(expression.at(key).get<Shape>()); };
-  if (op == "source") return shown(expression, "name");
+  if (op == "source") return join({shown(expression, "input"), shown(expression, "name")}, ":");
   if (op == "fill")
     return text_of("fill({})", expression.contains("value") ? shown(expression, "value") : "0");
   if (op == "concat")
     return text_of("concat({}; axis {})", inputs_text(expression), shown(expression, "axis"));
   if (op == "custom") return text_of("{}({})", shown(expression, "step"), inputs_text(expression));
+  if (!expression.contains("of")) return text_of("{}({})", op, inputs_text(expression));
 
   const std::string operand = expression_text(expression.at("of"));
   if (op == "slice") return operand + slice_text(expression);
@@ -41,14 +44,33 @@ std::string expression_text(const Json& expression) {
   return join({operand, "|", op, shown(expression, "dtype")}, " ");
 }
 
-void print_table(const Json& plan, const std::vector<TensorInfo>& outputs) {
+// The plan without its tensors, which become `rows` as they are read: as a tree they take 20 times their
+// text.
+Json without_tensors(const std::string& plan, Lines& rows) {
+  return Json::parse(plan, [&](int depth, Json::parse_event_t event, const Json& parsed) {
+    const bool is_tensor = (depth == 2 || depth == 4) && event == Json::parse_event_t::object_end &&
+                           parsed.contains("shape") && member(parsed, "value").contains("op") &&
+                           parsed.contains("name");
+    if (is_tensor) rows.push_back(expression_text(parsed.at("value")));
+    return !is_tensor;
+  });
+}
+
+void print_table(const Lines& values, const std::vector<TensorInfo>& outputs) {
   Lines rows{"OUTPUT\tDTYPE\tSHAPE\tFROM"};
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const TensorInfo& output = outputs[i];
     rows.push_back(text_of("{}\t{}\t{}\t{}", printable(output.name), name_of(output.dtype),
-                           shape_text(output.shape), expression_text(plan.at("tensors").at(i).at("value"))));
+                           shape_text(output.shape), values.at(i)));
   }
   for (const std::string& line : align_columns(fold_rows(rows))) print(line);
+}
+
+Conversion conversion_of(const Plan& command) {
+  const Host host = load_host(command.setup, command.style);
+  ProgressBar bar(command.style);
+  const JobOptions options = job_options(command.setup, bar.monitor());
+  return host.plan(command.input, options.request, options.open);
 }
 
 Lines needed_lines(const Json& plan) {
@@ -65,14 +87,15 @@ Lines needed_lines(const Json& plan) {
 }  // namespace
 
 int run(const Plan& command) {
-  const Host host = load_host(command.route, command.style);
-  const Conversion conversion = conversion_of(host, command.input, command.route, command.style);
-  const Json plan = Json::parse(conversion.plan());
+  const Conversion conversion = conversion_of(command);
   if (command.style.json) {
-    print_json(plan);
+    for (const std::string& line : split(conversion.plan(), '\n')) print(line);
     return exit_success;
   }
-  print_table(plan, conversion.tensors());
+  Lines values;
+  const Json plan = without_tensors(conversion.plan(), values);
+  print_warnings(plan, command.style);
+  print_table(values, conversion.tensors());
   print();
 
   std::uint64_t bytes = 0;
@@ -81,6 +104,7 @@ int run(const Plan& command) {
   print_field("Target", join({shown(plan, "target"), count_text(conversion.tensors().size(), "tensor"),
                               size_text(bytes)}));
   print_list("Dropped", brief_reasons(member(plan, "dropped")));
+  print_list("Inexact", shown_items(member(plan, "inexact")));
   print_list("Needs", needed_lines(plan));
   print_list("Notes", first_few(shown_items(member(plan, "notes"))));
   print_field("Build", shown(plan, "build"));

@@ -1,5 +1,6 @@
 #include "plugin_trial.hpp"
 
+#include <algorithm>
 #include <future>
 #include <optional>
 #include <stdexcept>
@@ -68,14 +69,26 @@ class Trial {
   }
 
   std::string load() {
-    host_ = Host({.plugins = {command_.library}, .default_plugins = false});
-    const Json report = Json::parse(host_.plugins());
-    for (const Json& skipped : report.at("skipped")) require(false, shown(skipped, "reason"));
-    require(report.at("plugins").size() == 1, "the file is neither a plugin library nor a recipe");
-    const Json& plugin = report.at("plugins").front();
-    family_ = shown(plugin, "name");
-    layouts_ = shown_items(plugin.at("layouts"));
-    return text_of("{} {}, with layouts {}", family_, shown(plugin, "version"), join(layouts_));
+    const Json report = Json::parse(Host({.plugins = {command_.library}}).plugins());
+    const auto is_ours = [&](const Json& item) {
+      return item.at("path") == std::filesystem::absolute(command_.library).string();
+    };
+    for (const Json& skipped : report.at("skipped")) require(!is_ours(skipped), shown(skipped, "reason"));
+    const Json& plugins = report.at("plugins");
+    const auto plugin = std::find_if(plugins.begin(), plugins.end(), is_ours);
+    require(plugin != plugins.end(), "the file is neither a plugin library nor a recipe");
+    family_ = shown(*plugin, plugin->at("extends").is_null() ? "name" : "extends");
+    layouts_ = shown_items(plugin->at("layouts"));
+
+    // An extension is tried with the family that it joins.
+    HostOptions family{.plugins = {command_.library}, .default_plugins = false};
+    for (const Json& other : plugin->at("extends").is_null() ? Json::array() : plugins) {
+      if (other.at("name") == family_ || other.at("extends") == family_)
+        family.plugins.emplace_back(other.at("path"));
+    }
+    host_ = Host(family);
+    return text_of("{} {}, with layouts {}", shown(*plugin, "name"), shown(*plugin, "version"),
+                   join(layouts_));
   }
 
   // The plugin's claim on a checkpoint, or null.
@@ -93,8 +106,11 @@ class Trial {
   }
 
   Request request_for(const std::string& source, const std::string& target) const {
-    return {
-        .target = target, .family = family_, .source = source, .settings = command_.route.request.settings};
+    return {.target = target,
+            .family = family_,
+            .source = source,
+            .settings = command_.options.request.settings,
+            .inexact = true};
   }
 
   Conversion steady_plan(const Checkpoint& input, const std::string& source,
@@ -109,11 +125,11 @@ class Trial {
     std::optional<Checkpoint> sample;
     std::string source;
     check(name + ": detection", [&] {
-      OpenOptions options = command_.route.open;
+      OpenOptions options = command_.options.open;
       options.monitor = monitor_;
       sample = Checkpoint::open(path, options);
       claim_on(*sample);
-      const Detection found = host_.detect(*sample, {.settings = command_.route.request.settings});
+      const Detection found = host_.detect(*sample, {.settings = command_.options.request.settings});
       source = found.layout;
       return join({"layout " + found.layout, found.variant});
     });
@@ -186,7 +202,7 @@ class Trial {
   std::function<void(const TrialEvent&)> tell_;
   Monitor monitor_;  // announces the running check again
 
-  Host host_{HostOptions{.default_plugins = false}};  // with the one plugin
+  Host host_{HostOptions{.default_plugins = false}};  // with its family alone
   std::string family_;
   Lines layouts_;
 };

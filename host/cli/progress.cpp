@@ -48,8 +48,11 @@ ProgressBar::ProgressBar(const Style& style) : visible_(!style.quiet && isatty(S
   defer_interruptions();
 }
 
-ProgressBar::~ProgressBar() {
+ProgressBar::~ProgressBar() { erase(); }
+
+void ProgressBar::erase() {
   if (drawn_width_ > 0) std::fprintf(stderr, "\r%*s\r", static_cast<int>(drawn_width_), "");
+  drawn_width_ = 0;
 }
 
 Monitor ProgressBar::monitor() {

@@ -18,6 +18,8 @@ class ProgressBar {
   ~ProgressBar();
 
   Monitor monitor();
+  // Until there is more progress to show.
+  void erase();
 
   // A copy of OpenOptions, WriteOptions or CompareOptions that reports here.
   template <class Options>

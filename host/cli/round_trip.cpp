@@ -1,6 +1,7 @@
 #include "round_trip.hpp"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "report.hpp"
@@ -18,7 +19,8 @@ struct Ingredients {
 void gather(const Json& expression, Ingredients& found) {
   const std::string op = shown(expression, "op");
   if (op == "source") found.sources.insert(shown(expression, "name"));
-  if (op == "custom" || op == "cast" || op == "resize") found.computed = true;
+  constexpr std::array exact{"source", "slice", "concat", "permute", "reshape", "fill"};
+  if (std::ranges::count(exact, op) == 0) found.computed = true;
   if (expression.contains("of")) gather(expression.at("of"), found);
   for (const Json& input : member(expression, "inputs")) gather(input, found);
 }

@@ -40,11 +40,12 @@ void print_conversion(const Json& report) {
   if (files != Json::array({member(report, "output")}))
     print_field("Files", join(first_few(file_names(files), 4)));
   print_field("Kept", join(first_few(file_names(member(report, "kept")), 4)));
+  print_list("Not copied", brief_reasons(member(report, "not_copied")));
 
   print_list("Dropped", brief_reasons(member(report, "dropped")));
   print_field("Left out", left_out_text(member(report, "left_out")));
   print_list("Assumed", assumed_lines(member(report, "assumed")));
-  print_list("Notes", first_few(shown_items(member(report, "notes"))));
+  print_list("Notes", first_few(shown_items(member(report, "notes")), 12));
   print_field("Build", shown(report, "build"));
 }
 
@@ -61,16 +62,23 @@ void print_pipeline(const Json& report) {
   }
   print_list("Unconverted", unconverted);
   print_field("Copied", join(brief_names(shown_items(member(report, "copied")))));
+  print_list("Not copied", brief_reasons(member(report, "not_copied")));
 }
 
 }  // namespace
 
+void print_warnings(const Json& report, const Style& style) {
+  if (style.quiet) return;
+  for (const std::string& warning : shown_items(member(report, "warnings"))) print_warning(warning);
+}
+
 void print_summary(const Json& report, const Style& style) {
+  print_warnings(report, style);
   if (style.json) {
     print_json(report);
   } else if (style.quiet) {
     return;
-  } else if (report.contains("components")) {
+  } else if (report.contains("components") && !report.contains("part")) {
     print_pipeline(report);
   } else {
     print_conversion(report);

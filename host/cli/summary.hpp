@@ -5,6 +5,8 @@
 
 namespace weightport::cli {
 
+void print_warnings(const Json& report, const Style& style);
+
 // The closing summary of a conversion, a part or a pipeline, from the host's report.
 void print_summary(const Json& report, const Style& style);
 

@@ -1,9 +1,6 @@
 #include "text.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
-#include <array>
 
 namespace weightport::cli {
 namespace {
@@ -13,10 +10,6 @@ std::size_t count_characters(std::string_view utf8) {
 }
 
 }  // namespace
-
-std::string text_of_packed(fmt::string_view pattern, fmt::format_args arguments) {
-  return fmt::vformat(pattern, arguments);
-}
 
 Lines split(std::string_view text, char separator) {
   Lines pieces;
@@ -55,19 +48,6 @@ std::string count_text(std::uint64_t count, std::string_view noun) {
   return text_of("{} {}{}", number_text(count), noun, count == 1 ? "" : "s");
 }
 
-std::string size_text(std::uint64_t bytes) {
-  if (bytes < 1000) return count_text(bytes, "byte");
-  constexpr std::array units{"kB", "MB", "GB", "TB", "PB", "EB"};
-  double value = static_cast<double>(bytes) / 1000;
-  std::size_t unit = 0;
-  for (; value >= 999.95; ++unit) value /= 1000;
-  return text_of("{:.1f} {}", value, units.at(unit));
-}
-
-std::string shape_text(std::span<const std::int64_t> shape) {
-  return fmt::format("[{}]", fmt::join(shape, ", "));
-}
-
 Lines align_columns(const Lines& rows) {
   // One absurd name must not push every other row off the screen.
   constexpr std::size_t widest = 100;
@@ -91,21 +71,6 @@ Lines align_columns(const Lines& rows) {
     }
   }
   return lines;
-}
-
-std::string without_credentials(std::string text) {
-  constexpr std::string_view after_scheme = "://";
-  const auto find_or_end = [&](const char* any_of, std::size_t from) {
-    return std::min(text.find_first_of(any_of, from), text.size());
-  };
-  for (std::size_t host = 0; (host = text.find(after_scheme, host)) != std::string::npos;) {
-    host += after_scheme.size();
-    const std::size_t at = text.rfind('@', find_or_end("/ ", host));
-    if (at != std::string::npos && at >= host) text.erase(host, at + 1 - host);
-    const std::size_t query = find_or_end("? ", host);
-    text.erase(query, find_or_end(" ", query) - query);
-  }
-  return text;
 }
 
 }  // namespace weightport::cli

@@ -23,7 +23,7 @@ Tensors stack_of(int layers, const std::vector<std::pair<const char*, Shape>>& w
   Tensors tensors;
   for (int layer = 0; layer < layers; ++layer) {
     for (const auto& [pattern, shape] : weights) {
-      const std::string name = text_of(pattern, layer);
+      const std::string name = text_of(fmt::runtime(pattern), layer);
       tensors.push_back({name + ".weight", DType::f32, shape});
       tensors.push_back({name + ".bias", DType::f32, {shape.front()}});
     }

@@ -2,8 +2,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -66,11 +64,11 @@ MemoryTensor lazy_tensor(const Description& description, nb::object get_bytes) {
 }
 
 Checkpoint checkpoint_in_memory(const std::vector<std::tuple<Description, nb::object>>& sources,
-                                const OpenOptions& options) {
+                                const JobOptions& options) {
   std::vector<MemoryTensor> tensors;
   tensors.reserve(sources.size());
   for (const auto& [description, get_bytes] : sources) tensors.push_back(lazy_tensor(description, get_bytes));
-  return Checkpoint::from_memory(std::move(tensors), options);
+  return Checkpoint::from_memory(std::move(tensors), {.prefix = options.open.prefix});
 }
 
 std::vector<Description> descriptions_of(const Conversion& conversion) {
@@ -98,50 +96,37 @@ void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
 }
 
 void bind_options(nb::module_& module) {
-  nb::class_<OpenOptions>(module, "OpenOptions")
+  nb::class_<JobOptions>(module, "Options")
       .def(
           "__init__",
-          [](OpenOptions* self, const std::string& select, const std::string& prefix, nb::object progress) {
-            new (self)
-                OpenOptions{.select = select, .prefix = prefix, .monitor = monitor_of(std::move(progress))};
+          [](JobOptions* self, nb::object progress) {
+            const Monitor monitor = monitor_of(std::move(progress));
+            new (self) JobOptions{.open = {.monitor = monitor}, .write = {.monitor = monitor}};
           },
-          nb::arg(), nb::arg(), nb::arg().none());
+          nb::arg().none())
+      .def("set",
+           [](JobOptions& options, const std::string& name, const nb::bytes& value) {
+             const std::string text(value.c_str(), value.size());
+             const nb::gil_scoped_release released;
+             options.set(name, text);
+           })
+      .def("set_template", [](JobOptions& options, const Checkpoint& shapes) {
+        options.request.template_checkpoint = shapes;
+      });
 
-  nb::class_<Request>(module, "Request")
-      .def(
-          "__init__",
-          [](Request* self, const std::string& target, const std::string& family, const std::string& source,
-             const std::string& dtype, const std::map<std::string, std::string>& settings,
-             const std::optional<Checkpoint>& template_checkpoint) {
-            new (self) Request{.target = target,
-                               .family = family,
-                               .source = source,
-                               .dtype = dtype.empty() ? std::nullopt : std::optional(dtype_named(dtype)),
-                               .settings = settings,
-                               .template_checkpoint = template_checkpoint};
-          },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
-
-  nb::class_<WriteOptions>(module, "WriteOptions")
-      .def(
-          "__init__",
-          [](WriteOptions* self, bool overwrite, bool sync, std::uint64_t max_shard_size, unsigned threads,
-             nb::object progress) {
-            new (self) WriteOptions{.overwrite = overwrite,
-                                    .sync = sync,
-                                    .max_shard_size = max_shard_size,
-                                    .threads = threads,
-                                    .monitor = monitor_of(std::move(progress))};
-          },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  std::vector<std::string> names;
+  JobOptions unused;
+  detail::for_each_option(
+      unused, [&](const detail::OptionRow& row, const auto& /*field*/) { names.emplace_back(row.name); });
+  module.attr("option_names") = names;
 }
 
 void bind_handles(nb::module_& module) {
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def_static(
           "open",
-          [](const path& source, const OpenOptions& options) {
-            return Checkpoint::open(source.string(), options);
+          [](const path& source, const JobOptions& options) {
+            return Checkpoint::open(source.string(), options.open);
           },
           WithoutGil())
       .def_static("from_memory", &checkpoint_in_memory);
@@ -151,7 +136,12 @@ void bind_handles(nb::module_& module) {
       .def("plan", &Conversion::plan, WithoutGil())
       // A converted argument would be a copy, and the tensor would stay unfilled.
       .def("read", &read_into, nb::arg(), nb::arg().noconvert())
-      .def("write", &Conversion::write, WithoutGil());
+      .def(
+          "write",
+          [](const Conversion& conversion, const path& output, const JobOptions& options) {
+            return conversion.write(output, options.write);
+          },
+          WithoutGil());
 
   nb::class_<Host>(module, "Host")
       .def(
@@ -161,18 +151,23 @@ void bind_handles(nb::module_& module) {
       .def("inspect", &Host::inspect, WithoutGil())
       .def(
           "detect",
-          [](const Host& host, const Checkpoint& input, const Request& request) {
-            const Detection found = host.detect(input, request);
+          [](const Host& host, const Checkpoint& input, const JobOptions& options) {
+            const Detection found = host.detect(input, options.request);
             return std::tuple(found.family, found.layout, found.variant, found.score, found.evidence,
                               found.against);
           },
           WithoutGil())
-      .def("plan", &Host::plan, WithoutGil())
+      .def(
+          "plan",
+          [](const Host& host, const Checkpoint& input, const JobOptions& options) {
+            return host.plan(input, options.request);
+          },
+          WithoutGil())
       .def(
           "convert",
-          [](const Host& host, const path& source, const path& output, const Request& request,
-             const WriteOptions& write,
-             const OpenOptions& open) { return host.convert(source.string(), output, request, write, open); },
+          [](const Host& host, const path& source, const path& output, const JobOptions& options) {
+            return host.convert(source.string(), output, options.request, options.write, options.open);
+          },
           WithoutGil());
 }
 

@@ -5,32 +5,35 @@
 #include "engine/stream.hpp"
 #include "formats/bytes/storages.hpp"
 #include "fuzz/target.hpp"
-#include "plan/plan.hpp"
+#include "plan/plan_json.hpp"
 
 namespace weightport::fuzz {
 namespace {
 
-const std::vector<Tensor>& plan_inputs() {
+const std::shared_ptr<const Model>& plan_inputs() {
   static const StoragePtr storage = storage_holding(std::string(96, '\x3c'));
-  static const std::vector<Tensor> inputs{
-      {{"m.a", DType::f32, {4, 6}}, {6, 1}, storage},
-      {{"m.b", DType::f16, {1, 2, 3, 4}}, {0, 1, 8, 2}, storage},
-  };
+  static const auto inputs = std::make_shared<const Model>(
+      Model{.weights = {.tensors = {
+                            {{"m.a", DType::f32, {4, 6}}, {6, 1}, storage},
+                            {{"m.b", DType::f16, {1, 2, 3, 4}}, {0, 1, 8, 2}, storage},
+                        }}});
   return inputs;
 }
 
 // `resize` would start the helper program.
 bool is_quick(const Expression& value) {
   bool small = true;
-  for_each_node(value, [&](const Expression& node) { small = small && element_count(node.shape) <= 4096; });
-  return small && !has_operation<op::Resize>(value);
+  for_each_node(value, [&](const Expression& node) {
+    small =
+        small && element_count(node.shape) <= 4096 && !(node.operation && node.operation->name() == "resize");
+  });
+  return small;
 }
 
 void check_runs(const Expression& value) {
   std::vector<int> writes(byte_size(value.dtype, value.shape));
   Workers workers(1, {});
-  const CustomRunner leave_zeros = [](const op::Custom&, std::span<DenseTensor>, DenseTensor&) {};
-  stream_values({&value, 1}, leave_zeros, workers,
+  stream_values({&value, 1}, workers,
                 [&](std::size_t /*index*/, std::uint64_t offset, std::span<const std::byte> bytes) {
                   require(lies_within(offset, bytes.size(), writes.size()), "bytes lie within their tensor");
                   for (int& count : std::span(writes).subspan(offset, bytes.size())) ++count;
@@ -39,18 +42,20 @@ void check_runs(const Expression& value) {
 }
 
 Plan plan_from(const std::string& text) {
-  return parse_plan(parse_json(text, "plan", Failure::bad_plan), plan_inputs(), UnknownFields::refuse);
-}
-
-std::string printed(const Plan& plan) {
-  return plan_text(plan, TensorIndex(plan_inputs(), plan.input.removed_prefix));
+  const Scope scope{.unknown = UnknownFields::refuse, .runner = [](const std::string& plugin) {
+                      return StepRunner{plugin, [](const auto&... /*which leave zeros*/) {}};
+                    }};
+  const Json json = plan_json(text, "plan", Failure::bad_plan);
+  const TensorIndex index(plan_inputs()->weights.tensors, selection_in(json, scope.unknown).removed_prefix);
+  return read_plan(json, plan_inputs(), index, scope);
 }
 
 void check_plan(const std::string& text) {
   const Plan plan = plan_from(text);
+  if (!plan.needs.empty()) return;
   require_success("a printed plan is read back", [&] {
-    const std::string once = printed(plan);
-    require(printed(plan_from(once)) == once, "a printed plan is the same plan");
+    const std::string once = plan_text(plan);
+    require(plan_text(plan_from(once)) == once, "a printed plan is the same plan");
   });
   for (const Expression& value : plan.values) {
     if (is_quick(value)) check_runs(value);
@@ -76,12 +81,19 @@ constexpr const char* plan_of_extras = R"({"version":1,"source":"s","target":"t"
 "folder":{"weights":"model.safetensors","shards":false,"config_file":"c.json","config":{"d":4},
   "assumed":[{"key":"d","reason":"r"}],"settable":["d"],"needs":[]}})";
 
+constexpr const char* plan_of_outputs = R"({"version":2,"settings":{"k":"v"},"inexact":["i"],"warnings":["w"],
+"shared":[{"op":"source","name":"m.a"},{"op":"concat","axis":0,"inputs":[{"op":"shared","index":0}]}],
+"tensors":[{"name":"x","value":{"op":"shared","index":1}}],"tied":[{"name":"y","to":"x"}],"metadata":{"n":[1]},
+"folder":{"weights":"m.pth","files":{"p.json":{}},"wants":[{"what":"w","files":["f"]}],"copies":[{"name":"a/b"}]},
+"outputs":[{"name":"o","tensors":[{"name":"x","value":{"op":"source","name":"m.b"}}]}]})";
+
 }  // namespace
 
 Target plan_target() {
   return {"plan",
           check_plan,
-          {printed(plan_as_is(plan_inputs())), plan_of_moves, plan_of_computations, plan_of_extras}};
+          {plan_text(plan_as_is(plan_inputs())), plan_of_moves, plan_of_computations, plan_of_extras,
+           plan_of_outputs}};
 }
 
 }  // namespace weightport::fuzz

@@ -1,8 +1,8 @@
 // A recipe that loads is asked to detect a checkpoint, to convert it, and to convert the result back.
-#include "engine/questions.hpp"
 #include "formats/bytes/storages.hpp"
 #include "fuzz/target.hpp"
-#include "plan/plan.hpp"
+#include "plan/plan_json.hpp"
+#include "plan/questions.hpp"
 #include "registry/plugin.hpp"
 #include "registry/recipe.hpp"
 
@@ -19,13 +19,15 @@ std::vector<Tensor> all_zero(const std::vector<TensorInfo>& infos) {
 
 std::vector<TensorInfo> convert(const Plugin& plugin, const std::vector<TensorInfo>& infos,
                                 const std::string& source, const std::string& target) {
-  const std::vector<Tensor> tensors = all_zero(infos);
-  const TensorIndex index(tensors);
+  const auto model = std::make_shared<const Model>(Model{.weights = {.tensors = all_zero(infos)}});
+  const TensorIndex index(model->weights.tensors);
   const Json request{{"source", source}, {"target", target}, {"settings", {{"H", "2"}}}};
-  const PluginInput input(index, {{"request", request}});
+  PluginInput input(index, {{"request", request}});
+  input.about_files = [](const Json& /*question*/) { return Json{{"json", nullptr}}; };
+  input.about_values = [&](const Json& question) { return answer_about_values(question, index); };
   require_success("detection gives an answer", [&] { call_detect(plugin, input); });
-  const auto answer = [&](const Json& question) { return answer_about_values(question, index); };
-  return parse_plan(call_plan(plugin, input, answer), tensors, UnknownFields::refuse).tensors;
+  const Json plan = plan_json(call_plan(plugin, input), "its plan", Failure::plugin);
+  return read_plan(plan, model, index, {.unknown = UnknownFields::refuse}).tensors;
 }
 
 void check_recipe(const std::string& text) {

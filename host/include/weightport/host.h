@@ -84,6 +84,9 @@ typedef struct weightport_options {
   /* Read by every function that moves bytes. */
   weightport_monitor monitor;
   void* monitor_context;
+
+  /* Any option by its name in options.hpp, as "NAME=VALUE": "base=model/", "inexact=1". Ends in null. */
+  const char* const* named;
 } weightport_options;
 
 /* The two kinds of tensor are passed in arrays, so they never grow. */

@@ -10,15 +10,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+#include <weightport/checkpoint.hpp>
 #include <weightport/error.hpp>
 #include <weightport/monitor.hpp>
+#include <weightport/options.hpp>
 #include <weightport/tensor.hpp>
 
 namespace weightport {
@@ -28,49 +28,6 @@ WEIGHTPORT_API std::string_view version();
 // The text with its control characters and invalid UTF-8 escaped, for showing a name from a file.
 WEIGHTPORT_API std::string printable(std::string_view text);
 
-struct OpenOptions {
-  std::string select;  // the subtree that holds the weights: keys joined by ".", or "." for all
-  std::string prefix;  // keep only the names that start with this, without it
-  Monitor monitor;     // told of a download
-};
-
-// A tensor in the caller's memory, which must stay valid and unchanged while a handle made from it lives.
-struct MemoryTensor {
-  TensorInfo info;
-  Shape strides;  // in elements, none negative; empty for row-major
-  const void* data = nullptr;
-  // Stands in for `data` where that is costly to provide, as for a tensor on a GPU. It is called once, on
-  // any thread, and only if the values are needed.
-  std::function<const void*()> fetch;
-};
-
-// The weights that were found in a file, a folder or memory. Opening reads the index, not the data.
-class WEIGHTPORT_API Checkpoint {
- public:
-  // `source` is a file, a folder, a shard index or an http(s) URL.
-  static Checkpoint open(const std::string& source, const OpenOptions& options = {});
-  static Checkpoint from_memory(std::vector<MemoryTensor> tensors, const OpenOptions& options = {});
-
-  std::vector<TensorInfo> tensors() const;
-
-  struct State;
-
- private:
-  friend struct Access;
-  explicit Checkpoint(std::shared_ptr<const State> state) : state_(std::move(state)) {}
-  std::shared_ptr<const State> state_;
-};
-
-// What to make of a checkpoint. All that is left empty is detected, or takes the family's default.
-struct Request {
-  std::string target;  // a layout, or "as-is" to change the format alone
-  std::string family;
-  std::string source;                             // the input's layout
-  std::optional<DType> dtype;                     // cast floating-point tensors to f16, bf16 or f32
-  std::map<std::string, std::string> settings;    // what the tensors cannot tell, such as heads=8
-  std::optional<Checkpoint> template_checkpoint;  // gives the names and shapes that the output must have
-};
-
 struct Detection {
   std::string family;
   std::string layout;
@@ -78,21 +35,6 @@ struct Detection {
   double score = 0;  // from 0 to 1
   std::vector<std::string> evidence;
   std::vector<std::string> against;
-};
-
-// One machine's share of a sharded output folder.
-struct Part {
-  unsigned number = 1;  // from 1
-  unsigned count = 1;
-};
-
-struct WriteOptions {
-  bool overwrite = false;
-  bool sync = false;                 // make the output durable before it takes its name
-  std::uint64_t max_shard_size = 0;  // bytes; 0 is one file, or shards of 5 GB in a folder
-  std::optional<Part> part;          // write this share alone; see Conversion::finish
-  unsigned threads = 0;              // 0 chooses by the machine
-  Monitor monitor;
 };
 
 struct CompareOptions {
@@ -111,7 +53,7 @@ struct Comparison {
 class WEIGHTPORT_API Conversion {
  public:
   // The output's tensors, in the plan's order. The list lives as long as the conversion; a temporary one
-  // gives a copy.
+  // gives a copy. In a pipeline, each name starts with its component's folder.
   const std::vector<TensorInfo>& tensors() const&;
   std::vector<TensorInfo> tensors() const&& { return tensors(); }
   // The plan as JSON (docs/plans.md), which Host::load_plan takes.
@@ -120,7 +62,8 @@ class WEIGHTPORT_API Conversion {
   // input within `folder`.
   std::filesystem::path default_output(const std::filesystem::path& folder = {}) const;
 
-  // Makes one tensor in the caller's memory, row-major. `out` has exactly its byte_size.
+  // Makes one tensor in the caller's memory, row-major. `out` has exactly its byte_size. A name that the plan
+  // lists as `tied` will do too.
   void read(std::string_view name, std::span<std::byte> out, const Monitor& monitor = {}) const;
 
   // Writes a file in the format that its extension names or, where `output` ends in "/", a folder that
@@ -129,13 +72,13 @@ class WEIGHTPORT_API Conversion {
   // Checks that every part of `output` is whole and from this plan, and writes the index. Returns a report.
   std::string finish(const std::filesystem::path& output, const WriteOptions& options = {}) const;
 
-  // Whether `output` holds exactly this conversion's tensors and, if it is a folder, its configuration.
+  // Whether `output` holds exactly this conversion's tensors and, if it is a folder, its other files.
   Comparison verify(const Checkpoint& output, const Monitor& monitor = {}) const;
 
   struct State;
 
  private:
-  friend struct Access;
+  friend class Host;
   explicit Conversion(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   std::shared_ptr<const State> state_;
 };
@@ -146,6 +89,9 @@ struct HostOptions {
   // Then look in WEIGHTPORT_PLUGIN_PATH, the user's data folder and the installation.
   bool default_plugins = true;
 };
+
+// Told of each input of a batch as it ends, with its entry in the report's `converted` or `failed`.
+using BatchListener = std::function<void(bool converted, const std::string& entry)>;
 
 class WEIGHTPORT_API Host {
  public:
@@ -160,16 +106,22 @@ class WEIGHTPORT_API Host {
   // The one clear match. Otherwise throws Failure::unknown_family or Failure::ambiguous.
   Detection detect(const Checkpoint& input, const Request& request = {}) const;
   Conversion plan(const Checkpoint& input, const Request& request = {}) const;
+  // Opens and plans. `source` may also be a pipeline: a folder of models with a model_index.json.
+  Conversion plan(const std::string& source, const Request& request, const OpenOptions& open) const;
   // Checks a saved, perhaps edited, plan against `input`.
   Conversion load_plan(const Checkpoint& input, std::string_view plan) const;
 
-  // Opens, plans and writes. `source` may also be a pipeline: a folder of models with a model_index.json.
-  // An empty `output` takes Conversion::default_output. Returns a report.
+  // Opens, plans and writes. An empty `output` takes Conversion::default_output. Returns a report.
   std::string convert(const std::string& source, const std::filesystem::path& output,
                       const Request& request = {}, const WriteOptions& write = {},
                       const OpenOptions& open = {}) const;
 
-  // Conversion::verify, with the target and dtype taken from `output` where the request leaves them out.
+  // Converts each source into `folder` under its default name, and goes on past one that fails.
+  std::string convert_each(const std::vector<std::string>& sources, const std::filesystem::path& folder,
+                           const JobOptions& options, const BatchListener& listener = {}) const;
+
+  // Conversion::verify, with the target, dtype and settings taken from `output` where the request leaves them
+  // out.
   Comparison verify(const Checkpoint& input, const Checkpoint& output, const Request& request = {},
                     const Monitor& monitor = {}) const;
   // Opens both and verifies. `source` may also be a pipeline, as for convert.

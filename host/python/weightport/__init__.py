@@ -34,6 +34,9 @@ class Options(TypedDict, total=False):
     dtype: Literal["f16", "bf16", "f32"] | None  # cast floating-point tensors
     settings: Mapping[str, object] | None  # what the tensors cannot tell: {"heads": 8}, {"heads": [5, 10]}
     template: _Input | None  # gives the names and shapes that the output must have
+    base: _Path | None  # the folder of the model that the input came from
+    inexact: bool | None  # convert even where the target computes something else
+    plan: _Path | None  # a saved plan to follow
     select: str | None  # the subtree that holds the weights: keys joined by ".", or "." for all
     prefix: str | None  # keep only the names that start with this, without it
     plugins: _Path | Sequence[_Path] | None  # looked in before the usual folders
@@ -52,16 +55,15 @@ class Detection:
 
 def detect(src: _Input, **options: Unpack[Options]) -> Detection:
     """The one family and layout that clearly match. Reads names and shapes, never values."""
-    host = _host(options)
-    checkpoint, _ = _open(src, options)
-    return Detection(*host.detect(checkpoint, _request(options)))
+    native = _native_options(options)
+    checkpoint, _ = _open(src, native, options)
+    return Detection(*_host(options).detect(checkpoint, native))
 
 
 def inspect(src: _Input, **options: Unpack[Options]) -> dict[str, Any]:
     """What `weightport inspect --json` prints, whether or not a family claims the checkpoint."""
-    host = _host(options)
-    checkpoint, found = _open(src, options)
-    return _report(host.inspect(checkpoint), found)
+    checkpoint, found = _open(src, _native_options(options), options)
+    return _report(_host(options).inspect(checkpoint), found)
 
 
 def convert(
@@ -79,15 +81,15 @@ def convert(
     A `dst` that ends in "/" is a folder that the target framework opens. pathlib drops that slash, so pass
     a string. Without `dst`, the output is named after the input file, in the working directory.
     """
+    writing = {"overwrite": overwrite, "sync": sync, "max_shard_size": max_shard_size, "threads": threads}
+    native = _native_options({**options, **writing})
     host = _host(options)
-    writing = _native.WriteOptions(overwrite, sync, max_shard_size, threads, options.get("progress"))
     if not isinstance(src, Mapping):
-        report = host.convert(_path(src), dst or "", _request(options), writing, _opening(options))
-        return _report(report, Found())
+        return _report(host.convert(_path(src), dst or "", native), Found())
     if not dst:
         raise Error(Failure.USAGE, "a state dict has no file name to name the output after; pass dst")
-    checkpoint, found = _open(src, options)
-    return _report(host.plan(checkpoint, _request(options)).write(dst, writing), found)
+    checkpoint, found = _open(src, native, options)
+    return _report(host.plan(checkpoint, native).write(dst, native), found)
 
 
 def load(
@@ -100,16 +102,14 @@ def load(
     """
     if framework is not None and framework not in FRAMEWORKS:
         raise Error(Failure.USAGE, f"{framework!r} is not a framework; choose from {', '.join(FRAMEWORKS)}")
-    host = _host(options)
-    checkpoint, found = _open(src, options)
+    native = _native_options(options)
+    checkpoint, found = _open(src, native, options)
     own = next((owner for owner, _ in found.tensors.values()), TORCH)
-    conversion = host.plan(checkpoint, _request(options))
+    conversion = _host(options).plan(checkpoint, native)
     return Weights(conversion, FRAMEWORKS[framework] if framework else own, found.tensors)
 
 
 def _host(options: Options) -> _native.Host:
-    for unknown in options.keys() - Options.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {unknown!r}")
     plugins = options.get("plugins") or []
     return _native.Host([plugins] if isinstance(plugins, str | os.PathLike) else plugins)
 
@@ -120,30 +120,29 @@ def _path(src: object) -> _Path:
     return src
 
 
-def _opening(options: Options) -> _native.OpenOptions:
-    return _native.OpenOptions(
-        options.get("select") or "", options.get("prefix") or "", options.get("progress")
-    )
-
-
-def _open(src: _Input, options: Options) -> tuple[_native.Checkpoint, Found]:
+def _open(src: _Input, native: _native.Options, options: Options) -> tuple[_native.Checkpoint, Found]:
     if not isinstance(src, Mapping):
-        return _native.Checkpoint.open(_path(src), _opening(options)), Found()
+        return _native.Checkpoint.open(_path(src), native), Found()
     found = find_weights(src, options.get("select") or "")
-    return found.open(options.get("prefix") or ""), found
+    return found.open(native), found
 
 
-def _request(options: Options) -> _native.Request:
-    settings = options.get("settings") or {}
-    template = options.get("template")
-    return _native.Request(
-        options.get("target") or "",
-        options.get("family") or "",
-        options.get("source") or "",
-        options.get("dtype") or "",
-        {key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()},
-        None if template is None else _open(template, {})[0],
-    )
+def _native_options(options: Mapping[str, Any]) -> _native.Options:
+    """The host has the list of options, and reads each from text."""
+    native = _native.Options(options.get("progress"))
+    for name, value in options.items():
+        if name not in (*_native.option_names, "plugins", "progress"):
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if value is None or name in ("plugins", "progress"):
+            continue
+        if name == "template":
+            native.set_template(_open(value, _native.Options(None), {})[0])
+        elif isinstance(value, Mapping):
+            for key, item in value.items():
+                native.set(name, f"{key}={item if isinstance(item, str) else json.dumps(item)}".encode())
+        elif value != "":
+            native.set(name, os.fsencode(value if isinstance(value, str | os.PathLike) else str(int(value))))
+    return native
 
 
 def _report(text: str, found: Found) -> dict[str, Any]:

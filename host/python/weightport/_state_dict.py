@@ -25,7 +25,7 @@ class Found:
     tensors: dict[str, Leaf] = field(default_factory=dict)
     left_out: list[dict[str, Any]] = field(default_factory=list)  # as in a report
 
-    def open(self, prefix: str) -> _native.Checkpoint:
+    def open(self, options: _native.Options) -> _native.Checkpoint:
         sources = []
         for name, (framework, tensor) in self.tensors.items():
             dtype = framework.dtype_name(tensor)
@@ -36,7 +36,7 @@ class Found:
             sources.append(
                 ((name, SPELLINGS[dtype], list(tensor.shape)), partial(framework.bytes_of, tensor))
             )
-        return _native.Checkpoint.from_memory(sources, _native.OpenOptions("", prefix, None))
+        return _native.Checkpoint.from_memory(sources, options)
 
 
 def children(node: object) -> dict[str, object]:

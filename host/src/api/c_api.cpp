@@ -5,9 +5,9 @@
 #include <new>
 #include <weightport/host.hpp>
 
-#include "api/state.hpp"
 #include "base/error.hpp"
 #include "base/json.hpp"
+#include "convert/reports.hpp"
 
 struct weightport_error {
   int kind;
@@ -174,40 +174,32 @@ Monitor monitor_from(const weightport_options* given) {
   };
 }
 
-OpenOptions opening_from(const weightport_options* given) {
-  const weightport_options options = options_from(given);
-  return {.select = text_or_empty(options.select),
-          .prefix = text_or_empty(options.prefix),
-          .monitor = monitor_from(given)};
-}
-
-Request request_from(const weightport_options* given) {
-  const weightport_options options = options_from(given);
-  Request request{.target = text_or_empty(options.target),
-                  .family = text_or_empty(options.family),
-                  .source = text_or_empty(options.source)};
-  if (options.dtype != nullptr) request.dtype = dtype_named(options.dtype);
-  if (options.template_checkpoint != nullptr)
-    request.template_checkpoint = options.template_checkpoint->value;
-  for (const std::string& setting : list_of(options.settings)) {
-    const std::size_t equals = setting.find('=');
-    if (equals == std::string::npos) fail(Failure::usage, "the setting {} is not KEY=VALUE", quote(setting));
-    request.settings[setting.substr(0, equals)] = setting.substr(equals + 1);
+JobOptions job_options_from(const weightport_options* given) {
+  const weightport_options fields = options_from(given);
+  const Monitor monitor = monitor_from(given);
+  JobOptions options{.open = {.select = text_or_empty(fields.select),
+                              .prefix = text_or_empty(fields.prefix),
+                              .monitor = monitor},
+                     .request = {.target = text_or_empty(fields.target),
+                                 .family = text_or_empty(fields.family),
+                                 .source = text_or_empty(fields.source)},
+                     .write = {.overwrite = fields.overwrite != 0,
+                               .sync = fields.sync != 0,
+                               .max_shard_size = fields.max_shard_size,
+                               .threads = fields.threads,
+                               .monitor = monitor}};
+  if (fields.dtype != nullptr) options.set("dtype", fields.dtype);
+  for (const std::string& setting : list_of(fields.settings)) options.set("settings", setting);
+  if (fields.template_checkpoint != nullptr)
+    options.request.template_checkpoint = fields.template_checkpoint->value;
+  if (fields.part_number != 0 || fields.part_count != 0)
+    options.write.part = {fields.part_number, fields.part_count};
+  for (const std::string& option : list_of(fields.named)) {
+    const std::size_t equals = option.find('=');
+    if (equals == std::string::npos) fail(Failure::usage, "the option {} is not NAME=VALUE", quote(option));
+    options.set(std::string_view(option).substr(0, equals), option.substr(equals + 1));
   }
-  return request;
-}
-
-WriteOptions writing_from(const weightport_options* given) {
-  const weightport_options options = options_from(given);
-  WriteOptions writing{.overwrite = options.overwrite != 0,
-                       .sync = options.sync != 0,
-                       .max_shard_size = options.max_shard_size,
-                       .threads = options.threads,
-                       .monitor = monitor_from(given)};
-  if (options.part_number != 0 || options.part_count != 0) {
-    writing.part = Part{.number = options.part_number, .count = options.part_count};
-  }
-  return writing;
+  return options;
 }
 
 MemoryTensor tensor_from(const weightport_memory_tensor& given) {
@@ -259,8 +251,9 @@ weightport_error* weightport_plugins(const weightport_host* host, char** report)
 
 weightport_error* weightport_open(const char* source, const weightport_options* options,
                                   weightport_checkpoint** checkpoint) {
-  return return_handle(checkpoint,
-                       [&] { return Checkpoint::open(required(source, "source"), opening_from(options)); });
+  return return_handle(checkpoint, [&] {
+    return Checkpoint::open(required(source, "source"), job_options_from(options).open);
+  });
 }
 
 weightport_error* weightport_open_memory(const weightport_memory_tensor* tensors, size_t count,
@@ -270,7 +263,7 @@ weightport_error* weightport_open_memory(const weightport_memory_tensor* tensors
     std::vector<MemoryTensor> list;
     list.reserve(count);
     for (std::size_t i = 0; i < count; ++i) list.push_back(tensor_from(required(tensors, "tensors")[i]));
-    return Checkpoint::from_memory(std::move(list), opening_from(options));
+    return Checkpoint::from_memory(std::move(list), job_options_from(options).open);
   });
 }
 
@@ -289,14 +282,16 @@ weightport_error* weightport_detect(const weightport_host* host, const weightpor
                                     const weightport_options* options, char** report) {
   return return_text(report, [&] {
     return json_text(detection_json(
-        required(host, "host")->value.detect(required(input, "input")->value, request_from(options))));
+        required(host, "host")
+            ->value.detect(required(input, "input")->value, job_options_from(options).request)));
   });
 }
 
 weightport_error* weightport_plan(const weightport_host* host, const weightport_checkpoint* input,
                                   const weightport_options* options, weightport_conversion** conversion) {
   return return_handle(conversion, [&] {
-    return required(host, "host")->value.plan(required(input, "input")->value, request_from(options));
+    return required(host, "host")
+        ->value.plan(required(input, "input")->value, job_options_from(options).request);
   });
 }
 
@@ -327,7 +322,8 @@ weightport_error* weightport_read(const weightport_conversion* conversion, const
 weightport_error* weightport_write(const weightport_conversion* conversion, const char* output,
                                    const weightport_options* options, char** report) {
   return return_text(report, [&] {
-    return required(conversion, "conversion")->value.write(required(output, "output"), writing_from(options));
+    return required(conversion, "conversion")
+        ->value.write(required(output, "output"), job_options_from(options).write);
   });
 }
 
@@ -335,17 +331,17 @@ weightport_error* weightport_finish(const weightport_conversion* conversion, con
                                     const weightport_options* options, char** report) {
   return return_text(report, [&] {
     const std::filesystem::path folder = required(output, "output");
-    return conversion == nullptr ? finish(folder, writing_from(options))
-                                 : conversion->value.finish(folder, writing_from(options));
+    return conversion == nullptr ? finish(folder, job_options_from(options).write)
+                                 : conversion->value.finish(folder, job_options_from(options).write);
   });
 }
 
 weightport_error* weightport_convert(const weightport_host* host, const char* source, const char* output,
                                      const weightport_options* options, char** report) {
   return return_text(report, [&] {
+    const auto [open, request, write] = job_options_from(options);
     return required(host, "host")
-        ->value.convert(required(source, "source"), text_or_empty(output), request_from(options),
-                        writing_from(options), opening_from(options));
+        ->value.convert(required(source, "source"), text_or_empty(output), request, write, open);
   });
 }
 
@@ -355,7 +351,7 @@ weightport_error* weightport_verify(const weightport_host* host, const weightpor
   return return_comparison(same, report, [&] {
     return required(host, "host")
         ->value.verify(required(input, "input")->value, required(output, "output")->value,
-                       request_from(options), monitor_from(options));
+                       job_options_from(options).request, monitor_from(options));
   });
 }
 

@@ -1,79 +1,87 @@
-#include "api/planning.hpp"
-#include "api/verification.hpp"
-#include "api/writing.hpp"
+#include "api/conversion.hpp"
+#include "base/installation.hpp"
+#include "convert/batch.hpp"
+#include "convert/recognition.hpp"
+#include "convert/reports.hpp"
+#include "convert/verification.hpp"
+#include "convert/writing.hpp"
 
 namespace weightport {
+
+struct Host::State : Registry {};
+
 namespace {
 
-// A pipeline's folder is named after the input's.
-std::filesystem::path default_pipeline_output(const std::filesystem::path& source, const Request& request) {
-  const std::string name = std::filesystem::canonical(source).filename();
-  std::error_code absent;
-  if (!std::filesystem::equivalent(name, source, absent)) return name + "/";
-  return text_of("{}.{}/", name, request.target.empty() ? "converted" : request.target);
+Comparison verify_models(const std::shared_ptr<const Registry>& registry, const ModelPtr& input,
+                         const Model& output, const Request& request, const Monitor& monitor) {
+  return about(input->label(),
+               [&] { return verify_job(job_for_output(registry, input, output, request), output, monitor); });
 }
 
 }  // namespace
+
+std::string_view version() { return host_version(); }
+
+std::string printable(std::string_view text) { return escape(text); }
 
 Host::Host(const HostOptions& options)
     : state_(about("the plugins",
                    [&] { return std::make_shared<const State>(State{load_plugins(options)}); })) {}
 
-Detection Host::detect(const Checkpoint& input, const Request& request) const {
-  const Checkpoint::State& checkpoint = *Access::state(input);
-  return about(checkpoint.label(), [&] { return detect_family(state_->registry, checkpoint, request); });
+std::string Host::plugins() const { return json_text(plugins_report(*state_)); }
+
+std::string Host::inspect(const Checkpoint& input) const {
+  const ModelPtr model = Access::model(input);
+  return about(model->label(), [&] { return inspection_report(*state_, *model); });
 }
 
-Conversion Host::plan(const Checkpoint& input, const Request& request) const {
-  return about(Access::state(input)->label(), [&] {
-    Conversion conversion = plan_conversion(state_->registry, input, request);
-    refuse_unused_settings(state_->registry, Access::state(conversion).plan, request.settings);
-    return conversion;
+Detection Host::detect(const Checkpoint& input, const Request& request) const {
+  const ModelPtr model = Access::model(input);
+  return about(model->label(), [&] {
+    Configs configs(model->weights.source, open_base(request.base));
+    return recognise(*state_, *model, request, survey_model(*state_, *model, request, configs));
   });
 }
 
+Conversion Host::plan(const Checkpoint& input, const Request& request) const {
+  return Conversion(
+      std::make_shared<const Conversion::State>(plan_job(state_, Access::model(input), request)));
+}
+
+Conversion Host::plan(const std::string& source, const Request& request, const OpenOptions& open) const {
+  return Conversion(std::make_shared<const Conversion::State>(plan_job(state_, source, request, open)));
+}
+
 Conversion Host::load_plan(const Checkpoint& input, std::string_view plan) const {
-  return about(Access::state(input)->label(), [&] { return load_saved_plan(state_->registry, input, plan); });
+  return Conversion(std::make_shared<const Conversion::State>(load_job(state_, Access::model(input), plan)));
 }
 
 std::string Host::convert(const std::string& source, const std::filesystem::path& output,
                           const Request& request, const WriteOptions& write, const OpenOptions& open) const {
-  if (is_pipeline(source)) {
-    return json_text(about(source, [&] {
-      return convert_pipeline(state_->registry, source,
-                              output.empty() ? default_pipeline_output(source, request) : output, request,
-                              write, open);
-    }));
-  }
-  // A mistyped extension should not cost a download.
-  if (!output.empty() && !names_folder(output)) writer_for(output);
-  const Conversion conversion = plan(Checkpoint::open(source, open), request);
-  return conversion.write(output.empty() ? conversion.default_output() : output, write);
+  if (!output.empty()) check_output_early(source, output, write);
+  const Job job = plan_job(state_, source, request, open);
+  return json_text(about(
+      job.label(), [&] { return write_job(job, output.empty() ? default_output(job, {}) : output, write); }));
+}
+
+std::string Host::convert_each(const std::vector<std::string>& sources, const std::filesystem::path& folder,
+                               const JobOptions& options, const BatchListener& listener) const {
+  return json_text(weightport::convert_each(state_, sources, folder, options, listener));
 }
 
 Comparison Host::verify(const Checkpoint& input, const Checkpoint& output, const Request& request,
                         const Monitor& monitor) const {
-  const Checkpoint::State& written = *Access::state(output);
-  Request complete = request;
-  if (request.target.empty()) {
-    complete.target = about(Access::state(input)->label(), [&] {
-      return infer_target(state_->registry, *Access::state(input), written, request);
-    });
-  }
-  const Conversion conversion = plan(input, complete);
-  if (!request.dtype) complete.dtype = infer_dtype(conversion.tensors(), written.weights);
-  return (complete.dtype == request.dtype ? conversion : plan(input, complete)).verify(output, monitor);
+  return verify_models(state_, Access::model(input), *Access::model(output), request, monitor);
 }
 
 Comparison Host::verify(const std::string& source, const std::string& output, const Request& request,
                         const Monitor& monitor, const OpenOptions& open) const {
-  if (is_pipeline(source)) {
-    const Json report = about(
-        source, [&] { return verify_pipeline(state_->registry, source, output, request, monitor, open); });
-    return {report["same"].get<bool>(), json_text(report)};
-  }
-  const Checkpoint written = Checkpoint::open(output, {.monitor = open.monitor});
-  return verify(Checkpoint::open(source, open), written, request, monitor);
+  const ModelPtr written = open_input(output, {.monitor = open.monitor});
+  if (request.plan.empty())
+    return verify_models(state_, open_input(source, open), *written, request, monitor);
+  // A saved plan knows how to open its input.
+  const Job job = plan_job(state_, source, request, open);
+  return about(job.label(), [&] { return verify_job(job, *written, monitor); });
 }
 
 }  // namespace weightport

@@ -3,11 +3,13 @@
 #include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <array>
 #include <csignal>
+#include <cstring>
 #include <system_error>
 
 #include "base/error.hpp"
@@ -33,12 +35,8 @@ ChildProcess::ChildProcess(std::filesystem::path program, const std::vector<std:
     : program_(std::move(program)),
       on_wait_(std::move(on_wait)),
       errors_(memfd_create("weightport-helper-errors", MFD_CLOEXEC)) {
-  std::array<int, 2> ends{};
-  if (!errors_ || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    fail_io(program_.native(), "start");
-  }
-  socket_ = Descriptor(ends[0]);
-  const Descriptor theirs(ends[1]);
+  if (!errors_) fail_io(program_.native(), "start");
+  const Descriptor theirs = connect();
 
   std::vector<std::string> words{program_.string()};
   words.insert(words.end(), arguments.begin(), arguments.end());
@@ -58,6 +56,31 @@ ChildProcess::ChildProcess(std::filesystem::path program, const std::vector<std:
     fail(Failure::helper, "cannot start {}: {}", escape(program_.string()),
          std::generic_category().message(error));
   }
+}
+
+ChildProcess::ChildProcess(std::string name, const std::function<void(int socket)>& work,
+                           std::function<void()> on_wait)
+    : program_(std::move(name)), on_wait_(std::move(on_wait)) {
+  const Descriptor theirs = connect();
+  id_ = fork();
+  if (id_ < 0) fail_io(program_.native(), "start");
+  if (id_ > 0) return;
+  // No exception may carry the copy back into the parent's work.
+  [&]() noexcept {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    work(theirs.get());
+    _exit(0);
+  }();
+}
+
+// Returns the child's end.
+Descriptor ChildProcess::connect() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    fail_io(program_.native(), "start");
+  socket_ = Descriptor(ends[0]);
+  return Descriptor(ends[1]);
 }
 
 ChildProcess::~ChildProcess() {
@@ -108,9 +131,12 @@ void ChildProcess::fail_as_ended() {
   said.resize(
       static_cast<std::size_t>(std::max<ssize_t>(0, pread(errors_.get(), said.data(), said.size(), 0))));
   said.erase(said.find_last_not_of(" \n") + 1);
-  fail(Failure::helper, "{} ended before it had answered ({} {}){}{}", escape(program_.string()),
-       WIFSIGNALED(status) ? "signal" : "exit status",
-       WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status), said.empty() ? "" : ": ", escape(said));
+  const std::string ending =
+      WIFSIGNALED(status)
+          ? text_of("crashed, with signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)))
+          : text_of("ended the process before it had answered, with exit status {}", WEXITSTATUS(status));
+  fail(Failure::helper, "{} {}{}{}", escape(program_.string()), ending, said.empty() ? "" : ": ",
+       escape(said));
 }
 
 }  // namespace weightport

@@ -21,6 +21,9 @@ class ChildProcess {
   // `on_wait` is called about ten times a second while we wait for the helper, and may throw to stop.
   ChildProcess(std::filesystem::path program, const std::vector<std::string>& arguments,
                std::function<void()> on_wait = {});
+  // A copy of this process that runs `work`, which writes to the descriptor that it is given. Its standard
+  // output joins our standard error. Only a program with one thread may make one.
+  ChildProcess(std::string name, const std::function<void(int socket)>& work, std::function<void()> on_wait);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();
@@ -31,6 +34,7 @@ class ChildProcess {
   std::string receive_line();
 
  private:
+  Descriptor connect();
   void wait_until(short event);
   [[noreturn]] void fail_as_ended();
 

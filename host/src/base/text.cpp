@@ -75,12 +75,27 @@ std::string lower_case(std::string_view text) {
   return result;
 }
 
+std::string without_credentials(std::string text) {
+  constexpr std::string_view after_scheme = "://";
+  const auto find_or_end = [&](const char* any_of, std::size_t from) {
+    return std::min(text.find_first_of(any_of, from), text.size());
+  };
+  for (std::size_t host = 0; (host = text.find(after_scheme, host)) != std::string::npos;) {
+    host += after_scheme.size();
+    const std::size_t at = text.rfind('@', find_or_end("/ ", host));
+    if (at != std::string::npos && at >= host) text.erase(host, at + 1 - host);
+    const std::size_t query = find_or_end("? ", host);
+    text.erase(query, find_or_end(" ", query) - query);
+  }
+  return text;
+}
+
 std::string shape_text(std::span<const std::int64_t> shape) {
   return fmt::format("[{}]", fmt::join(shape, ", "));
 }
 
 std::string size_text(std::uint64_t bytes) {
-  if (bytes < 1000) return fmt::format("{} bytes", bytes);
+  if (bytes < 1000) return fmt::format("{} byte{}", bytes, bytes == 1 ? "" : "s");
   constexpr std::array units{"kB", "MB", "GB", "TB", "PB", "EB"};
   double value = static_cast<double>(bytes) / 1000;
   std::size_t unit = 0;

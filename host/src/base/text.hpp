@@ -35,6 +35,9 @@ std::string quote_some(const std::vector<std::string>& names, std::size_t most =
 bool is_utf8(std::string_view text);
 std::string lower_case(std::string_view text);
 
+// The text with the user, password and query of each URL in it removed.
+std::string without_credentials(std::string text);
+
 // "[384, 3, 14, 14]"
 std::string shape_text(std::span<const std::int64_t> shape);
 

@@ -117,18 +117,19 @@ template <class Type>
   }
 }
 
-// Through f32, as in PyTorch, so f64 rounds twice. No branch, so that it vectorises.
+// Through f32, as in PyTorch, so f64 rounds twice. No branch, so that it vectorises. Returns whether every
+// result is finite.
 template <class From, class To>
 [[gnu::always_inline]] inline bool cast_loop(const std::byte* __restrict in, std::byte* __restrict out,
                                              std::size_t count) {
-  unsigned overflowed = 0;
+  unsigned found = 0;
   for (std::size_t i = 0; i < count; ++i) {
     const auto before = load<typename From::Bits>(in, i);
     const auto after = To::from_float(From::to_float(before));
-    overflowed |= non_finite<To>(after) & ~non_finite<From>(before);
+    found |= non_finite<To>(after);
     std::memcpy(out + (i * sizeof after), &after, sizeof after);
   }
-  return overflowed == 0;
+  return found == 0;
 }
 
 template <class From, class To>
@@ -141,6 +142,18 @@ template <class From, class To>
   return cast_loop<From, To>(in, out, count);
 }
 
+template <class From, class To>
+CastOutcome outcome_with_non_finite(const std::byte* in, const std::byte* out, std::size_t count) {
+  CastOutcome outcome = CastOutcome::sound;
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto after = load<typename To::Bits>(out, i);
+    if (non_finite<To>(after) == 0) continue;
+    if (non_finite<From>(load<typename From::Bits>(in, i)) == 0) return CastOutcome::overflow;
+    if (std::isnan(To::to_float(after))) outcome = CastOutcome::nan;
+  }
+  return outcome;
+}
+
 template <class Value>
 void widen(std::span<const std::byte> in, double* out) {
   for (std::size_t i = 0; i < in.size() / sizeof(Value); ++i)
@@ -149,15 +162,18 @@ void widen(std::span<const std::byte> in, double* out) {
 
 }  // namespace
 
-bool cast_values(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count, Simd simd) {
+CastOutcome cast_values(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count,
+                        Simd simd) {
   if (from == to) {
     std::copy_n(in, count * element_size(to), out);
-    return true;
+    return CastOutcome::sound;
   }
   return with_type(from, [&]<class From>(From) {
     return with_wide_type(to, [&]<class To>(To) {
-      if (simd == Simd::avx512) return cast_avx512<From, To>(in, out, count);
-      return simd == Simd::avx2 ? cast_avx2<From, To>(in, out, count) : cast_loop<From, To>(in, out, count);
+      const bool is_finite = simd == Simd::avx512 ? cast_avx512<From, To>(in, out, count)
+                             : simd == Simd::avx2 ? cast_avx2<From, To>(in, out, count)
+                                                  : cast_loop<From, To>(in, out, count);
+      return is_finite ? CastOutcome::sound : outcome_with_non_finite<From, To>(in, out, count);
     });
   });
 }
@@ -179,6 +195,16 @@ void values_as_doubles(DType dtype, std::span<const std::byte> in, double* out) 
       std::ignore = cast_values(dtype, in.data(), DType::f64, reinterpret_cast<std::byte*>(out),
                                 in.size() / element_size(dtype));
   }
+}
+
+bool has_non_zero(DType dtype, std::span<const std::byte> values) {
+  return with_wide_type(dtype, [&]<class Type>(Type) {
+    using Bits = typename Type::Bits;
+    for (std::size_t i = 0; i < values.size() / sizeof(Bits); ++i) {
+      if (static_cast<Bits>(load<Bits>(values.data(), i) << 1) != 0) return true;
+    }
+    return false;
+  });
 }
 
 bool has_non_finite(DType dtype, std::span<const std::byte> values) {

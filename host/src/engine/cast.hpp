@@ -8,13 +8,18 @@
 
 namespace weightport {
 
+// An overflow is a finite value that became infinite.
+enum class CastOutcome { sound, nan, overflow };
+
 // Converts `count` values from any floating-point type to f64, f32, f16 or bf16, as PyTorch does.
-// Returns false if a finite value became infinite.
-[[nodiscard]] bool cast_values(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count,
-                               Simd simd = best_simd());
+[[nodiscard]] CastOutcome cast_values(DType from, const std::byte* in, DType to, std::byte* out,
+                                      std::size_t count, Simd simd = best_simd());
 
 // The values of any dtype, one for each element and two for a complex one. `out` has room for them.
 void values_as_doubles(DType dtype, std::span<const std::byte> in, double* out);
+
+// Of a type that can be cast to. The sign of a zero does not count.
+bool has_non_zero(DType dtype, std::span<const std::byte> values);
 
 bool has_non_finite(DType dtype, std::span<const std::byte> values);
 

@@ -103,22 +103,21 @@ void merge(Discrepancy& total, const Discrepancy& part) {
 
 // Streams `a`, and calls visit(index, first element, a's values, b's values) for all of it.
 template <class Visit>
-void stream_pairs(std::span<const Expression> a, std::span<const Expression> b, const CustomRunner& custom,
-                  Workers& workers, const Visit& visit) {
-  stream_values(
-      a, custom, workers, [&](std::size_t index, std::uint64_t offset, std::span<const std::byte> bytes) {
-        const Values run{a[index].dtype, bytes};
-        const Mosaic other = lower(b[index], custom);
-        const std::size_t other_size = element_size(other.dtype);
-        Buffer buffer;
-        for (std::size_t done = 0; done < run.count(); done += counterpart_elements) {
-          const Values ours = run.part(done, counterpart_elements);
-          const std::uint64_t first = (offset / element_size(run.dtype)) + done;
-          const std::span theirs(buffer.with_room_for(ours.count() * other_size), ours.count() * other_size);
-          gather_range(other, first * other_size, theirs);
-          visit(index, first, ours, Values{other.dtype, theirs});
-        }
-      });
+void stream_pairs(std::span<const Expression> a, std::span<const Expression> b, Workers& workers,
+                  const Visit& visit) {
+  stream_values(a, workers, [&](std::size_t index, std::uint64_t offset, std::span<const std::byte> bytes) {
+    const Values run{a[index].dtype, bytes};
+    const Mosaic other = lower(b[index]);
+    const std::size_t other_size = element_size(other.dtype);
+    Buffer buffer;
+    for (std::size_t done = 0; done < run.count(); done += counterpart_elements) {
+      const Values ours = run.part(done, counterpart_elements);
+      const std::uint64_t first = (offset / element_size(run.dtype)) + done;
+      const std::span theirs(buffer.with_room_for(ours.count() * other_size), ours.count() * other_size);
+      gather_range(other, first * other_size, theirs);
+      visit(index, first, ours, Values{other.dtype, theirs});
+    }
+  });
 }
 
 template <class Search>
@@ -134,10 +133,10 @@ bool finds_nothing(const Search& search) {
 }  // namespace
 
 std::vector<Discrepancy> compare_values(std::span<const Expression> a, std::span<const Expression> b,
-                                        const CustomRunner& custom, Tolerance tolerance, Workers& workers) {
+                                        Tolerance tolerance, Workers& workers) {
   std::vector<Discrepancy> totals(a.size());
   std::mutex mutex;
-  stream_pairs(a, b, custom, workers, [&](std::size_t index, std::uint64_t first, Values ours, Values theirs) {
+  stream_pairs(a, b, workers, [&](std::size_t index, std::uint64_t first, Values ours, Values theirs) {
     Discrepancy found;
     for (std::size_t done = 0; done < ours.count(); done += batch_elements) {
       compare_batch(ours.part(done, batch_elements), theirs.part(done, batch_elements), first + done,
@@ -149,9 +148,9 @@ std::vector<Discrepancy> compare_values(std::span<const Expression> a, std::span
   return totals;
 }
 
-bool is_identical(const Expression& a, const Expression& b, const CustomRunner& custom, Workers& workers) {
+bool is_identical(const Expression& a, const Expression& b, Workers& workers) {
   return a.dtype == b.dtype && a.shape == b.shape && finds_nothing([&] {
-           stream_pairs({&a, 1}, {&b, 1}, custom, workers,
+           stream_pairs({&a, 1}, {&b, 1}, workers,
                         [](auto /*index*/, auto /*first*/, Values ours, Values theirs) {
                           if (ours != theirs) throw Settled{};
                         });
@@ -160,7 +159,7 @@ bool is_identical(const Expression& a, const Expression& b, const CustomRunner& 
 
 bool is_zero(const Expression& value, Workers& workers) {
   return finds_nothing([&] {
-    stream_values({&value, 1}, {}, workers,
+    stream_values({&value, 1}, workers,
                   [&](auto /*index*/, auto /*offset*/, std::span<const std::byte> bytes) {
                     const Values run{value.dtype, bytes};
                     for (std::size_t done = 0; done < run.count(); done += batch_elements) {

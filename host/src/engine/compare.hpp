@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "engine/expression.hpp"
 #include "engine/workers.hpp"
-#include "engine/mosaic.hpp"
 
 namespace weightport {
 
@@ -32,10 +32,10 @@ struct Discrepancy {
 
 // Compares a[i] with b[i], which have the same shape, and are both complex or both real.
 std::vector<Discrepancy> compare_values(std::span<const Expression> a, std::span<const Expression> b,
-                                        const CustomRunner& custom, Tolerance tolerance, Workers& workers);
+                                        Tolerance tolerance, Workers& workers);
 
 // These stop at the first element that settles the answer.
-bool is_identical(const Expression& a, const Expression& b, const CustomRunner& custom, Workers& workers);
+bool is_identical(const Expression& a, const Expression& b, Workers& workers);
 bool is_zero(const Expression& value, Workers& workers);
 
 }  // namespace weightport

@@ -30,10 +30,9 @@ class Digests {
   std::vector<ScatteredCrc> crcs_;
 };
 
-inline std::vector<std::uint32_t> digests_of(std::span<const Expression> values, const CustomRunner& custom,
-                                             Workers& workers) {
+inline std::vector<std::uint32_t> digests_of(std::span<const Expression> values, Workers& workers) {
   Digests digests(values);
-  stream_values(values, custom, workers,
+  stream_values(values, workers,
                 [&](auto index, auto offset, auto bytes) { digests.add(index, offset, bytes); });
   return digests.values();
 }

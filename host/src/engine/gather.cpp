@@ -96,9 +96,9 @@ class PieceReader {
     }
     for (const auto& [start, length] :
          {std::pair{std::int64_t{0}, half}, std::pair{half, cut->length - half}}) {
-      CopyAxes clipped = axes;
-      clipped[cut - axes.begin()].length = length;
-      read(offset + (start * cut->from * stored_size_), in_source_order(std::move(clipped)),
+      CopyAxes halved = axes;
+      halved[cut - axes.begin()].length = length;
+      read(offset + (start * cut->from * stored_size_), in_source_order(std::move(halved)),
            out + (start * cut->to * final_size_));
     }
   }
@@ -124,7 +124,9 @@ class PieceReader {
       const DType dtype = piece_.dtypes[step];
       const bool into_place = step + 1 == piece_.dtypes.size() && is_dense(axes, &CopyAxis::to);
       std::byte* result = into_place ? out : spare(count * static_cast<std::int64_t>(element_size(dtype)));
-      if (!cast_values(piece_.dtypes[step - 1], values, dtype, result, count)) fail_overflow(dtype);
+      const CastOutcome outcome = cast_values(piece_.dtypes[step - 1], values, dtype, result, count);
+      if (outcome == CastOutcome::overflow) fail_overflow(dtype);
+      if (outcome == CastOutcome::nan) scratch_.cast_found_nan = true;
       if (into_place) return;
       values = result;
     }
@@ -133,8 +135,8 @@ class PieceReader {
 
   // The buffer that does not hold the current values.
   std::byte* spare(std::int64_t bytes) {
-    std::swap(scratch_[0], scratch_[1]);
-    return scratch_[0].with_room_for(static_cast<std::size_t>(bytes));
+    std::swap(scratch_.buffers[0], scratch_.buffers[1]);
+    return scratch_.buffers[0].with_room_for(static_cast<std::size_t>(bytes));
   }
 
   [[noreturn]] void fail_overflow(DType dtype) const {

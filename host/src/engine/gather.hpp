@@ -9,7 +9,10 @@ namespace weightport {
 
 // Where values wait between their reading and their place, in a fixed amount of memory. A thread keeps it
 // from box to box, since new memory costs a fault for each page.
-using Scratch = std::array<Buffer, 2>;
+struct Scratch {
+  std::array<Buffer, 2> buffers;
+  bool cast_found_nan = false;  // since its owner last cleared this
+};
 
 // Reads a box of a mosaic into `out`, row-major.
 // Throws Failure::misfit where a cast would make a finite value infinite.

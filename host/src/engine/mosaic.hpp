@@ -2,14 +2,11 @@
 // list of strided views, so however they nest, each byte is read once and moved once.
 #pragma once
 
-#include <functional>
 #include <optional>
-#include <span>
 #include <string_view>
 #include <vector>
 
-#include "plan/expression.hpp"
-#include "tensor/dense.hpp"
+#include "tensor/tensor.hpp"
 
 namespace weightport {
 
@@ -35,13 +32,13 @@ struct Mosaic {
   std::vector<Piece> pieces;
 };
 
-// Runs a `custom` step into `output`, which has its final size.
-using CustomRunner =
-    std::function<void(const op::Custom&, std::span<DenseTensor> inputs, DenseTensor& output)>;
+// The tensor outlives the mosaic.
+Mosaic mosaic_of(const Tensor& tensor);
+// A view that starts with the storage's first byte.
+Mosaic mosaic_of(DType dtype, const Shape& shape, Shape strides, StoragePtr storage);
 
-// A mosaic with the expression's row-major bytes, though perhaps another shape. Nothing is read or
-// computed yet. The expression and the runner outlive it.
-Mosaic lower(const Expression& expression, const CustomRunner& custom);
+// The same row-major elements in another shape.
+Mosaic reshaped(Mosaic mosaic, const Shape& shape);
 
 // The share of a piece that lies in a box, if any, placed relative to that box.
 std::optional<Piece> clip(const Piece& piece, const Box& box);

@@ -16,7 +16,7 @@ std::filesystem::path require_compute_helper() {
 }
 
 // The arguments are those that host/compute/main.cpp describes.
-void run_resize(const op::Resize& step, const DenseTensor& input, DenseTensor& output) {
+void run_resize(const Resizing& step, const DenseTensor& input, DenseTensor& output) {
   std::vector<std::string> arguments{"resize", step.mode, step.antialias ? "antialias" : "plain"};
   for (const std::int64_t length : input.shape) arguments.push_back(std::to_string(length));
   for (const std::int64_t length : std::span(output.shape).last(2))

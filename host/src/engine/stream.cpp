@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 #include "base/checked.hpp"
 #include "engine/buffer.hpp"
@@ -26,15 +27,15 @@ struct Tile {
 // released with its last tile.
 class TileQueue {
  public:
-  TileQueue(std::span<const Expression> values, const CustomRunner& custom, std::uint64_t tile_bytes)
-      : values_(values), custom_(custom), tile_bytes_(tile_bytes) {}
+  TileQueue(std::span<const Expression> values, std::uint64_t tile_bytes)
+      : values_(values), tile_bytes_(tile_bytes) {}
 
   std::optional<Tile> next() {
     const std::scoped_lock lock(mutex_);
     for (; !mosaic_; ++index_) {
       if (index_ == values_.size()) return std::nullopt;
       if (element_count(values_[index_].shape) == 0) continue;
-      mosaic_ = std::make_shared<Mosaic>(lower(values_[index_], custom_));
+      mosaic_ = std::make_shared<Mosaic>(lower(values_[index_]));
       size_ = tile_size(*mosaic_, tile_bytes_);
       start_.assign(size_.size(), 0);
     }
@@ -56,7 +57,6 @@ class TileQueue {
   }
 
   std::span<const Expression> values_;
-  const CustomRunner& custom_;
   std::uint64_t tile_bytes_;
   std::mutex mutex_;
   std::size_t index_ = 0;  // of the next value to lower
@@ -95,17 +95,18 @@ std::uint64_t total_bytes(std::span<const Expression> values) {
   return total;
 }
 
-void stream_values(std::span<const Expression> values, const CustomRunner& custom, Workers& workers,
-                   const Sink& sink) {
+void stream_values(std::span<const Expression> values, Workers& workers, const Sink& sink,
+                   const std::function<void(std::size_t index)>& on_cast_nan) {
   const std::uint64_t total = total_bytes(values);
   const std::uint64_t tile_bytes = all_tiles_bytes / workers.size();
-  TileQueue tiles(values, custom, tile_bytes);
+  TileQueue tiles(values, tile_bytes);
   workers.run(total, [&] {
     Buffer buffer;
     Scratch scratch;
     std::byte* gathered = buffer.with_room_for(std::min(tile_bytes, total));
     while (const std::optional<Tile> tile = tiles.next()) {
       gather_box(*tile->mosaic, tile->box, gathered, scratch);
+      if (std::exchange(scratch.cast_found_nan, false) && on_cast_nan) on_cast_nan(tile->index);
       deliver(*tile, gathered, sink);
       workers.advance(byte_size(tile->mosaic->dtype, tile->box.size));
     }

@@ -3,8 +3,8 @@
 #include <functional>
 #include <span>
 
+#include "engine/expression.hpp"
 #include "engine/workers.hpp"
-#include "engine/mosaic.hpp"
 
 namespace weightport {
 
@@ -12,9 +12,9 @@ namespace weightport {
 using Sink = std::function<void(std::size_t index, std::uint64_t offset, std::span<const std::byte> bytes)>;
 
 // Hands each byte of the values to `sink` exactly once, in any order and on the workers' threads, in memory
-// that does not grow with them.
-void stream_values(std::span<const Expression> values, const CustomRunner& custom, Workers& workers,
-                   const Sink& sink);
+// that does not grow with them. `on_cast_nan` is told of each in which a cast meets NaN, perhaps many times.
+void stream_values(std::span<const Expression> values, Workers& workers, const Sink& sink,
+                   const std::function<void(std::size_t index)>& on_cast_nan = {});
 
 // Has each storage that the values were read from check its bytes.
 void check_sources(std::span<const Expression> values, Workers& workers);

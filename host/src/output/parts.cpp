@@ -1,244 +1,261 @@
 #include "output/parts.hpp"
 
 #include <algorithm>
-#include <array>
+#include <map>
+#include <set>
 
 #include "base/error.hpp"
-#include "base/fields.hpp"
 #include "engine/digests.hpp"
+#include "output/part_records.hpp"
 
 namespace weightport {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int records_version = 1;
-
-fs::path records_in(const fs::path& folder) { return folder / ".weightport-parts"; }
-fs::path receipt_path(const fs::path& folder, const std::string& shard) {
-  return records_in(folder) / (shard + ".receipt");
-}
-fs::path manifest_path(const fs::path& folder, std::int64_t part) {
-  return records_in(folder) / text_of("part-{}.json", part);
+std::vector<std::size_t> share_of(const Blueprint& blueprint, Part part) {
+  std::vector<std::size_t> numbers;
+  for (std::size_t i = part.number - 1; i < blueprint.files.size(); i += part.count) numbers.push_back(i);
+  return numbers;
 }
 
-bool is_there(const fs::path& path) { return access(path.c_str(), F_OK) == 0; }
-
-// Its size and CRC.
-std::string contents_mark(const fs::path& path, Workers& workers) {
-  const Tensor bytes = tensor_of_bytes(std::make_shared<InputFile>(path));
-  const Expression whole = source_of(bytes);
-  workers.begin("checksum", byte_size(bytes));
-  return text_of("{}-{:08x}", bytes.shape[0], digests_of({&whole, 1}, {}, workers)[0]);
+std::string mark_of_values(const DataFile& file, Workers& workers) {
+  workers.begin("checksum", total_bytes(file.values));
+  return values_mark(digests_of(file.values, workers));
 }
 
-// Changes whenever this machine's copy of the input does, even outside the fingerprint's samples.
-std::string input_mark(const Weights& input) {
-  std::uint32_t crc = 0;
-  for (const auto& file : input.files) {
-    const auto time = fs::last_write_time(file->path()).time_since_epoch().count();
-    crc = crc_of(std::as_bytes(std::span(&time, 1)), crc);
-  }
-  return text_of("{:08x}", crc);
+// Whether this input gives the file's values. It is read only if it is another copy, or has been touched.
+bool is_from_input(const Receipt& receipt, const std::string& input, const DataFile& file, Workers& workers) {
+  return (!input.empty() && receipt.input == input) || receipt.values == mark_of_values(file, workers);
 }
 
-std::string values_mark(const std::vector<std::uint32_t>& digests) {
-  return text_of("{:08x}", crc_of(std::as_bytes(std::span(digests))));
+bool holds_text(const fs::path& folder, const TextFile& file) {
+  std::error_code absent;
+  return fs::file_size(folder / file.name, absent) == file.text.size() &&
+         read_text(folder / file.name, file.text.size()) == file.text;
 }
 
-std::span<const Expression> values_of(const Job& job, const Shard& shard) {
-  return std::span(job.plan.values).subspan(shard.first, shard.count);
-}
-
-struct Receipt {
-  std::string fingerprint;
-  std::string input;
-  std::string values;
-  std::string contents;
-};
-
-// Whether this input gives the shard's values. It is read only if it is another copy, or has been written to.
-bool is_from_input(const Receipt& receipt, const Job& job, const Shard& shard, Workers& workers) {
-  if (receipt.input == input_mark(job.input)) return true;
-  workers.begin("checksum", total_bytes(values_of(job, shard)));
-  return receipt.values == values_mark(digests_of(values_of(job, shard), job.custom, workers));
-}
-
-// An empty one where there is none to read.
-Receipt read_receipt(const fs::path& folder, const std::string& shard) {
-  try {
-    const Json json = read_json(receipt_path(folder, shard), Failure::damaged);
-    Fields fields(json, Failure::damaged);
-    return {fields.text("fingerprint"), fields.text("input"), fields.text("values"), fields.text("contents")};
-  } catch (const Error&) {
-    return {};
-  }
-}
-
-OutputRules overwriting(OutputRules rules) {
-  rules.overwrite = true;
-  return rules;
-}
-
-void write_record(const fs::path& path, const Json& record, const OutputRules& rules) {
-  Transaction transaction(overwriting(rules));
-  transaction.stage_text(path, json_text(record));
+// The folder must not load until it is finished, so an earlier configuration and index go too.
+void clear_the_way(const Blueprint& blueprint, const OutputRules& rules) {
+  Transaction transaction(rules);
+  transaction.retire([&] {
+    std::vector<fs::path> earlier = blueprint.find_earlier();
+    for (const TextFile& file : blueprint.texts) {
+      std::erase(earlier, blueprint.folder / file.name);
+      // A finish that was killed leaves texts that are right.
+      if (is_there(blueprint.folder / file.name) &&
+          (rules.overwrite || !holds_text(blueprint.folder, file))) {
+        earlier.insert(earlier.begin(), blueprint.folder / file.name);
+      }
+    }
+    return earlier;
+  });
   transaction.commit();
 }
 
-Json manifest_of(const Blueprint& blueprint, Part part, const std::string& fingerprint, const Json& report) {
-  Json texts = Json::array();
-  for (const TextFile& file : blueprint.texts) texts.push_back({{"name", file.name}, {"text", file.text}});
-  return {{"version", records_version},
-          {"fingerprint", fingerprint},
-          {"parts", part.count},
-          {"weights", blueprint.weights_name},
-          {"shards", shard_names(blueprint)},
-          {"texts", std::move(texts)},
-          {"report", report}};
+void write_one(const Blueprint& blueprint, std::size_t number, Receipt receipt, Transaction& transaction,
+               bool sync, CastFindings& casts, Workers& workers) {
+  const DataFile& file = blueprint.files[number];
+  ReservedFile reserved = reserve_file(blueprint, file, transaction);
+  reserved.layout.needs_crcs = true;
+  workers.begin("convert", total_bytes(file.values));
+  receipt.values = values_mark(fill_file(reserved, casts, workers));
+  check_sources(file.values, workers);
+  receipt.contents = contents_mark(reserved.file.readable_path(), workers);
+  // The receipt comes first, so that a kill never leaves a file that looks like a stranger's.
+  write_receipt(blueprint.folder, number, receipt, sync);
+  transaction.commit();
 }
 
-// Part 1's, once every part has left one like it.
-Json common_manifest(const fs::path& folder) {
-  const std::string where = escape(folder.string());
-  if (!is_there(records_in(folder))) {
-    fail(Failure::damaged,
-         "{} holds no parts to finish: none was written with --part, or it is finished already", where);
+// Parts that read the very same files need no more proof that they had one model.
+bool shares_input_with_another(const fs::path& folder, Part part, const std::string& input) {
+  for (unsigned other = 1; other <= part.count && !input.empty(); ++other) {
+    try {
+      const auto manifest = other == part.number ? std::nullopt : read_manifest(folder, other);
+      if (manifest && manifest->input == input) return true;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): finish reports it
+    }
   }
-  const auto read_part = [&](std::int64_t part) {
-    if (!is_there(manifest_path(folder, part))) {
+  return part.count == 1;
+}
+
+std::string mark_of_all_values(const Blueprint& blueprint, Workers& workers) {
+  std::string marks;
+  for (const DataFile& file : blueprint.files) marks += mark_of_values(file, workers);
+  return values_mark({crc_of(std::as_bytes(std::span(marks)))});
+}
+
+std::vector<Manifest> every_manifest(const fs::path& folder) {
+  const std::string where = escape(folder.string());
+  std::vector<Manifest> manifests;
+  for (std::int64_t part = 1; manifests.empty() || part <= manifests.front().parts; ++part) {
+    std::optional<Manifest> manifest = read_manifest(folder, part);
+    if (!manifest || !manifest->done) {
       fail(Failure::damaged, "{}: part {} is missing or did not reach its end. Run it again", where, part);
     }
-    return read_json(manifest_path(folder, part), Failure::damaged);
-  };
-  Json first = read_part(1);
-  Fields fields(first, Failure::damaged);
-  if (fields.integer("version") != records_version) {
-    fail(Failure::unsupported, "{}: its parts were written by a newer weightport", where);
-  }
-  for (std::int64_t part = 2; part <= fields.integer("parts"); ++part) {
-    const Json other = read_part(part);
-    Fields theirs(other, Failure::damaged);
-    if (theirs.text("fingerprint") != fields.text("fingerprint") ||
-        theirs.integer("parts") != fields.integer("parts")) {
-      fail(Failure::misfit,
-           "{}: parts 1 and {} are not from the same plan. Give every part the same input, options and "
-           "number of parts, and use --force to replace one",
-           where, part);
+    if (part > 1) {
+      if (manifest->fingerprint != manifests.front().fingerprint ||
+          manifest->parts != manifests.front().parts) {
+        fail(Failure::misfit,
+             "{}: parts 1 and {} are not from the same plan. Give every part the same input, options and "
+             "number of parts, and use --force to replace one",
+             where, part);
+      }
+      manifest->files.clear();
+      manifest->texts.clear();
     }
+    manifests.push_back(std::move(*manifest));
   }
-  return first;
+  return manifests;
 }
 
-std::string name_inside(std::string name) {
-  if (name.empty() || name.find('/') != std::string::npos) {
-    fail(Failure::damaged, "a part's record names {}, which is not in its folder", quote(name));
+void check_inputs_agree(const fs::path& folder, const std::vector<Manifest>& manifests) {
+  std::map<std::string, std::string> values_by_input;
+  std::set<std::string> all_values;
+  for (const Manifest& manifest : manifests) {
+    std::string& values = values_by_input[manifest.input];
+    if (!manifest.all_values.empty()) all_values.insert(values = manifest.all_values);
   }
-  return name;
+  if (all_values.size() > 1) {
+    fail(Failure::misfit,
+         "{}: its parts were made from inputs with other values. Give INPUT too, to learn which to run again",
+         escape(folder.string()));
+  }
+  if (values_by_input.size() > 1 &&
+      std::ranges::any_of(values_by_input, [](auto& pair) { return pair.second.empty(); })) {
+    fail(Failure::ambiguous,
+         "{}: its parts read several copies of the input, or it has changed. Give INPUT and the options too, "
+         "to "
+         "check the parts against it",
+         escape(folder.string()));
+  }
 }
 
-// Equal for two runs only if they have the same plan, the same shards and, by a sample of every tensor,
-// the same input. It does not depend on paths or times, since each machine may have its own copy.
-std::string fingerprint_of(const Job& job, const Blueprint& blueprint) {
-  const std::string description =
-      plan_text(job.plan, TensorIndex(job.input.tensors, job.plan.input.removed_prefix)) +
-      json_text({shard_names(blueprint), blueprint.metadata});
-  std::uint32_t shards = 0;
-  for (const Shard& shard : blueprint.shards)
-    shards = crc_of(std::as_bytes(std::span(&shard.count, 1)), shards);
-  std::uint32_t samples = 0;
-  std::array<std::byte, 1024> buffer{};
-  for (const Tensor& tensor : job.input.tensors) {
-    const auto sample = std::span(buffer).first(
-        std::min<std::uint64_t>(buffer.size(), reach_of(tensor.dtype, tensor.shape, tensor.strides)));
-    if (!sample.empty()) tensor.storage->read_at(tensor.offset, sample);
-    samples = crc_of(sample, samples);
-  }
-  return text_of("{:08x}{:08x}{:08x}", crc_of(std::as_bytes(std::span(description))), shards, samples);
+std::vector<std::string> file_names(const Blueprint& blueprint) {
+  std::vector<std::string> names;
+  names.reserve(blueprint.files.size());
+  for (const DataFile& file : blueprint.files) names.push_back(file.name);
+  return names;
 }
 
 }  // namespace
 
-PartResult write_part(const Job& job, const Blueprint& blueprint, Part part, const Json& report,
-                      const OutputRules& rules, Workers& workers) {
+bool is_finished(const Blueprint& blueprint, Part part, Workers& workers) {
   const fs::path& folder = blueprint.folder;
-  const std::string fingerprint = fingerprint_of(job, blueprint);
-  const std::string input = input_mark(job.input);
-  const std::vector<std::string> names = shard_names(blueprint);
-  for (const TextFile& file : blueprint.texts) Transaction(rules).check_name(folder / file.name);
+  if (is_there(records_in(folder)) ||
+      !std::ranges::all_of(blueprint.files,
+                           [&](const DataFile& file) { return is_there(folder / file.name); }) ||
+      !std::ranges::all_of(blueprint.texts, [&](const TextFile& file) { return holds_text(folder, file); })) {
+    return false;
+  }
+  return std::ranges::all_of(share_of(blueprint, part), [&](std::size_t number) {
+    const DataFile& file = blueprint.files[number];
+    Transaction never_committed({.overwrite = true});
+    const ReservedFile reserved = reserve_file(blueprint, file, never_committed);
+    CastFindings reported_before;
+    workers.begin("compare", total_bytes(file.values));
+    fill_file(reserved, reported_before, workers);
+    return contents_mark(reserved.file.readable_path(), workers) ==
+           contents_mark(folder / file.name, workers);
+  });
+}
 
+PartResult write_part(const WholeOutput& whole, Part part, const OutputRules& rules, Workers& workers) {
+  const Blueprint& blueprint = whole.blueprint;
+  const fs::path& folder = blueprint.folder;
+  const std::vector<std::size_t> share = share_of(blueprint, part);
+  // With --force, another part may find that its own files differ, and will then need this one's records.
+  const bool finished = !rules.overwrite && is_finished(blueprint, part, workers);
   PartResult result;
-  for (std::size_t i = part.number - 1; i < blueprint.shards.size(); i += part.count) {
-    const Shard& shard = blueprint.shards[i];
-    const fs::path path = folder / shard.name;
-    const auto values = values_of(job, shard);
-    result.tensors += shard.count;
-    result.bytes += total_bytes(values);
+  const Transaction strict(rules);
+  for (const std::size_t number : share) {
+    const DataFile& file = blueprint.files[number];
+    result.tensors += file.tensors.size();
+    result.bytes += file.tensors.empty() ? 0 : total_bytes(file.values);
+    if (finished) {
+      result.kept.push_back(folder / file.name);
+    } else if (read_receipt(folder, number).fingerprint != whole.fingerprint) {
+      strict.check_name(folder / file.name);
+    }
+  }
+  if (finished) return result;
 
-    const Receipt receipt = read_receipt(folder, shard.name);
-    const bool ours = receipt.fingerprint == fingerprint;
+  clear_the_way(blueprint, rules);
+  Manifest manifest{
+      .fingerprint = whole.fingerprint, .parts = part.count, .input = input_mark(blueprint.inputs)};
+  write_manifest(folder, part.number, manifest, rules.sync);
+  for (const std::size_t number : share) {
+    const DataFile& file = blueprint.files[number];
+    const fs::path path = folder / file.name;
+    const Receipt receipt = read_receipt(folder, number);
+    const bool ours = receipt.fingerprint == whole.fingerprint;
     if (ours && is_there(path) && contents_mark(path, workers) == receipt.contents &&
-        is_from_input(receipt, job, shard, workers)) {
+        is_from_input(receipt, manifest.input, file, workers)) {
       result.kept.push_back(path);
       continue;
     }
-    Transaction transaction(ours ? overwriting(rules) : rules);
-    retire_earlier(folder, blueprint.weights_name, names, transaction);
-    ReservedShard reserved = reserve_shard(job, blueprint, shard, transaction);
-    reserved.layout.needs_crcs = true;
-    workers.begin("convert", total_bytes(values));
-    const std::string mark = values_mark(fill_shard(job, reserved, workers));
-    check_input(job.input, values, workers);
-    // The receipt comes first, so that a kill never leaves a shard that looks like a stranger's.
-    const std::string contents = contents_mark(reserved.file.readable_path(), workers);
-    write_record(receipt_path(folder, shard.name),
-                 {{"fingerprint", fingerprint}, {"input", input}, {"values", mark}, {"contents", contents}},
-                 rules);
-    transaction.commit();
+    Transaction transaction({.overwrite = ours || rules.overwrite, .sync = rules.sync});
+    write_one(blueprint, number, {whole.fingerprint, manifest.input}, transaction, rules.sync, result.casts,
+              workers);
     result.written.push_back(path);
   }
-  write_record(manifest_path(folder, part.number), manifest_of(blueprint, part, fingerprint, report), rules);
+  if (!shares_input_with_another(folder, part, manifest.input)) {
+    manifest.all_values = mark_of_all_values(blueprint, workers);
+  }
+  check_input(blueprint.inputs, {}, workers);
+  manifest.done = true;
+  manifest.files = file_names(blueprint);
+  manifest.texts = blueprint.texts;
+  manifest.report = whole.report;
+  manifest.report["cast_warnings"] = result.casts.warnings();
+  write_manifest(folder, part.number, manifest, rules.sync);
   return result;
 }
 
-Json finish_parts(const fs::path& folder, const std::optional<Origin>& origin, const OutputRules& rules,
-                  Workers& workers) {
-  const Json manifest = common_manifest(folder);
-  Fields fields(manifest, Failure::damaged);
-  const std::vector<std::string> shards = fields.texts("shards");
-  if (origin && (fingerprint_of(origin->job, origin->blueprint) != fields.text("fingerprint") ||
-                 shard_names(origin->blueprint) != shards)) {
+std::optional<Json> finish_parts(const fs::path& folder, const WholeOutput* whole, bool sync,
+                                 Workers& workers) {
+  if (!is_there(records_in(folder))) return std::nullopt;
+  const std::vector<Manifest> manifests = every_manifest(folder);
+  const Manifest& first = manifests.front();
+  if (whole == nullptr) {
+    check_inputs_agree(folder, manifests);
+  } else if (whole->fingerprint != first.fingerprint || file_names(whole->blueprint) != first.files) {
     fail(Failure::misfit, "{}: its parts are not from the same plan as this input and these options",
          escape(folder.string()));
   }
-  Json report = fields.object("report");
-  for (std::size_t i = 0; i < shards.size(); ++i) {
-    const fs::path path = folder / name_inside(shards[i]);
-    const Receipt receipt = read_receipt(folder, shards[i]);
-    const auto part = (i % std::max<std::int64_t>(1, fields.integer("parts"))) + 1;
-    if (!is_there(path) || receipt.fingerprint != fields.text("fingerprint") ||
+  const std::string input = whole == nullptr ? "" : input_mark(whole->blueprint.inputs);
+  for (std::size_t i = 0; i < first.files.size(); ++i) {
+    const fs::path path = folder / first.files[i];
+    const Receipt receipt = read_receipt(folder, i);
+    const auto part = (i % first.parts) + 1;
+    if (!is_there(path) || receipt.fingerprint != first.fingerprint ||
         receipt.contents != contents_mark(path, workers)) {
       fail(Failure::damaged, "{} is missing, damaged or from another plan. Run part {} again",
            escape(path.string()), part);
     }
-    if (origin && !is_from_input(receipt, origin->job, origin->blueprint.shards[i], workers)) {
+    if (whole != nullptr && !is_from_input(receipt, input, whole->blueprint.files[i], workers)) {
       fail(Failure::misfit, "{} was made from other values than this input has. Run part {} again",
            escape(path.string()), part);
     }
-    report["files"].push_back(path.string());
   }
 
   // Every part has checked that it may replace these.
-  Transaction transaction(overwriting(rules));
-  retire_earlier(folder, name_inside(fields.text("weights")), shards, transaction);
-  for (const Json& item : fields.list("texts")) {
-    Fields file(item, Failure::damaged);
-    transaction.stage_text(folder / name_inside(file.text("name")), file.text("text"));
-  }
-  for (const fs::path& path : transaction.commit()) report["files"].push_back(path.string());
+  Transaction transaction({.overwrite = true, .sync = sync});
+  for (const TextFile& file : first.texts) transaction.stage_text(folder / file.name, file.text);
+  transaction.commit();
   std::error_code error;
   fs::remove_all(records_in(folder), error);
   if (error) fail_io(records_in(folder).native(), "remove", error.value());
+
+  Json report = first.report;
+  report.erase("cast_warnings");
+  for (const Manifest& manifest : manifests) {
+    for (const Json& warning : manifest.report.value("cast_warnings", Json::array()))
+      report["warnings"].push_back(warning);
+  }
+  report["files"] = Json::array();
+  for (const std::string& name : first.files) report["files"].push_back((folder / name).string());
+  for (const TextFile& file : first.texts) report["files"].push_back((folder / file.name).string());
   return report;
 }
 

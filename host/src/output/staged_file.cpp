@@ -9,6 +9,7 @@
 #include <random>
 
 #include "base/error.hpp"
+#include "base/file_io.hpp"
 #include "base/file_size_limit.hpp"
 
 namespace weightport {
@@ -79,16 +80,14 @@ void StagedFile::reserve(std::uint64_t size) const {
 }
 
 void StagedFile::write_at(std::uint64_t offset, std::span<const std::byte> bytes) const {
-  // The kernel caches a longer write in huge pages, which a virtual machine often has to get from its host.
-  constexpr std::size_t longest_write = 1 << 20;
-  while (!bytes.empty()) {
-    const ssize_t count = pwrite(descriptor_.get(), bytes.data(), std::min(bytes.size(), longest_write),
-                                 static_cast<off_t>(offset));
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) fail_io(destination_.native(), "write", count == 0 ? ENOSPC : errno);
-    bytes = bytes.subspan(static_cast<std::size_t>(count));
-    offset += static_cast<std::uint64_t>(count);
-  }
+  if (const int error = write_fully(descriptor_, offset, bytes))
+    fail_io(destination_.native(), "write", error);
+}
+
+void StagedFile::take_mode_of(const std::filesystem::path& earlier) const {
+  // Some file systems have no modes to set.
+  if (struct stat status{}; stat(earlier.c_str(), &status) == 0)
+    fchmod(descriptor_.get(), status.st_mode & 0777);
 }
 
 std::filesystem::path StagedFile::readable_path() const {

@@ -29,6 +29,8 @@ class StagedFile {
   // A path by which it can be read before it is committed.
   std::filesystem::path readable_path() const;
 
+  // Who may read it stays as it was for the file that it replaces.
+  void take_mode_of(const std::filesystem::path& earlier) const;
   // Brings out any write error that the system has put off; with `durable`, waits for the disk.
   void flush(bool durable) const;
   // Gives it its name in one step. Without `overwrite`, throws Failure::exists if the name is taken.

@@ -30,6 +30,8 @@ void check_space(const std::filesystem::path& path, std::uint64_t size) {
 
 }  // namespace
 
+bool is_there(const std::filesystem::path& path) { return access(path.c_str(), F_OK) == 0; }
+
 Transaction::Transaction(const OutputRules& rules) : overwrite_(rules.overwrite), sync_(rules.sync) {
   for (const std::filesystem::path& input : rules.inputs) {
     if (struct stat status{}; stat(input.c_str(), &status) == 0)
@@ -61,7 +63,7 @@ void Transaction::check_name(const std::filesystem::path& path) const {
 }
 
 void Transaction::make_folder(const std::filesystem::path& folder) {
-  if (access(folder.c_str(), F_OK) == 0) return;
+  if (is_there(folder)) return;
   if (folder_of(folder) != folder) make_folder(folder_of(folder));
   if (mkdir(folder.c_str(), 0777) == 0) {
     made_folders_.push_back(folder);
@@ -84,23 +86,37 @@ void Transaction::stage_text(const std::filesystem::path& path, std::string_view
 }
 
 void Transaction::retire(Finder find_earlier) {
+  if (!find_earlier) return;
   for (const std::filesystem::path& path : find_earlier()) check_name(path);
   finders_.push_back(std::move(find_earlier));
 }
 
+std::vector<std::filesystem::path> Transaction::find_retired() const {
+  std::vector<std::filesystem::path> retired;
+  for (const Finder& find_earlier : finders_) std::ranges::copy(find_earlier(), std::back_inserter(retired));
+  return retired;
+}
+
 std::vector<std::filesystem::path> Transaction::commit() {
-  for (const StagedFile& file : files_) file.flush(sync_);
+  // Without a sync, a power cut could take the earlier files and leave nothing in the new ones.
+  const std::vector<std::filesystem::path> earlier = find_retired();
+  const bool replaces = !earlier.empty() || std::ranges::any_of(files_, is_there, &StagedFile::destination);
+  for (const StagedFile& file : files_) {
+    if (replaces)
+      file.take_mode_of(earlier.empty() || is_there(file.destination()) ? file.destination()
+                                                                        : earlier.back());
+    file.flush(sync_ || replaces);
+  }
   // Another run that failed may have removed a folder that it made and that looked empty.
   for (const std::filesystem::path& folder : folders_) make_folder(folder);
 
   // Two runs with one output take turns here, so that it never holds files from both.
-  const bool takes_steps = files_.size() > 1 || !finders_.empty();
+  const bool takes_steps = !files_.empty() && (files_.size() > 1 || !finders_.empty());
   const Descriptor turn = takes_steps ? folder_descriptor(*folders_.begin()) : Descriptor();
   while (turn && flock(turn.get(), LOCK_EX) != 0 && errno == EINTR) {
   }
   for (const StagedFile& file : files_) check_name(file.destination());
-  std::vector<std::filesystem::path> retired;
-  for (const Finder& find_earlier : finders_) std::ranges::copy(find_earlier(), std::back_inserter(retired));
+  const std::vector<std::filesystem::path> retired = find_retired();
   for (const std::filesystem::path& path : retired) check_name(path);
   for (const std::filesystem::path& path : retired) {
     if (unlink(path.c_str()) != 0 && errno != ENOENT) fail_io(path.native(), "remove");

@@ -18,6 +18,8 @@ struct OutputRules {
   std::vector<std::filesystem::path> inputs;  // never replaced or removed, by whatever name
 };
 
+bool is_there(const std::filesystem::path& path);
+
 // Files that take their names together, once all are whole. Until then nothing that was there is touched,
 // and without a commit nothing is left, not even the folders that were made.
 class Transaction {
@@ -43,6 +45,7 @@ class Transaction {
 
  private:
   void make_folder(const std::filesystem::path& folder);
+  std::vector<std::filesystem::path> find_retired() const;
 
   bool overwrite_;
   bool sync_;

@@ -1,16 +1,18 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/json.hpp"
-#include "plan/expression.hpp"
+#include "plan/model.hpp"
+#include "plan/operations.hpp"
 
 namespace weightport {
 
-inline constexpr int plan_version = 1;
+inline constexpr int plan_version = 2;
 inline constexpr std::string_view as_is = "as-is";
 
 // A name with the reason that it is listed: a dropped tensor, an assumed key, a needed setting.
@@ -26,19 +28,26 @@ struct Route {
   std::string variant;
   std::string source;
   std::string target;
-};
 
-// How the weights were found in the input.
-struct Selection {
-  std::string select;
-  std::string prefix;
-  std::string removed_prefix;
+  bool keeps_layout() const { return family.empty() || source == target; }
 };
 
 struct PlannedWrapper {
   std::string key;
   Json beside = Json::object();
   std::vector<Reasoned> needs;
+};
+
+// Something that a folder needs in order to run, and the files of which any would give it.
+struct WantedFiles {
+  std::string what;
+  std::vector<std::string> files;
+};
+
+struct PlannedCopy {
+  std::string name;
+  std::string from;
+  bool in_base = false;
 };
 
 struct PlannedFolder {
@@ -49,40 +58,53 @@ struct PlannedFolder {
   std::vector<Reasoned> assumed;
   std::vector<std::string> settable;
   std::vector<Reasoned> needs;
+  std::map<std::string, Json> files;
+  std::vector<WantedFiles> wants;
+  std::vector<PlannedCopy> copies;
 };
 
-// A checked plan (docs/plans.md). It points into the input's tensors.
+// A checked plan (docs/plans.md), with the inputs that it points into.
 struct Plan {
+  std::string name;  // the subfolder of one of `outputs`
+  std::shared_ptr<const Model> model;
+  std::shared_ptr<const Model> base;  // if an expression reads it
   Route route;
   Selection input;
+  std::map<std::string, std::string> settings;
+  std::vector<std::string> settable;  // beside its plugin's options and its folder's keys
   std::vector<TensorInfo> tensors;
-  std::vector<Expression> values;  // one for each of `tensors`
+  std::vector<Expression> values;           // one for each of `tensors`
+  std::map<std::string, std::string> tied;  // names that are not stored, each with the output that it is
   std::vector<Reasoned> dropped;
+  std::vector<Reasoned> needs;
+  std::vector<std::string> inexact;
+  std::vector<std::string> warnings;
   std::vector<std::string> notes;
-  std::map<std::string, std::optional<std::string>> metadata;  // no value removes the input's entry
+  std::map<std::string, Json> metadata;  // null removes the input's entry
+  std::optional<Reasoned> metadata_needed;
   std::optional<PlannedWrapper> wrapper;
   std::optional<PlannedFolder> folder;
   std::string build;
+  std::vector<Plan> outputs;
+  std::vector<Reasoned> unconverted;  // subfolders of the input that are copied whole
 };
 
-// Reads a plan and checks it against the input. Throws Failure::bad_plan, or Failure::misfit for an input
-// that it does not account for.
-Plan parse_plan(const Json& json, std::span<const Tensor> inputs, UnknownFields unknown);
-
-// JSON that parse_plan reads back, with a line for each tensor.
-std::string plan_text(const Plan& plan, const TensorIndex& inputs);
-
-// A list of {name_key: ..., "reason": ...}.
-Json reasons_json(const std::vector<Reasoned>& reasons, const char* name_key);
+// The plan and then its outputs, without one that has no tensors.
+std::vector<const Plan*> plans_with_tensors(const Plan& plan);
 
 // Every tensor under its own name.
-Plan plan_as_is(std::span<const Tensor> inputs);
+Plan plan_as_is(std::shared_ptr<const Model> model);
+std::vector<Expression> sources_of(std::span<const Tensor> tensors);
 
-// Casts the floating-point outputs. Throws Failure::misfit for fp8 weights with their scales.
+// One plan that does both. `second` was read against the outputs of `first`.
+Plan compose(Plan first, Plan second);
+
+// Casts the floating-point outputs. Throws Failure::misfit for quantised weights.
 void cast_outputs(Plan& plan, DType dtype);
 
-// Where a configuration names a dtype, its library loads the weights in that one.
-bool is_dtype_key(std::string_view key);
-void set_config_dtype(std::string& config, DType dtype);
+// The dtypes that a request can cast to.
+inline bool is_requestable(DType dtype) {
+  return dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32;
+}
 
 }  // namespace weightport

@@ -1,65 +1,35 @@
-// Tensors are written as text and not through a JSON tree, which would sort "op" into the middle of each
-// expression and take a kilobyte a tensor.
 #include "base/text.hpp"
-#include "plan/plan.hpp"
+#include "plan/expression_json.hpp"
+#include "plan/plan_json.hpp"
 
 namespace weightport {
 namespace {
 
-struct OperationText {
-  const Expression& node;
-  const TensorIndex& inputs;
+template <class Value>
+void put_unless_empty(Json& json, const char* key, const Value& value) {
+  if (!value.empty()) json[key] = value;
+}
 
-  std::string of() const { return R"("of": )" + expression_text(node.operands[0], inputs); }
-
-  std::string all_inputs() const {
-    std::string list;
-    for (const Expression& operand : node.operands) {
-      list += (list.empty() ? "" : ", ") + expression_text(operand, inputs);
-    }
-    return text_of(R"("inputs": [{}])", list);
+Json folder_json(const PlannedFolder& folder) {
+  Json json{{"weights", folder.weights},
+            {"shards", folder.shards},
+            {"config_file", folder.config_file},
+            {"config", folder.config},
+            {"assumed", reasons_json(folder.assumed, "key")},
+            {"settable", folder.settable},
+            {"needs", reasons_json(folder.needs, "setting")}};
+  put_unless_empty(json, "files", folder.files);
+  for (const WantedFiles& want : folder.wants)
+    json["wants"].push_back({{"what", want.what}, {"files", want.files}});
+  for (const PlannedCopy& copy : folder.copies) {
+    json["copies"].push_back(
+        {{"name", copy.name}, {"from", copy.from}, {"in", copy.in_base ? "base" : "input"}});
   }
-
-  std::string result() const {
-    return text_of(R"("dtype": "{}", "shape": {})", name_of(node.dtype), shape_text(node.shape));
-  }
-
-  std::string operator()(const op::Source& source) const {
-    return text_of(R"("source", "name": {})", json_text(inputs.name(*source.tensor)));
-  }
-  std::string operator()(const op::Slice& slice) const {
-    return text_of(R"("slice", "axis": {}, "start": {}, "stop": {}, {})", slice.axis, slice.start,
-                   slice.start + node.shape[slice.axis], of());
-  }
-  std::string operator()(const op::Concat& concat) const {
-    return text_of(R"("concat", "axis": {}, {})", concat.axis, all_inputs());
-  }
-  std::string operator()(const op::Permute& permute) const {
-    return text_of(R"("permute", "axes": {}, {})", shape_text(permute.axes), of());
-  }
-  std::string operator()(const op::Reshape& /*reshape*/) const {
-    return text_of(R"("reshape", "shape": {}, {})", shape_text(node.shape), of());
-  }
-  std::string operator()(const op::Fill& fill) const {
-    return text_of(R"("fill", {}, "value": {})", result(), json_text(fill.value));
-  }
-  std::string operator()(const op::Cast& /*cast*/) const {
-    return text_of(R"("cast", "dtype": "{}", {})", name_of(node.dtype), of());
-  }
-  std::string operator()(const op::Resize& resize) const {
-    return text_of(R"("resize", "size": {}, "mode": "{}", "antialias": {}, {}{})",
-                   shape_text(std::span(node.shape).last(2)), resize.mode, resize.antialias,
-                   resize.scales.empty() ? "" : text_of(R"("scales": {}, )", json_text(resize.scales)), of());
-  }
-  std::string operator()(const op::Custom& custom) const {
-    return text_of(R"("custom", "step": {}, "arguments": {}, {}, {})", json_text(custom.step),
-                   custom.arguments, result(), all_inputs());
-  }
-};
+  return json;
+}
 
 Json all_but_tensors(const Plan& plan) {
   Json json{
-      {"version", plan_version},
       {"family", plan.route.family},
       {"plugin_version", plan.route.plugin_version},
       {"variant", plan.route.variant},
@@ -72,23 +42,34 @@ Json all_but_tensors(const Plan& plan) {
       {"dropped", reasons_json(plan.dropped, "name")},
       {"notes", plan.notes},
   };
-  for (const auto& [key, value] : plan.metadata) json["metadata"][key] = value ? Json(*value) : Json();
-  if (!plan.build.empty()) json["build"] = plan.build;
+  if (plan.name.empty()) json["version"] = plan_version;
+  put_unless_empty(json, "name", plan.name);
+  put_unless_empty(json["input"], "path", plan.input.path);
+  put_unless_empty(json, "settings", plan.settings);
+  put_unless_empty(json, "settable", plan.settable);
+  put_unless_empty(json, "inexact", plan.inexact);
+  put_unless_empty(json, "warnings", plan.warnings);
+  put_unless_empty(json, "metadata", plan.metadata);
+  put_unless_empty(json, "build", plan.build);
+  put_unless_empty(json, "needs", reasons_json(plan.needs, "setting"));
+  put_unless_empty(json, "unconverted", reasons_json(plan.unconverted, "name"));
+  for (const auto& [name, to] : plan.tied) json["tied"].push_back({{"name", name}, {"to", to}});
+  if (plan.metadata_needed) json["metadata_needed"] = reasons_json({*plan.metadata_needed}, "key")[0];
   if (plan.wrapper) {
     json["wrapper"] = {{"key", plan.wrapper->key},
                        {"beside", plan.wrapper->beside},
                        {"needs", reasons_json(plan.wrapper->needs, "setting")}};
   }
-  if (plan.folder) {
-    json["folder"] = {{"weights", plan.folder->weights},
-                      {"shards", plan.folder->shards},
-                      {"config_file", plan.folder->config_file},
-                      {"config", plan.folder->config},
-                      {"assumed", reasons_json(plan.folder->assumed, "key")},
-                      {"settable", plan.folder->settable},
-                      {"needs", reasons_json(plan.folder->needs, "setting")}};
-  }
+  if (plan.folder) json["folder"] = folder_json(*plan.folder);
   return json;
+}
+
+std::string source_fields(const Plan& plan, const Tensor& tensor) {
+  const std::span own(plan.model->weights.tensors);
+  if (std::less()(&tensor, own.data()) || !std::less()(&tensor, own.data() + own.size())) {
+    return R"("input": "base", "name": )" + json_text(tensor.name);
+  }
+  return R"("name": )" + json_text(tensor.name.substr(plan.input.removed_prefix.size()));
 }
 
 }  // namespace
@@ -99,19 +80,20 @@ Json reasons_json(const std::vector<Reasoned>& reasons, const char* name_key) {
   return list;
 }
 
-std::string expression_text(const Expression& expression, const TensorIndex& inputs) {
-  return text_of(R"({{"op": {}}})", std::visit(OperationText{expression, inputs}, expression.operation));
-}
-
-std::string plan_text(const Plan& plan, const TensorIndex& inputs) {
+std::string plan_text(const Plan& plan) {
   std::string text = json_text(all_but_tensors(plan), 2);
   text.resize(text.rfind('\n'));
   text += ",\n  \"tensors\": [";
+  const auto source = [&](const Tensor& tensor) { return source_fields(plan, tensor); };
   for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
     const TensorInfo& tensor = plan.tensors[i];
     text += text_of(R"({}    {{"name": {}, "dtype": "{}", "shape": {}, "value": {}}})", i == 0 ? "\n" : ",\n",
                     json_text(tensor.name), name_of(tensor.dtype), shape_text(tensor.shape),
-                    expression_text(plan.values[i], inputs));
+                    expression_text(plan.values[i], source));
+  }
+  for (const Plan& output : plan.outputs) {
+    text += &output == plan.outputs.data() ? "\n  ],\n  \"outputs\": [\n" : ",\n";
+    text += plan_text(output);
   }
   return text + "\n  ]\n}";
 }

@@ -7,8 +7,6 @@
 namespace weightport {
 namespace {
 
-using Answerer = std::function<Json(const Json&)>;
-
 // The host's end of one call. Its own failures wait here, since no exception may pass through a plugin.
 struct Exchange {
   const Answerer& answerer;
@@ -29,7 +27,7 @@ void take_reply(const weightport_call* call, const char* text) noexcept {
 const char* answer_question(const weightport_call* call, const char* question) noexcept {
   auto& exchange = *static_cast<Exchange*>(call->host);
   try {
-    if (!exchange.answerer) fail(Failure::plugin, "only plan may ask about values");
+    if (!exchange.answerer) fail(Failure::plugin, "convert may ask nothing");
     const Json parsed = parse_json(question == nullptr ? "" : question, "its question", Failure::plugin);
     exchange.answer = json_text(exchange.answerer(parsed));
     return exchange.answer.c_str();
@@ -83,7 +81,7 @@ std::vector<std::string> escaped(std::vector<std::string> texts) {
 
 Detection read_detection(const Plugin& plugin, const Json& reply) {
   Fields fields(reply, Failure::plugin);
-  Detection detection{.family = plugin.name,
+  Detection detection{.family = plugin.family(),
                       .layout = fields.text_or("layout", ""),
                       .variant = escape(fields.text_or("variant", "")),
                       .score = fields.number_or("score", -1),
@@ -132,23 +130,37 @@ DLTensor dlpack_view(DenseTensor& tensor) {
           .byte_offset = 0};
 }
 
+const std::string& context_for(const Plugin& plugin, const PluginInput& input) {
+  return plugin.asks_for_files || !input.context_with_configs ? input.context : input.context_with_configs();
+}
+
+Answerer answerer_of(const Answerer& about_files, const Answerer& about_values) {
+  return [&](const Json& question) {
+    const Answerer& answer =
+        Fields(question, Failure::plugin).text("ask") == "json" ? about_files : about_values;
+    if (!answer) fail(Failure::plugin, "only plan may ask about values");
+    return answer(question);
+  };
+}
+
 }  // namespace
 
 PluginInput::PluginInput(const TensorIndex& index, const Json& context_object)
     : context(json_text(context_object)) {
   tensors.reserve(index.sorted().size());
-  for (const Tensor* tensor : index.sorted()) {
+  for (const auto& [name, tensor, made] : index.sorted()) {
     // Both views end in NUL.
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage)
-    tensors.push_back({index.name(*tensor).data(), name_of(tensor->dtype).data(), tensor->shape.data(),
-                       tensor->shape.size()});
+    tensors.push_back(
+        {name.data(), name_of(tensor->dtype).data(), tensor->shape.data(), tensor->shape.size()});
   }
 }
 
 Detection call_detect(const Plugin& plugin, const PluginInput& input) {
-  const std::string reply =
-      run_call(plugin, "detect", input.tensors, input.context, {},
-               [&](const auto* call) { return plugin.entry->detect(plugin.entry->self, call); });
+  const Answerer none;
+  const std::string reply = run_call(
+      plugin, "detect", input.tensors, context_for(plugin, input), answerer_of(input.about_files, none),
+      [&](const auto* call) { return plugin.entry->detect(plugin.entry->self, call); });
   try {
     return read_detection(plugin, parse_json(reply, "its reply", Failure::plugin));
   } catch (const Error& error) {
@@ -156,25 +168,19 @@ Detection call_detect(const Plugin& plugin, const PluginInput& input) {
   }
 }
 
-Json call_plan(const Plugin& plugin, const PluginInput& input, const Answerer& answer) {
-  const std::string reply =
-      run_call(plugin, "plan", input.tensors, input.context, answer,
-               [&](const auto* call) { return plugin.entry->plan(plugin.entry->self, call); });
-  try {
-    return parse_json(reply, "its plan", Failure::plugin);
-  } catch (const Error& error) {
-    blame(plugin, "plan", error.what());
-  }
+std::string call_plan(const Plugin& plugin, const PluginInput& input) {
+  return run_call(plugin, "plan", input.tensors, context_for(plugin, input),
+                  answerer_of(input.about_files, input.about_values),
+                  [&](const auto* call) { return plugin.entry->plan(plugin.entry->self, call); });
 }
 
-void call_convert(const Plugin& plugin, const op::Custom& step, std::span<DenseTensor> inputs,
-                  DenseTensor& output) {
+void call_convert(const Plugin& plugin, const std::string& step, const std::string& arguments,
+                  std::span<DenseTensor> inputs, DenseTensor& output) {
   std::vector<DLTensor> views;
   views.reserve(inputs.size());
   for (DenseTensor& input : inputs) views.push_back(dlpack_view(input));
   DLTensor result = dlpack_view(output);
-  const std::string context =
-      text_of(R"({{"step": {}, "arguments": {}}})", json_text(step.step), step.arguments);
+  const std::string context = text_of(R"({{"step": {}, "arguments": {}}})", json_text(step), arguments);
   run_call(plugin, "convert", {}, context, {}, [&](const auto* call) {
     return plugin.entry->convert(plugin.entry->self, call, views.data(), views.size(), &result);
   });

@@ -45,6 +45,9 @@ void read_description(Plugin& plugin, const Json& description) {
   plugin.version = escape(fields.text("version"));
   plugin.summary = escape(fields.text_or("summary", ""));
   plugin.takes_template = fields.flag_or("takes_template", false);
+  plugin.asks_for_files = fields.flag_or("asks_for_files", false);
+  if (const std::string owner = fields.text_or("extends", ""); !owner.empty())
+    plugin.extends = plain_name(owner);
   for (const Json& item : fields.list("layouts")) {
     Fields layout(item, Failure::plugin);
     const std::string name = plain_name(layout.text("name"));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "registry/family.hpp"
 
 namespace weightport {
 namespace {
@@ -10,7 +11,9 @@ namespace {
 constexpr double least_score = 0.75;
 constexpr double least_margin = 0.1 - 1e-9;  // 0.9 - 0.8 is a hair under 0.1 in binary
 
-std::string layouts_text(const Plugin& plugin) { return quote_some(layout_names(plugin), 20); }
+std::string layouts_text(const Registry& registry, const std::string& family) {
+  return quote_some(family_layouts(registry, family), 20);
+}
 
 bool any_plugin_has(const Registry& registry, std::string_view layout) {
   return std::ranges::any_of(registry.plugins,
@@ -29,17 +32,17 @@ void check_request(const Registry& registry, const Request& request) {
     fail(Failure::unknown_family, "unknown family {}: no plugin has that name{}", quote(request.family),
          search_account(registry));
   }
-  if (!request.source.empty() && find_layout(*plugin, request.source) == nullptr) {
+  if (!request.source.empty() && plugin_of_layout(registry, plugin->family(), request.source) == nullptr) {
     fail(Failure::usage, "{} has no layout {}. It has {}", plugin->name, quote(request.source),
-         layouts_text(*plugin));
+         layouts_text(registry, plugin->family()));
   }
   if (request.template_checkpoint && !plugin->takes_template) {
     fail(Failure::usage, "{} takes no template", plugin->name);
   }
 }
 
-bool is_asked(const Plugin& plugin, const Request& request) {
-  return (request.family.empty() || request.family == plugin.name) &&
+bool is_asked(const Registry& registry, const Plugin& plugin, const Request& request) {
+  return (request.family.empty() || find_plugin(registry, request.family)->family() == plugin.family()) &&
          (request.source.empty() || find_layout(plugin, request.source) != nullptr) &&
          (!request.template_checkpoint || plugin.takes_template);
 }
@@ -71,14 +74,18 @@ bool is_asked(const Plugin& plugin, const Request& request) {
 
 }  // namespace
 
+bool is_claim(const Detection& detection) { return detection.score >= least_score; }
+
 Survey survey_plugins(const Registry& registry, const PluginInput& input, const Request& request) {
   check_request(registry, request);
   Survey survey;
   for (const Plugin& plugin : registry.plugins) {
-    if (!is_asked(plugin, request)) continue;
+    if (!is_asked(registry, plugin, request)) continue;
     try {
       Detection detection = call_detect(plugin, input);
-      if (detection.score > 0 && (request.source.empty() || request.source == detection.layout)) {
+      // A layout that an extension starts from is its owner's to recognise.
+      if (detection.score > 0 && plugin_of_layout(registry, detection.family, detection.layout) == &plugin &&
+          (request.source.empty() || request.source == detection.layout)) {
         survey.candidates.push_back(std::move(detection));
       }
     } catch (const Error& error) {
@@ -92,20 +99,21 @@ Survey survey_plugins(const Registry& registry, const PluginInput& input, const 
 }
 
 Detection clear_match(const Registry& registry, const Survey& survey, const Request& request) {
-  if (!request.family.empty()) {
-    if (!survey.candidates.empty()) return survey.candidates.front();
-    if (request.source.empty()) fail_unknown(registry, survey, request);
-    return {
-        .family = request.family, .layout = request.source, .evidence = {"named by --family and --source"}};
+  if (!request.family.empty() && !request.source.empty() && survey.candidates.empty()) {
+    return {.family = find_plugin(registry, request.family)->family(),
+            .layout = request.source,
+            .evidence = {"named by --family and --source"}};
   }
-  if (survey.candidates.empty() || survey.candidates.front().score < least_score) {
+  if (survey.candidates.empty() ||
+      (request.family.empty() && survey.candidates.front().score < least_score)) {
     fail_unknown(registry, survey, request);
   }
+  if (survey.candidates.front().score < least_score) return survey.candidates.front();
 
   // A family that cannot reach the target is no rival to one that can.
   std::vector<Detection> rivals = survey.candidates;
   std::erase_if(rivals, [&](const Detection& candidate) {
-    return find_layout(*find_plugin(registry, candidate.family), request.target) == nullptr;
+    return plugin_of_layout(registry, candidate.family, request.target) == nullptr;
   });
   if (rivals.empty() || rivals.front().score < least_score) rivals = survey.candidates;
 
@@ -115,26 +123,25 @@ Detection clear_match(const Registry& registry, const Survey& survey, const Requ
   std::string claims;
   for (const Detection& rival : rivals) {
     claims += text_of("\n  {} ({}), score {:.2f}, from {}", rival.family, rival.layout, rival.score,
-                      escape(find_plugin(registry, rival.family)->path.string()));
+                      escape(plugin_of_layout(registry, rival.family, rival.layout)->path.string()));
   }
-  fail(Failure::ambiguous, "more than one plugin claims it. Choose one with --family{}", claims);
+  fail(Failure::ambiguous, "more than one plugin claims it. Choose one with {}{}",
+       rivals[0].family == rivals[1].family ? "--source" : "--family", claims);
 }
 
 std::string choose_target(const Registry& registry, const Detection& match, const Request& request) {
-  const Plugin& plugin = *find_plugin(registry, match.family);
+  const std::vector<std::string>& usual = find_plugin(registry, match.family)->default_route;
   if (request.target.empty()) {
-    if (!plugin.default_route.empty() && plugin.default_route[0] == match.layout)
-      return plugin.default_route[1];
+    if (!usual.empty() && usual[0] == match.layout) return usual[1];
     fail(Failure::ambiguous,
-         "it is {} in the layout '{}', which has no default target. Give --target: {} or "
-         "'as-is'",
-         plugin.name, match.layout, layouts_text(plugin));
+         "it is {} in the layout '{}', which has no default target. Give --target: {} or 'as-is'",
+         match.family, match.layout, layouts_text(registry, match.family));
   }
-  if (find_layout(plugin, request.target) == nullptr) {
+  if (plugin_of_layout(registry, match.family, request.target) == nullptr) {
     fail(any_plugin_has(registry, request.target) ? Failure::misfit : Failure::usage,
          "{} {}, which has no layout {}. Give --target: {} or 'as-is'",
-         request.template_checkpoint ? "--template takes it to the plugin" : "it is", plugin.name,
-         quote(request.target), layouts_text(plugin));
+         request.template_checkpoint ? "--template takes it to the plugin" : "it is", match.family,
+         quote(request.target), layouts_text(registry, match.family));
   }
   return request.target;
 }

@@ -13,6 +13,9 @@ struct Survey {
   std::vector<std::string> faults;    // of plugins that failed; the others are still heard
 };
 
+// Whether its score is enough to be taken.
+bool is_claim(const Detection& detection);
+
 // Asks every plugin that the request leaves open.
 Survey survey_plugins(const Registry& registry, const PluginInput& input, const Request& request);
 

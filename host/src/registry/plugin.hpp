@@ -12,7 +12,7 @@
 #include <weightport/host.hpp>
 
 #include "base/json.hpp"
-#include "plan/expression.hpp"
+#include "plan/tensor_index.hpp"
 #include "tensor/dense.hpp"
 
 namespace weightport {
@@ -37,6 +37,10 @@ struct Plugin {
   std::vector<std::string> default_route;  // none, or the source and the target
   std::vector<PluginOption> options;
   bool takes_template = false;
+  bool asks_for_files = false;
+  std::string extends;  // the family to which it adds all its layouts but the first
+
+  const std::string& family() const { return extends.empty() ? name : extends; }
 };
 
 // Checks the entry and reads its description. Throws Failure::plugin.
@@ -45,19 +49,24 @@ Plugin describe_plugin(std::filesystem::path path, std::shared_ptr<const weightp
 const PluginLayout* find_layout(const Plugin& plugin, std::string_view name);
 std::vector<std::string> layout_names(const Plugin& plugin);
 
+using Answerer = std::function<Json(const Json& question)>;
+
 // What detect and plan are shown. It points into the index's tensors.
 struct PluginInput {
   PluginInput(const TensorIndex& index, const Json& context_object);
 
   std::vector<weightport_tensor_info> tensors;
   std::string context;
+  // The same with the configurations in it, for a plugin that does not ask for files.
+  std::function<const std::string&()> context_with_configs;
+  Answerer about_files;
+  Answerer about_values;
 };
 
 // These throw Failure::misfit where the plugin refuses, and Failure::plugin where it fails.
 Detection call_detect(const Plugin& plugin, const PluginInput& input);
-Json call_plan(const Plugin& plugin, const PluginInput& input,
-               const std::function<Json(const Json& question)>& answer);
-void call_convert(const Plugin& plugin, const op::Custom& step, std::span<DenseTensor> inputs,
-                  DenseTensor& output);
+std::string call_plan(const Plugin& plugin, const PluginInput& input);
+void call_convert(const Plugin& plugin, const std::string& step, const std::string& arguments,
+                  std::span<DenseTensor> inputs, DenseTensor& output);
 
 }  // namespace weightport

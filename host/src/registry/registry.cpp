@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/input_file.hpp"
 #include "base/installation.hpp"
+#include "registry/family.hpp"
 #include "registry/recipe.hpp"
 
 namespace weightport {
@@ -103,6 +104,7 @@ Registry load_plugins(const HostOptions& options) {
       if (broken_link || seen.insert(real).second) add_plugin(registry, file);
     }
   }
+  skip_stray_extensions(registry);
   return registry;
 }
 

@@ -27,7 +27,8 @@ class EverySimd : public testing::TestWithParam<Simd> {
     for (int i = 0; i < 100; ++i) repeated.insert(repeated.end(), values.begin(), values.end());
     std::vector<To> result(repeated.size());
     const bool finite = cast_values(from, reinterpret_cast<const std::byte*>(repeated.data()), to,
-                                    reinterpret_cast<std::byte*>(result.data()), result.size(), GetParam());
+                                    reinterpret_cast<std::byte*>(result.data()), result.size(),
+                                    GetParam()) != CastOutcome::overflow;
     result.resize(finite ? values.size() : 0);
     return result;
   }

@@ -12,6 +12,7 @@
 #include "base/lazy_memory.hpp"
 #include "engine/gather.hpp"
 #include "engine/tiling.hpp"
+#include "plan/operations.hpp"
 #include "support/refusal.hpp"
 
 namespace weightport::test {
@@ -44,25 +45,46 @@ std::int64_t offset_of(const Shape& position, const Shape& strides) {
   return std::inner_product(position.begin(), position.end(), strides.begin(), std::int64_t{0});
 }
 
-// One element, straight from the definitions in docs/plans.md.
-double element_at(const Expression& node, Shape position) {
-  if (const auto* source = std::get_if<op::Source>(&node.operation)) {
-    const auto first = static_cast<std::int64_t>(source->tensor->offset / 4);
-    return static_cast<double>(first + offset_of(position, source->tensor->strides));
+// A node as a plan would have it, with its arguments kept for element_at.
+struct Node {
+  Json json;
+  Expression value;
+  std::vector<Node> operands;
+};
+
+Node node_of(Json json, std::vector<Node> operands = {}) {
+  Node node{.operands = std::move(operands)};
+  node.json = std::move(json);
+  for (const Node& operand : node.operands) node.value.operands.push_back(operand.value);
+  if (!node.operands.empty()) {
+    node.value.dtype = node.operands[0].value.dtype;
+    node.value.shape = node.operands[0].value.shape;
   }
-  if (const auto* fill = std::get_if<op::Fill>(&node.operation)) return fill->value;
-  const Expression* operand = node.operands.data();
-  if (const auto* slice = std::get_if<op::Slice>(&node.operation)) {
-    position[slice->axis] += slice->start;
-  } else if (const auto* concat = std::get_if<op::Concat>(&node.operation)) {
-    for (auto& at = position[concat->axis]; at >= operand->shape[concat->axis]; ++operand) {
-      at -= operand->shape[concat->axis];
-    }
-  } else if (const auto* permute = std::get_if<op::Permute>(&node.operation)) {
+  Fields fields(node.json, Failure::bad_plan);
+  node.value.operation = operation_named(fields.text("op")).read(fields, node.value, {});
+  return node;
+}
+
+// One element, straight from the definitions in docs/plans.md.
+double element_at(const Node& node, Shape position) {
+  if (const Tensor* source = node.value.source) {
+    const auto first = static_cast<std::int64_t>(source->offset / 4);
+    return static_cast<double>(first + offset_of(position, source->strides));
+  }
+  const auto& op = node.json["op"].get_ref<const std::string&>();
+  if (op == "fill") return node.json["value"];
+  const Node* operand = node.operands.data();
+  if (op == "slice") {
+    position[node.json["axis"]] += node.json["start"].get<std::int64_t>();
+  } else if (op == "concat") {
+    const std::size_t axis = node.json["axis"];
+    for (auto& at = position[axis]; at >= operand->value.shape[axis]; ++operand)
+      at -= operand->value.shape[axis];
+  } else if (op == "permute") {
     const Shape outer = position;
-    for (std::size_t i = 0; i < outer.size(); ++i) position[permute->axes[i]] = outer[i];
-  } else if (std::holds_alternative<op::Reshape>(node.operation)) {
-    position = position_of(offset_of(position, row_major_strides(node.shape)), operand->shape);
+    for (std::size_t i = 0; i < outer.size(); ++i) position[node.json["axes"][i]] = outer[i];
+  } else if (op == "reshape") {
+    position = position_of(offset_of(position, row_major_strides(node.value.shape)), operand->value.shape);
   }
   return element_at(*operand, position);
 }
@@ -74,33 +96,35 @@ class ExpressionMaker {
 
   std::int64_t below(std::int64_t end) { return static_cast<std::int64_t>(random_() % end); }
 
-  Expression make(const Shape& shape, DType dtype, int depth) {
+  Node make(const Shape& shape, DType dtype, int depth) {
     const std::size_t axis = shape.empty() ? 0 : below(std::ssize(shape));
     const auto inner = [&](const Shape& of) { return make(of, dtype, depth - 1); };
+    const Json cast{{"op", "cast"}, {"dtype", name_of(dtype)}};
     Shape other = shape;
     switch (depth == 0 || shape.empty() ? 9 : below(6)) {
       case 0: {
         const std::int64_t start = below(3);
         other[axis] += start + below(3);
-        return {op::Slice{axis, start}, dtype, shape, {inner(other)}};
+        return node_of({{"op", "slice"}, {"axis", axis}, {"start", start}, {"stop", start + shape[axis]}},
+                       {inner(other)});
       }
       case 1: {
         Shape rest = shape;
         other[axis] = below(shape[axis] + 1);
         rest[axis] -= other[axis];
-        const Expression second = below(4) == 0 ? Expression{op::Fill{-2.5}, dtype, rest} : inner(rest);
-        return {op::Concat{axis}, dtype, shape, {inner(other), second}};
+        const Json fill{{"op", "fill"}, {"dtype", name_of(dtype)}, {"shape", rest}, {"value", -2.5}};
+        const Node second = below(4) == 0 ? node_of(fill) : inner(rest);
+        return node_of({{"op", "concat"}, {"axis", axis}}, {inner(other), second});
       }
       case 2:
       case 3: {
         const Shape axes = order(shape.size());
         for (std::size_t i = 0; i < axes.size(); ++i) other[axes[i]] = shape[i];
-        return {op::Permute{axes}, dtype, shape, {inner(other)}};
+        return node_of({{"op", "permute"}, {"axes", axes}}, {inner(other)});
       }
-      case 4: return {op::Reshape{}, dtype, shape, {inner(regrouped(shape, axis))}};
-      case 5:
-        return {op::Cast{}, dtype, shape, {make(shape, below(2) == 0 ? DType::f32 : DType::f64, depth - 1)}};
-      default: return {op::Cast{}, dtype, shape, {view(shape)}};
+      case 4: return node_of({{"op", "reshape"}, {"shape", shape}}, {inner(regrouped(shape, axis))});
+      case 5: return node_of(cast, {make(shape, below(2) == 0 ? DType::f32 : DType::f64, depth - 1)});
+      default: return node_of(cast, {Node{.value = view(shape)}});
     }
   }
 
@@ -150,7 +174,7 @@ std::vector<std::byte> streamed(const Expression& value, unsigned threads) {
   std::vector<std::byte> bytes(byte_size(value.dtype, value.shape));
   std::atomic<std::size_t> delivered = 0;
   Workers workers(threads, {});
-  stream_values({&value, 1}, {}, workers,
+  stream_values({&value, 1}, workers,
                 [&](auto /*index*/, std::uint64_t offset, std::span<const std::byte> run) {
                   std::memcpy(&bytes.at(offset), run.data(), run.size());
                   delivered += run.size();
@@ -160,12 +184,13 @@ std::vector<std::byte> streamed(const Expression& value, unsigned threads) {
 }
 
 // Checks every `step`th element.
-void expect_definition(const Expression& value, unsigned threads, std::size_t step) {
+void expect_definition(const Node& node, unsigned threads, std::size_t step) {
+  const Expression& value = node.value;
   const std::vector<std::byte> bytes = streamed(value, threads);
   for (std::size_t i = 0; i < bytes.size() / 4; i += step) {
     float actual = 0;
     std::memcpy(&actual, &bytes[i * 4], 4);
-    ASSERT_EQ(actual, element_at(value, position_of(static_cast<std::int64_t>(i), value.shape)))
+    ASSERT_EQ(actual, element_at(node, position_of(static_cast<std::int64_t>(i), value.shape)))
         << "element " << i;
   }
 }
@@ -197,7 +222,7 @@ TEST(Stream, AValueInAGapCannotRefuseACast) {
       sizeof values, [&] { return reinterpret_cast<const std::byte*>(values.data()); });
   const auto half = [&](std::int64_t stride) {
     const Tensor two{{"two", DType::f32, {2}}, {stride}, storage};
-    return streamed({op::Cast{}, DType::f16, {2}, {source_of(two)}}, 1);
+    return streamed(cast_expression(source_of(two), DType::f16), 1);
   };
   EXPECT_EQ(half(2), (std::vector{std::byte{0}, std::byte{0x3c}, std::byte{0}, std::byte{0x40}}));
   EXPECT_THAT([&] { half(1); }, Refuses(Failure::misfit, "'two'", "infinite"));
@@ -205,7 +230,7 @@ TEST(Stream, AValueInAGapCannotRefuseACast) {
 
 TEST(Stream, AHugeTranspositionIsMovedInBoundedTilesWithLongRuns) {
   const Tensor matrix{{"m", DType::f32, {100'000, 100'000}}, {1, 100'000}};
-  const Shape tile = tile_size(lower(source_of(matrix), {}), 4 << 20);
+  const Shape tile = tile_size(lower(source_of(matrix)), 4 << 20);
   EXPECT_LE(tile[0] * tile[1] * 4, 4 << 20);
   EXPECT_THAT(tile, testing::Each(testing::Ge(128)));
 }
@@ -213,7 +238,7 @@ TEST(Stream, AHugeTranspositionIsMovedInBoundedTilesWithLongRuns) {
 TEST(Stream, ATransposedKernelIsReadOnceAndWrittenInWholeRows) {
   for (const std::int64_t channels : {320, 512, 640, 1280}) {
     const Tensor kernel{{"k", DType::f32, {3, 3, channels, channels}}, {3, 1, 9, 9 * channels}};
-    EXPECT_THAT(tile_size(lower(source_of(kernel), {}), 8 << 20),
+    EXPECT_THAT(tile_size(lower(source_of(kernel)), 8 << 20),
                 testing::ElementsAre(3, 3, testing::Ge(128), channels));
   }
 }

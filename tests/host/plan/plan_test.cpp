@@ -1,4 +1,4 @@
-#include "plan/plan.hpp"
+#include "plan/plan_json.hpp"
 
 #include <gmock/gmock.h>
 
@@ -7,11 +7,22 @@
 namespace weightport::test {
 namespace {
 
-const std::vector<Tensor> plan_inputs{{{"a", DType::f32, {6, 4}}, {4, 1}}, {{"n", DType::i64, {4}}, {1}}};
+std::shared_ptr<const Model> model_with(std::vector<Tensor> tensors) {
+  return std::make_shared<const Model>(Model{.weights = {.tensors = std::move(tensors)}});
+}
+
+const auto plan_model = model_with({{{"a", DType::f32, {6, 4}}, {4, 1}}, {{"n", DType::i64, {4}}, {1}}});
 const std::string source_a = R"({"op": "source", "name": "a"})";
 
+Plan plan_over(const TensorIndex& inputs, const std::string& text,
+               UnknownFields unknown = UnknownFields::refuse) {
+  const Scope scope{.unknown = unknown,
+                    .runner = [](const std::string& plugin) { return StepRunner{plugin}; }};
+  return read_plan(plan_json(text, "plan", Failure::bad_plan), plan_model, inputs, scope);
+}
+
 Plan plan_from(const std::string& text, UnknownFields unknown = UnknownFields::refuse) {
-  return parse_plan(parse_json(text, "plan", Failure::bad_plan), plan_inputs, unknown);
+  return plan_over(TensorIndex(plan_model->weights.tensors), text, unknown);
 }
 
 // A plan with one output, "out", which drops "n".
@@ -79,7 +90,7 @@ TEST(Plan, AccountsForEveryTensor) {
 }
 
 TEST(Plan, RefusesANewerVersionAndAFileOutsideTheFolder) {
-  EXPECT_THAT([] { plan_from(R"({"version": 2})"); }, Refuses(Failure::bad_plan, "version 2"));
+  EXPECT_THAT([] { plan_from(R"({"version": 3})"); }, Refuses(Failure::bad_plan, "version 3"));
   EXPECT_THAT([] { plan_from(plan_with(source_a, R"(, "folder": {"weights": "x/../../m.pth"})")); },
               Refuses(Failure::bad_plan, "plain file name"));
 }
@@ -106,21 +117,120 @@ TEST(Plan, Version1IsReadAndWrittenWhole) {
         {"op": "cast", "dtype": "F64", "of": {"op": "permute", "axes": [1, 0], "of":
           {"op": "concat", "axis": 0, "inputs": [{"op": "fill", "dtype": "F32", "shape": [1, 4], "value": 1.5},
             {"op": "slice", "axis": 0, "start": 1, "stop": 3, "of": {"op": "source", "name": "a"}}]}}}]}}]})";
-  EXPECT_EQ(Json::parse(plan_text(plan_from(text), TensorIndex(plan_inputs))), Json::parse(text));
+  Json migrated = Json::parse(text);
+  migrated["version"] = 2;
+  migrated["tensors"][0]["value"]["plugin"] = "f";
+  // What a plan is written with is how its model was opened.
+  migrated["input"].update({{"select", ""}, {"prefix", ""}});
+  EXPECT_EQ(Json::parse(plan_text(plan_from(text))), migrated);
+  EXPECT_EQ(selection_in(Json::parse(text), UnknownFields::refuse).prefix, "y");
 }
 
-TEST(Plan, ACastIsRefusedForScaledFp8Alone) {
-  const auto cast = [](const char* scale, DType dtype) {
-    const std::vector<Tensor> inputs{{{"fc.weight", DType::f8_e4m3, {}}}, {{scale, dtype, {}}}};
-    Plan plan = plan_as_is(inputs);
-    cast_outputs(plan, DType::f16);
-    return plan.tensors[0].dtype;
+// This one has every field that version 2 added, and must never be edited either.
+TEST(Plan, Version2IsReadAndWrittenWhole) {
+  const std::string common =
+      R"("family": "f", "plugin_version": "1", "variant": "", "source": "s", "target": "t",
+    "input": {"select": "", "prefix": "", "removed_prefix": ""}, "dropped": [], "notes": [], )";
+  const std::string text = R"({"version": 2, )" + common + R"(
+    "settings": {"heads": "2"}, "settable": ["k"], "inexact": ["i"], "warnings": ["w"],
+    "tied": [{"name": "head", "to": "out"}], "unconverted": [{"name": "u", "reason": "r"}],
+    "metadata": {"count": 3, "list": [1.5, "x"]}, "metadata_needed": {"key": "count", "reason": "r"},
+    "folder": {"weights": "m.pth", "shards": true, "config_file": "config.json", "config": null, "assumed": [],
+               "settable": [], "needs": [], "files": {"p.json": {"size": 1}},
+               "wants": [{"what": "a tokenizer", "files": ["t.json"]}],
+               "copies": [{"name": "a/b.txt", "from": "b.txt", "in": "base"}]},
+    "tensors": [{"name": "out", "dtype": "F32", "shape": [6, 4], "value": {"op": "source", "name": "a"}}],
+    "outputs": [{"name": "second", )" +
+                           common + R"(
+      "tensors": [{"name": "out", "dtype": "I64", "shape": [4], "value": {"op": "source", "name": "n"}}]}]})";
+  EXPECT_EQ(Json::parse(plan_text(plan_from(text))), Json::parse(text));
+}
+
+TEST(Plan, ASharedExpressionStandsForItsText) {
+  const std::string half = on_a(R"("op": "slice", "axis": 0, "start": 0, "stop": 3)");
+  const auto twice = [](const std::string& value) {
+    return R"({"op": "concat", "axis": 1, "inputs": [)" + value + "," + value + "]}";
   };
-  for (const char* scale : {"fc.weight_scale_inv", "fc.scale_weight", "fc.scale"}) {
-    EXPECT_THAT([&] { cast(scale, DType::f32); }, Refuses(Failure::misfit, scale));
+  const auto shared = [](int index) { return text_of(R"({{"op": "shared", "index": {}}})", index); };
+  EXPECT_EQ(plan_text(plan_from(plan_with(twice(shared(0)), R"(, "shared": [)" + half + "]"))),
+            plan_text(plan_from(plan_with(twice(half)))));
+  EXPECT_THAT([&] { plan_from(plan_with(shared(0), R"(, "shared": [)" + shared(0) + "]")); },
+              Refuses(Failure::bad_plan, "nested"));
+  EXPECT_THAT([&] { plan_from(plan_with(shared(1))); }, Refuses(Failure::bad_plan, "no shared expression 1"));
+}
+
+TEST(Plan, NamesNoFileOutsideItsFolder) {
+  for (const char* entry :
+       {R"("copies": [{"name": "../x"}])", R"("copies": [{"name": "x", "from": "/etc/x"}])",
+        R"("copies": [{"name": "a/../../x"}])", R"("files": {"../x.json": {}})",
+        R"("wants": [{"what": "w", "files": ["../x"]}])"}) {
+    EXPECT_THAT(
+        [&] { plan_from(plan_with(source_a, text_of(R"(, "folder": {{"weights": "m.pth", {}}})", entry))); },
+        Refuses(Failure::bad_plan, "plain file name"));
   }
-  EXPECT_EQ(cast("norm.scale", DType::f32), DType::f16);
-  EXPECT_EQ(cast("logit_scale", DType::f32), DType::f16);
+}
+
+TEST(Plan, TwoPlansComposeIntoOneOverTheFirstInput) {
+  Plan first = plan_from(R"({"version": 2, "source": "x", "target": "y", "tensors": [
+    {"name": "t", "value": )" +
+                         on_a(R"("op": "permute", "axes": [1, 0])") + R"(},
+    {"name": "count", "value": {"op": "source", "name": "n"}}]})");
+  Plan second =
+      plan_over(TensorIndex(first.tensors, first.values, ""), R"({"version": 2, "source": "y", "target": "z",
+    "dropped": [{"name": "count", "reason": "unused"}], "tensors": [{"name": "row", "value":
+      {"op": "slice", "axis": 0, "start": 1, "stop": 2, "of": {"op": "source", "name": "t"}}}]})");
+  const Json both = Json::parse(plan_text(compose(std::move(first), std::move(second))));
+  EXPECT_EQ(both["source"], "x");
+  EXPECT_EQ(both["target"], "z");
+  EXPECT_EQ(both["dropped"], Json::parse(R"([{"name": "n", "reason": "unused"}])"));
+  EXPECT_EQ(both["tensors"][0]["shape"], Json::parse("[1, 6]"));
+  EXPECT_EQ(both["tensors"][0]["value"]["of"], Json::parse(on_a(R"("op": "permute", "axes": [1, 0])")));
+}
+
+DType cast_beside(const TensorInfo& codes, const char* other) {
+  Plan plan = plan_as_is(model_with({{codes}, {{other, DType::f32, {4}}}}));
+  cast_outputs(plan, DType::f16);
+  return plan.tensors[1].dtype;
+}
+
+TEST(Plan, ACastIsRefusedForQuantisedWeightsAlone) {
+  const std::vector<std::tuple<const char*, DType, const char*>> quantised{
+      {"fc.weight", DType::f8_e4m3, "fc.weight_scale_inv"},
+      {"fc.weight", DType::f8_e4m3, "fc.scale_weight"},
+      {"fc.weight", DType::f8_e4m3, "fc.scale"},
+      {"fc.weight", DType::u8, "fc.weight.absmax"},
+      {"fc.weight", DType::u8, "fc.weight.quant_map"},
+      {"fc.weight", DType::i8, "fc.SCB"},
+      {"fc.weight", DType::i8, "fc.weight_scale"},
+      {"experts.gate_up_proj", DType::f8_e4m3, "experts.gate_up_proj_scale"},
+      {"experts.down_proj", DType::f8_e4m3, "experts.down_proj_scale_inv"},
+      {"fc.weight._data", DType::i8, "fc.weight._scale"},
+      {"fc.weight._data._data", DType::u8, "fc.weight._scale"},
+      {"fc.qweight", DType::i32, "fc.scales"},
+      {"fc.weight", DType::u32, "fc.scales"},
+  };
+  for (const auto& each : quantised) {
+    const auto cast = [&] { cast_beside({std::get<0>(each), std::get<1>(each), {4, 4}}, std::get<2>(each)); };
+    EXPECT_THAT(cast, Refuses(Failure::misfit, std::get<2>(each)));
+  }
+  EXPECT_EQ(cast_beside({"fc.weight", DType::f8_e4m3, {4, 4}}, "norm.scale"), DType::f16);
+  EXPECT_EQ(cast_beside({"fc.weight", DType::f8_e4m3, {4, 4}}, "logit_scale"), DType::f16);
+  EXPECT_EQ(cast_beside({"attn.bias", DType::u8, {4, 4}}, "attn.scale"), DType::f16);
+  EXPECT_EQ(cast_beside({"attn.relative_position_index", DType::i32, {4, 4}}, "attn.scale"), DType::f16);
+}
+
+TEST(TensorIndex, RemovesWrappersFromInsideNamesUnlessTwoWouldMeet) {
+  const auto names = [](const std::vector<Tensor>& tensors) {
+    const TensorIndex index = TensorIndex::unwrapped(tensors);
+    std::vector<std::string> list;
+    for (const TensorIndex::Entry& entry : index.sorted()) list.emplace_back(entry.name);
+    return list;
+  };
+  EXPECT_THAT(names({{{"module.l.0._orig_mod._checkpoint_wrapped_module.w"}},
+                     {{"module._fsdp_wrapped_module.a.module.b"}}}),
+              testing::ElementsAre("a.module.b", "l.0.w"));
+  EXPECT_THAT(names({{{"a._orig_mod.w"}}, {{"a.w"}}, {{"my_orig_mod.w"}}}),
+              testing::ElementsAre("a._orig_mod.w", "a.w", "my_orig_mod.w"));
 }
 
 TEST(TensorIndex, RemovesTrainingPrefixesOnlyWhereEveryNameHasThem) {

@@ -1,0 +1,36 @@
+#include "setup.hpp"
+
+#include "console.hpp"
+#include "progress.hpp"
+#include "report.hpp"
+
+namespace weightport::cli {
+
+Host load_host(const HostOptions& options, const Style& style) {
+  Host host(options);
+  if (style.quiet) return host;
+  const Json report = Json::parse(host.plugins());
+  for (const Json& skipped : report.at("skipped")) {
+    print_warning(text_of("skipped {}: {}", shown(skipped, "path"), shown(skipped, "reason")));
+  }
+  return host;
+}
+
+Host load_host(const Setup& setup, const Style& style) {
+  return setup.job.request.target == "as-is" ? Host({.default_plugins = false})
+                                             : load_host(setup.host, style);
+}
+
+Checkpoint open_showing_progress(const std::string& source, const OpenOptions& options, const Style& style) {
+  ProgressBar bar(style);
+  return Checkpoint::open(source, bar.watching(options));
+}
+
+JobOptions job_options(const Setup& setup, const Monitor& monitor) {
+  JobOptions options = setup.job;
+  options.open.monitor = options.write.monitor = monitor;
+  for (const auto& [name, source] : setup.checkpoints) options.set(name, source);
+  return options;
+}
+
+}  // namespace weightport::cli

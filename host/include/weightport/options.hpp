@@ -1,0 +1,113 @@
+// Part of <weightport/host.hpp>. Every option of a job is a field here and a row at the end, from which the
+// command line, C and Python take it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <weightport/checkpoint.hpp>
+#include <weightport/monitor.hpp>
+
+namespace weightport {
+
+struct OpenOptions {
+  std::string select;  // the subtree that holds the weights: keys joined by ".", or "." for all
+  std::string prefix;  // keep only the names that start with this, without it
+  Monitor monitor;     // told of a download
+};
+
+// What to make of a checkpoint. All that is left empty is detected, or takes the family's default.
+struct Request {
+  std::string target;  // a layout, or "as-is" to change the format alone
+  std::string family;
+  std::string source;                             // the input's layout
+  std::optional<DType> dtype;                     // cast floating-point tensors to f16, bf16 or f32
+  std::map<std::string, std::string> settings;    // what the tensors cannot tell, such as heads=8
+  std::optional<Checkpoint> template_checkpoint;  // gives the names and shapes that the output must have
+  std::filesystem::path base;                     // the folder of the model that the input came from
+  bool inexact = false;                           // convert even where the target computes something else
+  std::filesystem::path plan;                     // a saved plan, in place of all but `base`
+};
+
+// One machine's share of a sharded output folder.
+struct Part {
+  unsigned number = 1;  // from 1
+  unsigned count = 1;
+};
+
+struct WriteOptions {
+  bool overwrite = false;
+  bool sync = false;                 // make the output durable before it takes its name
+  std::uint64_t max_shard_size = 0;  // bytes; 0 is one file, or shards of 5 GB in a folder
+  std::optional<Part> part;          // write this share alone
+  unsigned threads = 0;              // 0 chooses by the machine
+  Monitor monitor;
+  bool finish = false;  // as Conversion::finish
+};
+
+struct WEIGHTPORT_API JobOptions {
+  OpenOptions open;
+  Request request;
+  WriteOptions write;
+
+  // Sets the option of this name from text, as the command line spells its value. A switch takes "1" or "0",
+  // and a size is in bytes. Each call for "settings" adds one KEY=VALUE. Throws Failure::usage.
+  void set(std::string_view name, const std::string& text);
+};
+
+// Not for programs that embed the host.
+namespace detail {
+
+// A command that takes the options of one step takes those of the earlier steps too.
+enum class Step { open, detect, plan, write, share };
+
+struct OptionRow {
+  Step step;
+  const char* name;
+  const char* flag;
+  const char* value;
+  const char* help;
+};
+
+// For help: ".safetensors, .pth, ...".
+WEIGHTPORT_API std::string output_extensions();
+
+// Calls visit(row, field) for each option.
+template <class Visit>
+void for_each_option(JobOptions& options, const Visit& visit) {
+  using enum Step;
+  auto& [opening, request, writing] = options;
+  // clang-format off
+  visit({detect, "target", "--target", "LAYOUT", "The output's layout, or as-is to change the format alone"},
+        request.target);
+  visit({detect, "family", "--family", "NAME", "The input's family, in place of detection"}, request.family);
+  visit({detect, "source", "--source", "LAYOUT", "The input's layout, in place of detection"}, request.source);
+  visit({open, "select", "--select", "PATH", "The subtree that holds the weights, such as ema.module; . for all"},
+        opening.select);
+  visit({open, "prefix", "--prefix", "PREFIX", "Keep only the names that start with this, without it"},
+        opening.prefix);
+  visit({detect, "template", "--template", "FILE", "A checkpoint with the names and shapes that the output must have"},
+        request.template_checkpoint);
+  visit({detect, "settings", "--set", "KEY=VALUE", "What the tensors cannot tell, such as heads=8; may be repeated"},
+        request.settings);
+  visit({detect, "base", "--base", "FOLDER", "The model that the input came from, for its tokenizer and configuration"},
+        request.base);
+  visit({plan, "dtype", "--dtype", "f16|bf16|f32", "Cast floating-point tensors"}, request.dtype);
+  visit({plan, "inexact", "--inexact", "", "Convert even where the target would compute something else"},
+        request.inexact);
+  visit({plan, "plan", "--plan", "FILE", "Follow a saved plan, from 'plan --json'"}, request.plan);
+  visit({write, "overwrite", "-f,--force", "", "Replace an output that exists"}, writing.overwrite);
+  visit({write, "sync", "--sync", "", "Make the output durable before it takes its name"}, writing.sync);
+  visit({write, "threads", "--threads", "N", "How many threads move bytes"}, writing.threads);
+  visit({write, "max_shard_size", "--max-shard-size", "SIZE", "Write shards and an index: 5GB, 500MiB"},
+        writing.max_shard_size);
+  visit({share, "part", "--part", "K/N", "Write share K of N of a sharded output folder"}, writing.part);
+  visit({share, "finish", "--finish", "", "Check that all parts are whole, and write the index"}, writing.finish);
+  // clang-format on
+}
+
+}  // namespace detail
+}  // namespace weightport

@@ -1,0 +1,78 @@
+#include <charconv>
+#include <weightport/host.hpp>
+
+#include "base/error.hpp"
+#include "formats/table.hpp"
+
+namespace weightport {
+namespace {
+
+template <class Number>
+std::optional<Number> number_in(std::string_view text) {
+  Number number{};
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && stop == text.end() ? std::optional(number) : std::nullopt;
+}
+
+// Reads an option's text into a field of each type.
+struct FieldReader {
+  const detail::OptionRow& row;
+  const std::string& text;
+  const Monitor& monitor;
+
+  [[noreturn]] void refuse(std::string_view expected) const {
+    fail(Failure::usage, "{} takes {}, not {}", row.flag, expected, quote(without_credentials(text)));
+  }
+
+  void read(std::string& field) const { field = text; }
+  void read(std::filesystem::path& field) const { field = text; }
+  void read(std::optional<Checkpoint>& field) const { field = Checkpoint::open(text, {.monitor = monitor}); }
+
+  void read(bool& field) const {
+    if (text != "1" && text != "0") refuse("1 or 0");
+    field = text == "1";
+  }
+
+  template <std::unsigned_integral Number>
+  void read(Number& field) const {
+    const auto number = number_in<Number>(text);
+    if (!number) refuse("a whole number");
+    field = *number;
+  }
+
+  void read(std::optional<DType>& field) const {
+    field = find_dtype(text);
+    if (field != DType::f16 && field != DType::bf16 && field != DType::f32) refuse("f16, bf16 or f32");
+  }
+
+  void read(std::map<std::string, std::string>& field) const {
+    const std::size_t equals = text.find('=');
+    if (equals == 0 || equals == std::string::npos) refuse("KEY=VALUE, such as heads=8");
+    field[text.substr(0, equals)] = text.substr(equals + 1);
+  }
+
+  void read(std::optional<Part>& field) const {
+    const std::size_t slash = text.find('/');
+    field = {.number = number_in<unsigned>(text.substr(0, slash)).value_or(0),
+             .count = number_in<unsigned>(text.substr(slash + 1)).value_or(0)};
+    if (slash == std::string::npos || field->number < 1 || field->number > field->count) {
+      refuse("K/N with K from 1 to N, such as 2/4");
+    }
+  }
+};
+
+}  // namespace
+
+std::string detail::output_extensions() { return written_extensions(); }
+
+void JobOptions::set(std::string_view name, const std::string& text) {
+  bool is_known = false;
+  detail::for_each_option(*this, [&](const detail::OptionRow& row, auto& field) {
+    if (row.name != name) return;
+    FieldReader{row, text, open.monitor}.read(field);
+    is_known = true;
+  });
+  if (!is_known) fail(Failure::usage, "there is no option {}", quote(name));
+}
+
+}  // namespace weightport

@@ -1,0 +1,139 @@
+#include "conventions/model_folders.hpp"
+
+#include <algorithm>
+
+namespace weightport {
+namespace {
+
+using Words = std::initializer_list<std::string_view>;
+
+bool is_any_of(std::string_view text, Words words) { return std::ranges::find(words, text) != words.end(); }
+
+bool starts_with_any(std::string_view text, Words words) {
+  return std::ranges::any_of(words, [&](std::string_view word) { return text.starts_with(word); });
+}
+
+bool mentions_any(std::string_view text, Words words) {
+  return std::ranges::any_of(words, [&](std::string_view word) { return text.find(word) != text.npos; });
+}
+
+std::string_view torch_name_of(DType dtype) {
+  if (dtype == DType::f16) return "float16";
+  return dtype == DType::bf16 ? "bfloat16" : "float32";
+}
+
+}  // namespace
+
+bool is_config_name(std::string_view name) {
+  return std::ranges::find(config_names, name) != config_names.end();
+}
+
+bool is_loaders_name(std::string_view name) {
+  const std::string_view stem = name.substr(0, name.find_first_of(".-"));
+  const std::string_view rest = name.substr(stem.size());
+  if (rest.starts_with('-') && !rest.starts_with("-0")) return false;
+  const auto is_in = [&](Words extensions) {
+    return std::ranges::any_of(extensions, [&](std::string_view extension) {
+      return rest.ends_with(extension) ||
+             (rest.ends_with(".json") && rest.find(std::string(extension) + ".index.") != rest.npos);
+    });
+  };
+  if (stem == "model") return is_in({".safetensors"});
+  if (stem == "consolidated") return is_in({".pth", ".safetensors"});
+  if (is_any_of(stem, {"flax_model", "diffusion_flax_model"})) return is_in({".msgpack"});
+  if (is_any_of(stem, {"tf_model", "rust_model"})) return is_in({".h5", ".ot"});
+  return is_any_of(stem,
+                   {"pytorch_model", "diffusion_pytorch_model", "adapter_model", "pytorch_lora_weights"}) &&
+         is_in({".safetensors", ".bin"});
+}
+
+UsualWeights usual_weights_for(std::string_view input_name) {
+  for (const UsualWeights known :
+       {UsualWeights{"diffusion_pytorch_model.safetensors"}, UsualWeights{"adapter_model.safetensors", false},
+        UsualWeights{"pytorch_lora_weights.safetensors", false}, UsualWeights{"flax_model.msgpack"},
+        UsualWeights{"diffusion_flax_model.msgpack", false}}) {
+    if (input_name.starts_with(known.name.substr(0, known.name.find('.')))) return known;
+  }
+  return {"model.safetensors"};
+}
+
+bool is_companion_name(std::string_view name) {
+  return is_any_of(name, {"generation_config.json",
+                          "preprocessor_config.json",
+                          "processor_config.json",
+                          "video_preprocessor_config.json",
+                          "tokenizer.json",
+                          "tokenizer.model",
+                          "tokenizer_config.json",
+                          "special_tokens_map.json",
+                          "added_tokens.json",
+                          "vocab.json",
+                          "vocab.txt",
+                          "merges.txt",
+                          "spiece.model",
+                          "sentencepiece.bpe.model",
+                          "normalizer.json",
+                          "chat_template.jinja",
+                          "chat_template.json",
+                          "quantize_config.json",
+                          module_list,
+                          "sentence_bert_config.json",
+                          "config_sentence_transformers.json"});
+}
+
+bool is_other_form_folder(std::string_view name) {
+  return is_any_of(name, {"original", "onnx", "openvino", "coreml", "metal"}) ||
+         starts_with_any(name, {"checkpoint-", "global_step"});
+}
+
+bool is_dtype_key(std::string_view key) { return key == "dtype" || key == "torch_dtype"; }
+
+void set_config_dtype(Json& config, DType dtype) {
+  for (auto entry = config.begin(); entry != config.end(); ++entry) {
+    if (entry->is_object()) {
+      set_config_dtype(*entry, dtype);
+    } else if (is_dtype_key(entry.key()) && entry->is_string() &&
+               is_any_of(entry->get_ref<const std::string&>(),
+                         {"float64", "float32", "float16", "bfloat16"})) {
+      *entry = torch_name_of(dtype);
+    }
+  }
+}
+
+void forget_weights_name(Json& config) { config.erase("transformers_weights"); }
+
+bool is_model_config(const Json& config) {
+  return std::ranges::any_of(Words{"model_type", "architectures", "_class_name", "n_layers", "peft_type"},
+                             [&](std::string_view key) { return config.contains(key); });
+}
+
+bool describe_one_model(const Json& first, const Json& second) {
+  for (auto entry = first.begin(); entry != first.end(); ++entry) {
+    const std::string& key = entry.key();
+    if (is_dtype_key(key) || key.ends_with("_version") || key == "_name_or_path") continue;
+    const auto other = second.find(key);
+    if (other == second.end()) continue;
+    if (entry->is_object() && other->is_object() ? !describe_one_model(*entry, *other) : *entry != *other)
+      return false;
+  }
+  return true;
+}
+
+std::vector<PipelineComponent> pipeline_components(const Json& index) {
+  std::vector<PipelineComponent> components;
+  for (auto entry = index.begin(); entry != index.end(); ++entry) {
+    if (entry.key().starts_with('_') || !entry->is_array() || entry->size() != 2 ||
+        !entry->back().is_string())
+      continue;
+    const bool is_weightless = mentions_any(entry->back().get_ref<const std::string&>(),
+                                            {"Scheduler", "Tokenizer", "Processor", "Extractor", "Guidance"});
+    components.push_back({entry.key(), !is_weightless});
+  }
+  return components;
+}
+
+void update_component_class(Json& index, const std::string& name, const Json& config) {
+  if (config.contains("_class_name")) index[name][1] = config["_class_name"];
+}
+
+}  // namespace weightport

@@ -1,0 +1,56 @@
+// What the frameworks keep in a model's folder, and under which names.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+#include <weightport/tensor.hpp>
+
+#include "base/json.hpp"
+
+namespace weightport {
+
+inline constexpr std::array<std::string_view, 3> config_names{"config.json", "params.json",
+                                                              "adapter_config.json"};
+inline constexpr std::string_view pipeline_index = "model_index.json";
+// sentence-transformers' list of the subfolders that its model is made of.
+inline constexpr std::string_view module_list = "modules.json";
+
+bool is_config_name(std::string_view name);
+
+// Whether a framework that is given the folder looks for weights under this name, in any variant or shard.
+bool is_loaders_name(std::string_view name);
+
+// The name under which the library that saved this file looks for a copy in one of our formats.
+struct UsualWeights {
+  std::string_view name;
+  bool shards = true;
+};
+UsualWeights usual_weights_for(std::string_view input_name);
+
+// A tokenizer's, a processor's or a generator's file, which a loader takes to be the model's.
+bool is_companion_name(std::string_view name);
+
+// A subfolder for the same model in another form or at an earlier step.
+bool is_other_form_folder(std::string_view name);
+
+// Where a configuration names a dtype, its library loads the weights in that one.
+bool is_dtype_key(std::string_view key);
+void set_config_dtype(Json& config, DType dtype);
+// It would send the library to a file that the output does not have.
+void forget_weights_name(Json& config);
+
+bool is_model_config(const Json& config);
+// Whether two configurations agree in all that both say of the model.
+bool describe_one_model(const Json& first, const Json& second);
+
+struct PipelineComponent {
+  std::string name;
+  bool needs_weights = false;
+};
+std::vector<PipelineComponent> pipeline_components(const Json& index);
+// Gives a component in the index the class that its configuration names.
+void update_component_class(Json& index, const std::string& name, const Json& config);
+
+}  // namespace weightport

@@ -1,0 +1,154 @@
+#include "convert/comparison.hpp"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "engine/digests.hpp"
+#include "output/write.hpp"
+
+namespace weightport {
+namespace {
+
+// Some of one side's tensors.
+struct Chosen {
+  std::vector<const TensorInfo*> infos;
+  std::vector<Expression> values;
+
+  void add(const TensorInfo& info, Expression value) {
+    infos.push_back(&info);
+    values.push_back(std::move(value));
+  }
+};
+
+bool has_any(const NonFinite& counts) { return counts.nans + counts.infinities > 0; }
+
+Differences::Pair pair_of(const std::string& prefix, TensorInfo a, const TensorInfo& b) {
+  a.name.insert(0, prefix);
+  return {std::move(a), b};
+}
+
+void add_values(const Chosen& a, const Chosen& b, const std::vector<Discrepancy>& errors,
+                const std::string& prefix, Differences& found) {
+  for (std::size_t i = 0; i < errors.size(); ++i) {
+    const Discrepancy& error = errors[i];
+    found.max_abs = std::max(found.max_abs, error.max_abs);
+    found.max_rel = std::max(found.max_rel, error.max_rel);
+    const auto add_to = [&](std::vector<Differences::Pair>& list) {
+      list.emplace_back(pair_of(prefix, *a.infos[i], *b.infos[i])).values = error;
+    };
+    if (has_any(error.in_a) || has_any(error.in_b)) add_to(found.non_finite);
+    if (error.elements > 0 || a.infos[i]->dtype != b.infos[i]->dtype) add_to(found.different);
+  }
+}
+
+// Digests find the candidates for a tensor that is equal under another name, and its bytes confirm one.
+void add_unmatched(const Chosen& a, const Chosen& b, const std::string& prefix, Workers& workers,
+                   Differences& found) {
+  using Likeness = std::tuple<std::uint32_t, DType, Shape>;
+  std::multimap<Likeness, std::size_t> candidates;
+  std::vector<std::uint32_t> digests(a.values.size());
+  if (!a.values.empty() && !b.values.empty()) {
+    workers.begin("checksum", total_bytes(a.values) + total_bytes(b.values));
+    digests = digests_of(a.values, workers);
+    const std::vector<std::uint32_t> theirs = digests_of(b.values, workers);
+    for (std::size_t j = 0; j < theirs.size(); ++j) {
+      candidates.emplace(Likeness{theirs[j], b.values[j].dtype, b.values[j].shape}, j);
+    }
+    workers.begin("compare", 0);
+  }
+  std::vector<bool> paired(b.values.size());
+  for (std::size_t i = 0; i < a.values.size(); ++i) {
+    const Likeness likeness{digests[i], a.values[i].dtype, a.values[i].shape};
+    const auto twin = candidates.lower_bound(likeness);
+    if (twin == candidates.end() || twin->first != likeness ||
+        !is_identical(a.values[i], b.values[twin->second], workers)) {
+      found.only_in_a.push_back(prefix + a.infos[i]->name);
+      continue;
+    }
+    found.renamed.emplace_back(prefix + a.infos[i]->name, prefix + b.infos[twin->second]->name);
+    paired[twin->second] = true;
+    candidates.erase(twin);
+  }
+  for (std::size_t j = 0; j < paired.size(); ++j) {
+    if (!paired[j]) found.only_in_b.push_back(prefix + b.infos[j]->name);
+  }
+}
+
+Json pair_json(const Differences::Pair& pair) {
+  const auto& [a, b, error] = pair;
+  const auto describe = [](const TensorInfo& tensor) -> Json {
+    return {{"dtype", name_of(tensor.dtype)}, {"shape", tensor.shape}};
+  };
+  const char* kind = a.dtype == b.dtype ? "values" : "dtype";
+  Json json{{"name", a.name},
+            {"kind", a.shape == b.shape ? kind : "shape"},
+            {"a", describe(a)},
+            {"b", describe(b)}};
+  if (error) {
+    json.update({{"elements", error->elements},
+                 {"first", error->elements == 0 ? 0 : error->first},
+                 {"max_abs", error->max_abs},
+                 {"max_rel", error->max_rel}});
+  }
+  return json;
+}
+
+}  // namespace
+
+Json differences_json(const Differences& found) {
+  Json json{{"same", found.same()},         {"compared", found.compared}, {"only_in_a", found.only_in_a},
+            {"only_in_b", found.only_in_b}, {"max_abs", found.max_abs},   {"max_rel", found.max_rel},
+            {"renamed", Json::array()},     {"different", Json::array()}, {"non_finite", Json::array()}};
+  for (const auto& [a, b] : found.renamed) json["renamed"].push_back({{"a", a}, {"b", b}});
+  for (const Differences::Pair& pair : found.different) json["different"].push_back(pair_json(pair));
+  for (const Differences::Pair& pair : found.non_finite) {
+    for (const auto& [side, counts] :
+         {std::pair{"a", pair.values->in_a}, std::pair{"b", pair.values->in_b}}) {
+      if (!has_any(counts)) continue;
+      json["non_finite"].push_back(
+          {{"name", pair.a.name}, {"in", side}, {"nan", counts.nans}, {"inf", counts.infinities}});
+    }
+  }
+  return json;
+}
+
+void compare_tensors(const Plan& a, const Model& b, Tolerance tolerance, const Monitor& monitor,
+                     Differences& found) {
+  const std::string prefix = a.name.empty() ? "" : a.name + "/";
+  std::unordered_map<std::string_view, const Tensor*> unpaired;
+  for (const Tensor& tensor : b.weights.tensors) unpaired.emplace(tensor.name, &tensor);
+  Chosen both_a;
+  Chosen both_b;
+  Chosen only_a;
+  Chosen only_b;
+  for (std::size_t i = 0; i < a.tensors.size(); ++i) {
+    const TensorInfo& ours = a.tensors[i];
+    const auto match = unpaired.extract(ours.name);
+    if (!match) {
+      only_a.add(ours, a.values[i]);
+    } else if (const Tensor& theirs = *match.mapped();
+               theirs.shape != ours.shape || (theirs.dtype == DType::c64) != (ours.dtype == DType::c64)) {
+      found.different.push_back(pair_of(prefix, ours, theirs));
+    } else {
+      both_a.add(ours, a.values[i]);
+      both_b.add(theirs, source_of(theirs));
+    }
+  }
+  for (const Tensor& tensor : b.weights.tensors) {
+    if (unpaired.contains(tensor.name)) only_b.add(tensor, source_of(tensor));
+  }
+  found.compared += a.tensors.size() - only_a.infos.size();
+
+  Workers workers(0, monitor);
+  workers.begin("compare", total_bytes(both_a.values));
+  add_values(both_a, both_b, compare_values(both_a.values, both_b.values, tolerance, workers), prefix, found);
+  add_unmatched(only_a, only_b, prefix, workers, found);
+  // Where bytes differ, the tensors that hold them say more than a wrong checksum would.
+  check_input(a.model->weights.files, found.same() ? both_a.values : std::span<const Expression>(), workers);
+  check_input(b.weights.files, found.same() ? both_b.values : std::span<const Expression>(), workers);
+  workers.report();
+}
+
+}  // namespace weightport

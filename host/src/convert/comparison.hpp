@@ -1,0 +1,42 @@
+#pragma once
+
+#include <weightport/host.hpp>
+
+#include "engine/compare.hpp"
+#include "plan/plan.hpp"
+
+namespace weightport {
+
+// How one side, A, differs from another, B. docs/cli.md has the fields.
+struct Differences {
+  struct Pair {
+    TensorInfo a;
+    TensorInfo b;
+    std::optional<Discrepancy> values;  // none where the shapes differ
+  };
+
+  std::uint64_t compared = 0;
+  std::vector<std::string> only_in_a;
+  std::vector<std::string> only_in_b;
+  std::vector<std::pair<std::string, std::string>> renamed;
+  std::vector<Pair> different;
+  std::vector<Pair> non_finite;
+  double max_abs = 0;
+  double max_rel = 0;
+  std::vector<Reasoned> different_files;
+  std::vector<Reasoned> unchecked_files;
+
+  bool same() const {
+    return only_in_a.empty() && only_in_b.empty() && renamed.empty() && different.empty() &&
+           different_files.empty();
+  }
+};
+
+// All but the lists of files.
+Json differences_json(const Differences& found);
+
+// Adds how the plan's tensors differ from the model's. A plan that is an output puts its name before theirs.
+void compare_tensors(const Plan& a, const Model& b, Tolerance tolerance, const Monitor& monitor,
+                     Differences& found);
+
+}  // namespace weightport

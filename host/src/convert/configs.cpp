@@ -1,0 +1,54 @@
+#include "convert/configs.hpp"
+
+#include "base/error.hpp"
+#include "base/fields.hpp"
+#include "base/python_json.hpp"
+
+namespace weightport {
+
+Json read_config(const FileSource& folder, std::string_view name) {
+  return parse_python_json(read_text(*folder.open(name), 256'000'000), folder.path_of(name).native());
+}
+
+const Json& Configs::find(const std::string& name, bool in_base, Broken broken) {
+  static const Json none;
+  if (const auto found = known_.find({in_base, name}); found != known_.end()) return found->second;
+  const FileSourcePtr& folder = in_base ? base_ : input_;
+  if (!folder || !folder->has(name)) return none;
+  try {
+    paths_read_.push_back(folder->path_of(name));
+    return known_.emplace(std::pair(in_base, name), read_config(*folder, name)).first->second;
+  } catch (const Error& error) {
+    if (broken == Broken::skip) return none;
+    fail(error.kind(), "{}\n  That configuration stands beside the weights. Mend it, or move it away",
+         error.what());
+  }
+}
+
+Json Configs::answer(const Json& question, Broken broken) {
+  Fields fields(question, Failure::plugin);
+  const std::string name = fields.text("name");
+  const std::string place = fields.text_or("in", "input");
+  if (name.empty() || name.front() == '.' || name.find_first_of(std::string_view("/\0", 2)) != name.npos ||
+      (place != "input" && place != "base")) {
+    fail(Failure::plugin, "it asked for {} in {}, which is no file beside the weights", quote(name),
+         quote(place));
+  }
+  const Json& file = find(name, place == "base", broken);
+  if (file.is_null() || fields.find("keys") == nullptr) return {{"json", file}};
+  Json excerpt = Json::object();
+  for (const std::string& key : fields.texts("keys")) {
+    if (file.contains(key)) excerpt[key] = file[key];
+  }
+  return {{"json", std::move(excerpt)}};
+}
+
+Json Configs::usual(Broken broken) {
+  Json configs = Json::object();
+  for (const char* name : {"config.json", "params.json"}) {
+    if (const Json& file = find(name, false, broken); !file.is_null()) configs[name] = file;
+  }
+  return configs;
+}
+
+}  // namespace weightport

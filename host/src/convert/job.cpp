@@ -1,0 +1,175 @@
+#include "convert/job.hpp"
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+
+#include "convert/settings.hpp"
+#include "plan/plan_json.hpp"
+#include "registry/family.hpp"
+
+namespace weightport {
+namespace {
+
+void check_combination(const Request& request) {
+  if (request.dtype && !is_requestable(*request.dtype)) {
+    fail(Failure::usage, "the dtype to cast to must be f16, bf16 or f32, not {}", name_of(*request.dtype));
+  }
+  const bool names_route = !request.family.empty() || !request.source.empty() || request.template_checkpoint;
+  if (request.target == as_is && names_route) {
+    fail(Failure::usage,
+         "--target as-is changes the format alone, so it takes no family, source or template");
+  }
+  if (!request.plan.empty() &&
+      (names_route || !request.target.empty() || request.dtype || !request.settings.empty())) {
+    fail(Failure::usage,
+         "--target, --family, --source, --half, --dtype, --template and --set cannot go with --plan: the "
+         "plan has "
+         "settled them. Give them to 'weightport plan', or edit the plan");
+  }
+}
+
+// Read as a stream, since a plan may come through a pipe.
+std::string read_plan_file(const std::filesystem::path& path) {
+  constexpr std::size_t largest = 256'000'000;
+  refuse_url(path, "--plan");
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  for (std::array<char, 65536> buffer{}; file;) {
+    file.read(buffer.data(), buffer.size());
+    text.append(buffer.data(), static_cast<std::size_t>(file.gcount()));
+    if (text.size() > largest)
+      fail(Failure::limit, "{}: a plan may take {} at most", escape(path.string()), size_text(largest));
+  }
+  if (!file.eof()) fail_io(path.native(), "read the plan");
+  return text;
+}
+
+template <class Work>
+auto about_plan(const std::string& name, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    if (error.kind() == Failure::io || error.kind() == Failure::cancelled) throw;
+    fail(error.kind(), "{}the plan is refused: {}", name.empty() ? "" : escape(name) + ": ", error.what());
+  }
+}
+
+// One refusal has all that is missing, also what only some outputs would go on to ask for.
+void refuse_what_is_open(const Plan& top, bool allows_inexact) {
+  std::vector<const Plan*> plans{&top};
+  for (const Plan& output : top.outputs) plans.push_back(&output);
+  std::string needs;
+  std::string later;
+  std::string differences;
+  for (const Plan* plan : plans) {
+    const std::string where = plan->name.empty() ? "" : " of " + quote(plan->name);
+    needs += questions_text(plan->needs);
+    if (plan->wrapper && !plan->wrapper->needs.empty()) {
+      later += text_of("\nA PyTorch file{} also needs:{}", where, questions_text(plan->wrapper->needs));
+    }
+    if (plan->folder && !plan->folder->needs.empty()) {
+      later += text_of("\nA folder{} also needs:{}", where, questions_text(plan->folder->needs));
+    }
+    for (const std::string& sentence : allows_inexact ? std::vector<std::string>() : plan->inexact) {
+      differences +=
+          text_of("\n  {}{}", plan->name.empty() ? "" : escape(plan->name) + ": ", escape(sentence));
+    }
+  }
+  if (!differences.empty()) {
+    differences =
+        text_of("the output would load and compute something else:{}\nGive --inexact to convert it anyway",
+                differences);
+  }
+  if (!needs.empty()) {
+    fail(Failure::ambiguous, "it needs what the input does not tell. Give:{}{}{}{}", needs, later,
+         differences.empty() ? "" : "\nBesides, ", differences);
+  }
+  if (!differences.empty()) fail(Failure::misfit, "{}{}", differences, later);
+}
+
+Job empty_job(std::shared_ptr<const Registry> registry, const Request& request) {
+  check_combination(request);
+  Job job{.planning = {.registry = std::move(registry), .request = request, .base = open_base(request.base)}};
+  if (request.template_checkpoint)
+    job.planning.paths_read = paths_read(Access::model(*request.template_checkpoint)->weights);
+  return job;
+}
+
+Job planned(Job job, const ModelPtr& model) {
+  about(model->label(), [&] {
+    job.plan = is_pipeline(*model) ? plan_pipeline(job.planning, model) : plan_model(job.planning, model);
+    refuse_what_is_open(job.plan, job.planning.request.inexact);
+    refuse_unknown_settings(job);
+  });
+  return job;
+}
+
+// Whoever saved an inexact plan has allowed that.
+Job loaded(Job job, const ModelPtr& model, const Json& saved) {
+  job.is_saved = true;
+  job.plan = about_plan(job.planning.request.plan, [&] {
+    return about(model->label(), [&] { return load_plan(job.planning, model, saved); });
+  });
+  about(model->label(), [&] { refuse_what_is_open(job.plan, true); });
+  return job;
+}
+
+Json saved_plan_of(Job& job) {
+  const std::filesystem::path& path = job.planning.request.plan;
+  const std::string text = read_plan_file(path);
+  job.planning.paths_read.push_back(path);
+  return about_plan(path, [&] { return plan_json(text, "it", Failure::bad_plan); });
+}
+
+}  // namespace
+
+Job plan_job(std::shared_ptr<const Registry> registry, const ModelPtr& model, const Request& request) {
+  Job job = empty_job(std::move(registry), request);
+  if (request.plan.empty()) return planned(std::move(job), model);
+  const Json saved = saved_plan_of(job);
+  return loaded(std::move(job), model, saved);
+}
+
+Job plan_job(std::shared_ptr<const Registry> registry, const std::string& source, const Request& request,
+             const OpenOptions& open) {
+  Job job = empty_job(std::move(registry), request);
+  if (request.plan.empty()) return planned(std::move(job), open_input(source, open));
+  const Json saved = saved_plan_of(job);
+  const Selection selection =
+      about_plan(request.plan, [&] { return selection_in(saved, UnknownFields::refuse); });
+  const ModelPtr model = open_input(source, {.select = open.select.empty() ? selection.select : open.select,
+                                             .prefix = open.prefix.empty() ? selection.prefix : open.prefix,
+                                             .monitor = open.monitor});
+  return loaded(std::move(job), model, saved);
+}
+
+Job load_job(std::shared_ptr<const Registry> registry, const ModelPtr& model, std::string_view saved_plan) {
+  const Json saved = about_plan("", [&] { return plan_json(saved_plan, "it", Failure::bad_plan); });
+  return loaded(empty_job(std::move(registry), {}), model, saved);
+}
+
+// A saved plan has its cast only in its expressions.
+std::optional<DType> dtype_of(const Job& job, const Plan& plan) {
+  if (!job.is_saved) return job.planning.request.dtype;
+  const auto cast = std::ranges::find_if(plan.values, is_cast);
+  if (cast == plan.values.end() || !is_requestable(cast->dtype)) return std::nullopt;
+  const bool covers_all = std::ranges::all_of(plan.tensors, [&](const TensorInfo& tensor) {
+    return !is_floating(tensor.dtype) || tensor.dtype == cast->dtype;
+  });
+  return covers_all ? std::optional(cast->dtype) : std::nullopt;
+}
+
+std::string usual_extension(const Job& job, const Plan& plan) {
+  const Plugin* plugin = plugin_of_layout(*job.planning.registry, plan.route.family, plan.route.target);
+  return plugin == nullptr ? ".safetensors" : find_layout(*plugin, plan.route.target)->extension;
+}
+
+std::string questions_text(const std::vector<Reasoned>& needs) {
+  std::string text;
+  for (const Reasoned& need : needs)
+    text += text_of("\n  --set {}=...: {}", escape(need.name), escape(need.reason));
+  return text;
+}
+
+}  // namespace weightport

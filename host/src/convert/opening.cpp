@@ -1,0 +1,140 @@
+#include "convert/opening.hpp"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "conventions/model_folders.hpp"
+#include "convert/download.hpp"
+#include "plan/tensor_index.hpp"
+
+namespace weightport {
+namespace {
+
+namespace fs = std::filesystem;
+
+// "s3" for s3://bucket/key; nothing for a path.
+std::string_view scheme_of(std::string_view text) {
+  const std::size_t end =
+      text.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-");
+  return end != text.npos && text.substr(end).starts_with("://") ? text.substr(0, end) : "";
+}
+
+void add_aliases(Model& model) {
+  model.aliases = shared_names(model.weights);
+  if (model.aliases.empty()) return;
+  std::vector<Tensor>& tensors = model.weights.tensors;
+  tensors.reserve(tensors.size() + model.aliases.size());
+  std::unordered_map<std::string_view, const Tensor*> by_name;
+  for (const Tensor& tensor : tensors) by_name.emplace(tensor.name, &tensor);
+  for (const auto& [alias, name] : model.aliases) tensors.emplace_back(*by_name.at(name)).name = alias;
+}
+
+// The tensors that lack the prefix are reported by the first part of their names.
+void keep_prefix(Model& model) {
+  Weights& weights = model.weights;
+  std::string prefix = model.selection.prefix;
+  if (prefix.empty()) return;
+  const auto has_prefix = [&](const Tensor& tensor) {
+    return tensor.name.size() > prefix.size() && tensor.name.starts_with(prefix);
+  };
+  const std::string given = prefix;
+  if (std::ranges::none_of(weights.tensors, has_prefix)) prefix = training_prefix(weights.tensors) + prefix;
+
+  std::map<std::string, std::uint64_t> others;
+  std::vector<Tensor> kept;
+  for (Tensor& tensor : weights.tensors) {
+    if (has_prefix(tensor)) {
+      tensor.name.erase(0, prefix.size());
+      kept.push_back(std::move(tensor));
+    } else {
+      const auto common = std::ranges::mismatch(tensor.name, prefix).in1 - tensor.name.begin();
+      const std::size_t separator = tensor.name.find_first_of("./", static_cast<std::size_t>(common));
+      ++others[separator == std::string::npos ? tensor.name : tensor.name.substr(0, separator + 1)];
+    }
+  }
+  if (kept.empty()) {
+    std::vector<std::string> starts;
+    starts.reserve(others.size());
+    for (const auto& other : others) starts.push_back(other.first);
+    fail(Failure::misfit, "no tensor's name starts with the prefix {}. They start with {}", quote(given),
+         quote_some(starts, 8));
+  }
+  for (const auto& [name, count] : others) weights.left_out.push_back({name, count});
+  model.is_excerpt = !others.empty();
+  weights.tensors = std::move(kept);
+  weights.module_metadata = module_metadata_under(weights.module_metadata, prefix);
+  for (const auto& [alias, name] : std::exchange(model.aliases, {})) {
+    if (alias.starts_with(prefix) && name.starts_with(prefix)) {
+      model.aliases[alias.substr(prefix.size())] = name.substr(prefix.size());
+    }
+    weights.metadata.erase(alias);
+  }
+  weights.parts = 0;
+}
+
+template <class Read>
+Model read_model(fs::path path, Selection selection, const Read& read) {
+  Model model{.path = std::move(path), .selection = std::move(selection)};
+  about(model.label(), [&] {
+    model.weights = read();
+    add_aliases(model);
+    keep_prefix(model);
+  });
+  return model;
+}
+
+}  // namespace
+
+Model open_model(const std::string& source, const OpenOptions& options) {
+  if (source.empty()) fail(Failure::usage, "the input's path is empty");
+  if (!is_url(source) && !scheme_of(source).empty()) {
+    fail(Failure::usage,
+         "the input is a {}:// URL, and only http and https are fetched. Download it, and give its path",
+         scheme_of(source));
+  }
+  const fs::path path = is_url(source) ? download(source, options.select, options.monitor) : fs::path(source);
+  return read_model(path, {.select = options.select, .prefix = options.prefix},
+                    [&] { return read_weights(path, options.select); });
+}
+
+ModelPtr open_input(const std::string& source, const OpenOptions& options) {
+  std::error_code absent;
+  const FileSourcePtr folder =
+      fs::is_directory(source, absent) ? about(source, [&] { return open_folder(source); }) : nullptr;
+  if (!folder || !folder->has(pipeline_index))
+    return std::make_shared<const Model>(open_model(source, options));
+  return std::make_shared<const Model>(
+      Model{.path = source,
+            .selection = {.select = options.select, .prefix = options.prefix},
+            .weights = {.source = folder}});
+}
+
+ModelPtr open_subfolder(const Model& pipeline, const Selection& selection) {
+  if (!pipeline.weights.source) fail(Failure::bad_plan, "the input has no folder {}", quote(selection.path));
+  const FileSourcePtr folder = pipeline.weights.source->subfolder(selection.path);
+  return std::make_shared<const Model>(
+      read_model(folder->path(), selection, [&] { return read_weights(folder, selection.select); }));
+}
+
+Model model_of(Weights weights, const OpenOptions& options) {
+  return read_model({}, {.select = options.select, .prefix = options.prefix},
+                    [&] { return std::move(weights); });
+}
+
+FileSourcePtr open_base(const fs::path& base) {
+  if (base.empty()) return nullptr;
+  refuse_url(base, "--base");
+  if (std::error_code error; !fs::is_directory(base, error)) {
+    fail_io(base.native(), "read it as the folder of --base", error ? error.value() : ENOTDIR);
+  }
+  return open_folder(base);
+}
+
+void refuse_url(const fs::path& path, std::string_view role) {
+  if (const std::string_view scheme = scheme_of(path.native()); !scheme.empty()) {
+    fail(Failure::usage, "{} is a {}:// URL, but must be a path on this machine", role, scheme);
+  }
+}
+
+}  // namespace weightport

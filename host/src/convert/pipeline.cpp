@@ -1,0 +1,118 @@
+// A pipeline is a folder with a subfolder for each component, and an index that names their classes.
+#include <algorithm>
+
+#include "conventions/model_folders.hpp"
+#include "convert/planning.hpp"
+#include "convert/recognition.hpp"
+#include "formats/table.hpp"
+#include "registry/family.hpp"
+
+namespace weightport {
+namespace {
+
+bool has_weights(const FileSource& pipeline, const std::string& name) {
+  return pipeline.has(name) && std::ranges::any_of(pipeline.subfolder(name)->files(), is_weights_file);
+}
+
+std::vector<PipelineComponent> components_in(const Json& index) {
+  std::vector<PipelineComponent> components = pipeline_components(index);
+  for (const PipelineComponent& component : components) {
+    if (component.name.find('/') != std::string::npos || component.name.starts_with('.') ||
+        component.name.empty()) {
+      fail(Failure::damaged, "{} lists {}, which cannot be a folder in it", pipeline_index,
+           quote(component.name));
+    }
+  }
+  return components;
+}
+
+// Why its layout stays as it is, if it does.
+std::string reason_to_keep(const Registry& registry, const Model& model, const Request& request) {
+  if (request.target == as_is) return "";
+  const std::optional<Detection> match = detect_or_nothing(registry, model, {.target = request.target});
+  if (!match) return "no plugin recognises it";
+  if (!request.family.empty() && request.family != match->family) return text_of("it is {}", match->family);
+  if (request.target.empty() || plugin_of_layout(registry, match->family, request.target) != nullptr)
+    return "";
+  return text_of("it is {}, which has no layout {}", match->family, quote(request.target));
+}
+
+}  // namespace
+
+std::vector<std::string> model_components(const Model& pipeline) {
+  std::vector<std::string> names;
+  for (const PipelineComponent& component :
+       components_in(read_config(*pipeline.weights.source, pipeline_index))) {
+    if (has_weights(*pipeline.weights.source, component.name)) names.push_back(component.name);
+  }
+  return names;
+}
+
+Plan plan_pipeline(Planning& planning, const ModelPtr& pipeline) {
+  const Request& request = planning.request;
+  if (request.template_checkpoint || !pipeline->selection.select.empty() ||
+      !pipeline->selection.prefix.empty()) {
+    fail(Failure::usage,
+         "--template, --select and --prefix apply to one model. Give a component's folder as the input");
+  }
+  const FileSource& folder = *pipeline->weights.source;
+  Plan plan{.model = pipeline,
+            .route = {.target = request.target},
+            .folder = PlannedFolder{.config_file = std::string(pipeline_index),
+                                    .config = read_config(folder, pipeline_index)}};
+  planning.paths_read.push_back(folder.path_of(pipeline_index));
+
+  for (const auto& [name, needs_weights] : components_in(plan.folder->config)) {
+    if (!has_weights(folder, name)) {
+      if (needs_weights) {
+        fail(Failure::damaged, "its component {} has no weights, so the output could not load. Download them",
+             quote(name));
+      }
+      if (folder.has(name)) plan.unconverted.push_back({name, "it has no weights"});
+      continue;
+    }
+    const ModelPtr model = open_subfolder(*pipeline, {.path = name});
+    const std::string reason =
+        about(model->label(), [&] { return reason_to_keep(*planning.registry, *model, request); });
+    if (!reason.empty() && !request.dtype) {
+      plan.unconverted.push_back({name, reason});
+      continue;
+    }
+    Plan& output = plan.outputs.emplace_back(about(model->label(), [&] {
+      Planning own = planning_for_component(planning, name);
+      if (!reason.empty()) own.request.target = as_is;
+      Plan component = plan_model(own, model);
+      planning.paths_read = std::move(own.paths_read);
+      planning.answers = std::move(own.answers);
+      return component;
+    }));
+    output.name = name;
+    if (!reason.empty()) output.notes.push_back("it was cast, and its layout stays: " + reason);
+    if (output.folder && output.folder->config.is_object()) {
+      update_component_class(plan.folder->config, name, output.folder->config);
+    }
+  }
+  if (std::ranges::none_of(plan.outputs, [&](const Plan& output) {
+        return request.target == as_is || request.target.empty() || !output.route.family.empty();
+      })) {
+    std::string reasons;
+    for (const auto& [name, reason] : plan.unconverted)
+      reasons += text_of("\n  {}: {}", escape(name), reason);
+    fail(Failure::unknown_family, "unknown family: no component can be converted{}{}", reasons,
+         search_account(*planning.registry));
+  }
+  return plan;
+}
+
+FileSourcePtr base_of_component(const FileSourcePtr& base, const std::string& name) {
+  if (name.empty()) return base;
+  return base && base->has(name) ? base->subfolder(name) : nullptr;
+}
+
+Planning planning_for_component(Planning planning, const std::string& name) {
+  planning.base = base_of_component(planning.base, name);
+  planning.request.base = planning.base ? planning.base->path() : "";
+  return planning;
+}
+
+}  // namespace weightport

@@ -1,0 +1,192 @@
+#include "convert/planning.hpp"
+
+#include <algorithm>
+
+#include "conventions/tensor_names.hpp"
+#include "convert/recognition.hpp"
+#include "plan/plan_json.hpp"
+#include "plan/questions.hpp"
+#include "registry/family.hpp"
+
+namespace weightport {
+namespace {
+
+StepRunner runner_of(const Plugin* plugin, const std::string& name) {
+  if (plugin == nullptr || plugin->entry->convert == nullptr) {
+    fail(Failure::bad_plan, "it is a custom step, but no plugin named {} with a convert function is loaded",
+         quote(name));
+  }
+  return {name, [owner = *plugin](const auto& step, const auto& arguments, auto inputs, DenseTensor& output) {
+            call_convert(owner, step, arguments, inputs, output);
+          }};
+}
+
+// Reads a plan whose expressions may name the tensors of --base, which is opened only then.
+Plan read_with_base(const Planning& planning, const Json& json, const ModelPtr& model,
+                    const TensorIndex& inputs, Scope scope, const OpenSubfolder& open = {}) {
+  ModelPtr base;
+  std::optional<TensorIndex> base_index;
+  scope.base = [&]() -> const TensorIndex& {
+    if (!planning.base) fail(Failure::bad_plan, "it reads a tensor of the base model. Give --base");
+    if (!base) {
+      base = std::make_shared<const Model>(open_model(planning.request.base, {}));
+      base_index.emplace(base->weights.tensors);
+    }
+    return *base_index;
+  };
+  Plan plan = read_plan(json, model, inputs, scope, open);
+  plan.base = base;
+  for (Plan& output : plan.outputs) output.base = base;
+  return plan;
+}
+
+// A plugin's words, with each name in quotes as the input has it.
+std::string in_inputs_names(std::string_view message, const TensorIndex& index) {
+  std::string text;
+  while (!message.empty()) {
+    const std::string_view piece = message.substr(0, message.find('\''));
+    const TensorIndex::Entry* entry = text.empty() ? nullptr : index.find(piece);
+    const Tensor* source = entry == nullptr ? nullptr : entry->value().source;
+    text +=
+        source == nullptr ? std::string(piece) : escape(source->name.substr(index.removed_prefix().size()));
+    text += message.substr(piece.size(), 1);
+    message.remove_prefix(std::min(piece.size() + 1, message.size()));
+  }
+  return text;
+}
+
+class HopPlanner {
+ public:
+  HopPlanner(Planning& planning, ModelPtr model, Configs& configs)
+      : planning_(planning), model_(std::move(model)), configs_(configs) {}
+
+  Plan plan(const std::vector<Hop>& hops) {
+    const TensorIndex inputs = TensorIndex::unwrapped(model_->weights.tensors);
+    Plan plan = plan_hop(hops.front(), inputs, nullptr);
+    for (const Hop& hop : std::span(hops).subspan(1)) plan = continued(std::move(plan), hop);
+    // An extension need not know how its owner's layout is configured.
+    const Hop& last = hops.back();
+    const Plugin* owner = plugin_of_layout(*planning_.registry, last.plugin->family(), last.target);
+    if (owner != last.plugin)
+      plan = continued(std::move(plan), {owner, last.target, last.target});
+    return plan;
+  }
+
+ private:
+  Plan continued(Plan first, const Hop& hop) {
+    if (!first.needs.empty()) return first;
+    if (!first.outputs.empty()) {
+      fail(Failure::unsupported, "the layout '{}' is several models, so no route passes through it",
+           hop.source);
+    }
+    if (first.folder && !first.folder->config.is_null())
+      configs_.replace(first.folder->config_file, first.folder->config);
+    Plan second = plan_hop(hop, TensorIndex(first.tensors, first.values, first.input.removed_prefix), &first);
+    return compose(std::move(first), std::move(second));
+  }
+
+  Json context_for(const Hop& hop, const Plan* earlier) const {
+    Request request = planning_.request;
+    request.source = hop.source;
+    request.target = hop.target;
+    Json context = plugin_context(model_->weights, request);
+    if (!planning_.sees_configs) context["values"] = Json::object();
+    if (earlier == nullptr) return context;
+    context["parts"] = 0;
+    if (earlier->wrapper) context["values"].update(earlier->wrapper->beside);
+    return context;
+  }
+
+  Plan plan_hop(const Hop& hop, const TensorIndex& inputs, const Plan* earlier) {
+    const Plugin& plugin = *hop.plugin;
+    PluginInput shown = show_to_plugins(inputs, context_for(hop, earlier), configs_, Configs::Broken::refuse);
+    shown.about_values = [&](const Json& question) {
+      const std::string key = json_text({model_->label(), plugin.name, hop.source, question});
+      const auto known = planning_.answers.find(key);
+      return known != planning_.answers.end()
+                 ? known->second
+                 : planning_.answers.emplace(key, answer_about_values(question, inputs)).first->second;
+    };
+    std::string reply;
+    try {
+      reply = call_plan(plugin, shown);
+    } catch (const Error& error) {
+      if (error.kind() != Failure::misfit) throw;
+      fail(error.kind(), "{}{}", in_inputs_names(error.what(), inputs), advice_for(*model_));
+    }
+    try {
+      const Scope scope{
+          .runner = [&](const std::string& /*named*/) { return runner_of(&plugin, plugin.name); }};
+      Plan plan =
+          read_with_base(planning_, plan_json(reply, "its plan", Failure::plugin), model_, inputs, scope);
+      plan.route = {.source = hop.source, .target = hop.target};
+      return plan;
+    } catch (const Error& error) {
+      fail(error.kind(), "the plugin '{}' ({}) returned a bad plan: {}", plugin.name,
+           escape(plugin.path.string()), error.what());
+    }
+  }
+
+  Planning& planning_;
+  ModelPtr model_;
+  Configs& configs_;
+};
+
+Plan plan_format_change(const ModelPtr& model, const Request& request) {
+  Plan plan = plan_as_is(model);
+  for (const auto& entry : model->weights.metadata) {
+    if (const std::string_view use = use_of_metadata(entry.first); !use.empty() && !request.inexact) {
+      plan.metadata_needed = {entry.first, text_of("{}, and only --inexact leaves it out", use)};
+    }
+  }
+  return plan;
+}
+
+Plan plan_by_family(Planning& planning, const ModelPtr& model) {
+  const Registry& registry = *planning.registry;
+  const Request& request = planning.request;
+  Configs configs(planning.sees_configs ? model->weights.source : nullptr,
+                  planning.sees_configs ? planning.base : nullptr);
+  const Survey survey = survey_model(registry, *model, request, configs);
+  const Detection match = recognise(registry, *model, request, survey);
+  const std::string target = choose_target(registry, match, request);
+
+  Plan plan =
+      HopPlanner(planning, model, configs).plan(hops_between(registry, match.family, match.layout, target));
+  plan.route = {match.family, find_plugin(registry, match.family)->version, match.variant, match.layout,
+                target};
+  plan.settings = request.settings;
+  for (Plan& output : plan.outputs) {
+    output.route = plan.route;
+    output.settings = plan.settings;
+  }
+  for (const std::string& fault : survey.faults)
+    plan.notes.push_back(fault + ". It had no say in this conversion");
+  std::ranges::copy(configs.paths_read(), std::back_inserter(planning.paths_read));
+  return plan;
+}
+
+}  // namespace
+
+Plan plan_model(Planning& planning, const ModelPtr& model) {
+  const Request& request = planning.request;
+  require_whole(model->weights);
+  Plan plan = request.target == as_is ? plan_format_change(model, request) : plan_by_family(planning, model);
+  if (request.dtype) cast_outputs(plan, *request.dtype);
+  return plan;
+}
+
+Plan load_plan(Planning& planning, const ModelPtr& model, const Json& saved) {
+  require_whole(model->weights);
+  const Scope scope{.unknown = UnknownFields::refuse, .runner = [&](const std::string& name) {
+                      return runner_of(find_plugin(*planning.registry, name), name);
+                    }};
+  const TensorIndex inputs(model->weights.tensors, selection_in(saved, scope.unknown).removed_prefix);
+  return read_with_base(planning, saved, model, inputs, scope, [&](const Selection& selection) {
+    ModelPtr component = open_subfolder(*model, selection);
+    require_whole(component->weights);
+    return component;
+  });
+}
+
+}  // namespace weightport

@@ -1,0 +1,37 @@
+// From one model and a request to a checked plan, through every stage.
+#pragma once
+
+#include "convert/opening.hpp"
+#include "plan/plan.hpp"
+#include "registry/registry.hpp"
+
+namespace weightport {
+
+// What the plans of one job are made with, and what making them has learnt.
+struct Planning {
+  std::shared_ptr<const Registry> registry;
+  Request request;
+  FileSourcePtr base;
+  bool sees_configs = true;
+  std::vector<std::filesystem::path> paths_read;
+  // To questions about values, each of which may have taken a pass over gigabytes.
+  std::map<std::string, Json> answers;
+};
+
+// The plan may have `needs`, and be inexact. Settings that it has no use for are ignored.
+Plan plan_model(Planning& planning, const ModelPtr& model);
+
+// A plan with an output for each component that can be converted. The others are copied.
+Plan plan_pipeline(Planning& planning, const ModelPtr& pipeline);
+
+// A component's base is the folder of its name in the pipeline's base. An empty name is the whole.
+FileSourcePtr base_of_component(const FileSourcePtr& base, const std::string& name);
+Planning planning_for_component(Planning planning, const std::string& name);
+
+// The folders of the pipeline's components that are models.
+std::vector<std::string> model_components(const Model& pipeline);
+
+// Checks a saved plan, as plan_json gives it, against the model.
+Plan load_plan(Planning& planning, const ModelPtr& model, const Json& saved);
+
+}  // namespace weightport

@@ -1,0 +1,250 @@
+#include "convert/side_files.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/checked.hpp"
+#include "base/python_json.hpp"
+#include "conventions/model_folders.hpp"
+#include "convert/configs.hpp"
+#include "formats/file_names.hpp"
+#include "formats/table.hpp"
+
+namespace weightport {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::uint64_t count_parameters(const Weights& weights) {
+  std::uint64_t count = 0;
+  for (const Tensor& tensor : weights.tensors) count = checked_add(count, element_count(tensor.shape));
+  return count;
+}
+
+// Empty for a name at the top.
+std::string top_folder_of(const std::string& name) {
+  const std::size_t slash = name.find('/');
+  return name.substr(0, slash == std::string::npos ? 0 : slash);
+}
+
+// Tells the files of a model's folder that are the model again from those that it needs, such as a second,
+// smaller network.
+class CopyFinder {
+ public:
+  CopyFinder(FileSourcePtr folder, const Model& model)
+      : folder_(std::move(folder)), parameters_(count_parameters(model.weights)) {
+    if (!folder_->has(module_list)) return;
+    const Json modules = Json::parse(read_text(*folder_->open(module_list), 1'000'000), nullptr, false);
+    for (const Json& module : modules.is_array() ? modules : Json::array()) {
+      if (module.contains("path") && module["path"].is_string())
+        modules_.insert(module["path"].get<std::string>());
+    }
+  }
+
+  // Why it is left behind, if it is.
+  std::string_view objection_to(const std::string& name) {
+    const fs::path path(name);
+    const std::string file = path.filename();
+    if (is_training_state(file)) return "it is a trainer's state";
+    if (!is_weights_file(file)) return "";
+    const bool is_copy =
+        is_foreign_weights(file) ||
+        (path.has_parent_path() ? !modules_.contains(top_folder_of(name)) && is_as_large(path)
+                                : is_loaders_name(file) || is_as_large(path));
+    return is_copy ? "it is another copy of the weights" : "";
+  }
+
+ private:
+  bool is_as_large(const fs::path& path) {
+    const auto name = parse_weights_name(path.filename());
+    const bool is_one_of_several = name && (name->is_index || name->is_shard() || name->part);
+    if (is_one_of_several && !path.has_parent_path()) return true;
+    const fs::path whole = is_one_of_several ? path.parent_path() : path;
+    const auto [known, is_new] = as_large_.try_emplace(whole, false);
+    try {
+      // Another layout of one model has a few parameters more or less.
+      if (is_new)
+        known->second =
+            count_parameters(read_weights(folder_->path_of(whole.native()), ".")) >= parameters_ / 4 * 3;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): what holds no weights is a file like any other
+    }
+    return known->second;
+  }
+
+  FileSourcePtr folder_;
+  std::uint64_t parameters_;
+  std::set<std::string> modules_;
+  std::map<fs::path, bool> as_large_;
+};
+
+// The first to give a file of some name wins.
+class Gatherer {
+ public:
+  Gatherer(const Job& job, const Plan& plan, const fs::path& output)
+      : job_(job),
+        plan_(plan),
+        output_(output),
+        base_(base_of_component(job.planning.base, plan.input.path)) {}
+
+  SideFiles gather() && {
+    const PlannedFolder folder = plan_.folder.value_or(PlannedFolder());
+    const FileSourcePtr& input = plan_.model->weights.source;
+    if (!folder.config.is_null()) write(folder.config_file, folder.config);
+    for (const PlannedCopy& copy : folder.copies) take_planned(copy);
+    if (input) take_from_input(input, folder);
+    const bool is_as_is = plan_.route.family.empty();
+    if (base_ && (is_as_is || !folder.wants.empty()) &&
+        base_->has(pipeline_index) == is_pipeline(*plan_.model)) {
+      take_all(base_, is_as_is && !has_config());
+    }
+    for (const auto& [name, contents] : folder.files) write(name, contents);
+    note_what_is_lacking(folder);
+    return std::move(files_);
+  }
+
+ private:
+  bool has(const std::string& name) const {
+    return files_.texts.contains(name) || files_.copies.contains(name);
+  }
+
+  bool has_config() const {
+    return std::ranges::any_of(config_names, [&](std::string_view name) { return has(std::string(name)); });
+  }
+
+  void write(const std::string& name, Json contents) {
+    if (is_config_name(name)) forget_weights_name(contents);
+    if (!has(name)) files_.texts[name] = python_json_text(contents);
+  }
+
+  void take(const FileSource& folder, const std::string& from, const std::string& name) {
+    if (has(name)) return;
+    if (folder.leads_outside(from) || !folder.has(from)) {
+      const std::string why =
+          folder.has(from) ? "it is a link that leads out of its folder" : "it is a link that leads nowhere";
+      files_.not_copied.push_back({name, why});
+      files_.warnings.push_back(text_of("{} was not copied: {}", escape(folder.path_of(from).string()), why));
+    } else if (is_config_name(name)) {
+      take_config(folder, from, name);
+    } else {
+      files_.copies[name] = folder.open(from);
+    }
+  }
+
+  // It keeps its very text unless a value must change.
+  void take_config(const FileSource& folder, const std::string& from, const std::string& name) {
+    constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+    std::string text = read_text(*folder.open(from), 256'000'000);
+    const std::optional<DType> dtype = dtype_of(job_, plan_);
+    try {
+      const Json before = parse_python_json(text, folder.path_of(from).native());
+      Json after = before;
+      forget_weights_name(after);
+      if (dtype) set_config_dtype(after, *dtype);
+      if (after != before) text = python_json_text(after);
+    } catch (const Error& error) {
+      if (dtype)
+        fail(error.kind(), "{}\n  A cast must change the dtype in that file. Mend it, or move it away",
+             error.what());
+    }
+    files_.texts[name] = text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
+  }
+
+  void take_planned(const PlannedCopy& copy) {
+    const FileSourcePtr& folder = copy.in_base ? base_ : plan_.model->weights.source;
+    if (!folder || !folder->has(copy.from)) {
+      fail(Failure::ambiguous, "the folder needs {} from {}", quote(copy.from),
+           copy.in_base ? "the model that the input came from. Give that with --base"
+                        : "beside the input, which lacks it");
+    }
+    take(*folder, copy.from, copy.name);
+  }
+
+  void take_from_input(const FileSourcePtr& input, const PlannedFolder& folder) {
+    const Model& model = *plan_.model;
+    // The configuration of a whole would have a loader fill what the excerpt lacks with random values.
+    const bool keeps_config = plan_.route.keeps_layout() && !model.is_excerpt && folder.config.is_null();
+    if (has_own_folder(model) && (plan_.route.keeps_layout() || !plan_.input.path.empty())) {
+      take_all(input, keeps_config);
+      return;
+    }
+    for (const std::string_view name : config_names) {
+      if (keeps_config && input->has(name)) take(*input, std::string(name), std::string(name));
+    }
+    for (const WantedFiles& want : folder.wants) {
+      for (const std::string& name : want.files) {
+        if (input->has(name)) take(*input, name, name);
+      }
+    }
+  }
+
+  void take_all(const FileSourcePtr& folder, bool with_config) {
+    std::set<std::string> handled;
+    for (const Plan& output : plan_.outputs) handled.insert(output.name);
+    for (const fs::path& path : paths_read(plan_.model->weights)) {
+      if (!is_config_name(path.filename().native()))
+        handled.insert(path.lexically_relative(folder->path() / "."));
+    }
+    const fs::path own_output = fs::weakly_canonical(fs::absolute(output_ / "."))
+                                    .lexically_relative(fs::canonical(folder->path() / "."));
+    CopyFinder finder(folder, *plan_.model);
+    for (const std::string& name : folder->files_below()) {
+      const std::string top = top_folder_of(name);
+      const bool is_whole_component = std::ranges::count(plan_.unconverted, top, &Reasoned::name) > 0;
+      if (handled.contains(top.empty() ? name : top) || (is_config_name(name) && !with_config) ||
+          name.starts_with(".weightport-") || name.starts_with((own_output / "").native())) {
+        continue;
+      }
+      if (is_other_form_folder(top) && !is_whole_component) {
+        handled.insert(top);
+        leave_behind(folder, top + "/", "it holds another form of the model");
+      } else if (const std::string_view why = is_whole_component ? "" : finder.objection_to(name);
+                 !why.empty()) {
+        leave_behind(folder, name, why);
+      } else {
+        take(*folder, name, name);
+      }
+    }
+  }
+
+  // Nobody expects the base's own weights.
+  void leave_behind(const FileSourcePtr& folder, const std::string& name, std::string_view why) {
+    if (folder != base_) files_.not_copied.push_back({name, std::string(why)});
+  }
+
+  void note_what_is_lacking(const PlannedFolder& folder) {
+    std::string lacking;
+    const auto lack = [&](const std::string& what) { lacking += (lacking.empty() ? "" : ", ") + what; };
+    if (plan_.route.family.empty() && !plan_.tensors.empty() && !has_config()) lack("a configuration");
+    for (const WantedFiles& want : folder.wants) {
+      if (std::ranges::none_of(want.files, [&](const std::string& name) { return has(name); }))
+        lack(want.what);
+    }
+    if (lacking.empty()) return;
+    files_.notes.push_back(text_of(
+        "the folder lacks {}. {}", lacking,
+        base_ ? "--base has none" : "--base FOLDER takes that from the model that this one came from"));
+  }
+
+  const Job& job_;
+  const Plan& plan_;
+  const fs::path& output_;
+  FileSourcePtr base_;
+  SideFiles files_;
+};
+
+}  // namespace
+
+SideFiles side_files_for(const Job& job, const Plan& plan, const fs::path& output) {
+  return Gatherer(job, plan, output).gather();
+}
+
+bool has_own_folder(const Model& model) {
+  std::error_code absent;
+  const FileSourcePtr& folder = model.weights.source;
+  return folder &&
+         (fs::is_directory(model.path, absent) ||
+          (is_loaders_name(model.path.filename().native()) &&
+           std::ranges::any_of(config_names, [&](std::string_view name) { return folder->has(name); })));
+}
+
+}  // namespace weightport

@@ -1,0 +1,224 @@
+#include "convert/verification.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/python_json.hpp"
+#include "convert/comparison.hpp"
+#include "convert/recognition.hpp"
+#include "convert/side_files.hpp"
+#include "plan/plan_json.hpp"
+
+namespace weightport {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool have_same_names(const Weights& a, const Weights& b) {
+  return std::ranges::equal(TensorIndex(a.tensors).sorted(), TensorIndex(b.tensors).sorted(), {},
+                            &TensorIndex::Entry::name, &TensorIndex::Entry::name);
+}
+
+std::string recorded(const Model& model, const char* key) {
+  const auto entry = model.weights.metadata.find(key);
+  return entry == model.weights.metadata.end() ? "" : entry->second;
+}
+
+// Empty is the default route.
+std::string infer_target(const Registry& registry, const Model& input, const Model& output,
+                         const Request& request) {
+  if (request.template_checkpoint) return "";
+  const std::optional<Detection> source = detect_or_nothing(registry, input, request);
+  if (!source) return request.family.empty() ? std::string(as_is) : "";
+
+  std::string target;
+  if (recorded(output, "weightport.family") == source->family &&
+      recorded(output, "weightport.source") == source->layout) {
+    target = recorded(output, "weightport.target");
+    // A change of format would only have carried this over from the input.
+    const auto is_new = [&](const char* key) { return recorded(input, key) != recorded(output, key); };
+    if (is_new("weightport.source") || is_new("weightport.target") || is_new("weightport.settings"))
+      return target;
+  } else if (const auto found = detect_or_nothing(registry, output, {.family = source->family})) {
+    target = found->layout;
+  }
+  const bool asks_for_plugin =
+      !request.family.empty() || !request.source.empty() || !request.settings.empty();
+  if ((target.empty() || target == source->layout) && !asks_for_plugin &&
+      have_same_names(input.weights, output.weights)) {
+    return std::string(as_is);
+  }
+  return target;
+}
+
+void add_recorded_settings(const Model& output, Request& request) {
+  const Json settings = Json::parse(recorded(output, "weightport.settings"), nullptr, false);
+  if (!settings.is_object()) return;
+  for (auto entry = settings.begin(); entry != settings.end(); ++entry) {
+    if (entry->is_string()) request.settings.try_emplace(entry.key(), *entry);
+  }
+}
+
+// The dtype of all the output's floating-point tensors, if a cast is what would give them that.
+template <class Tensors>
+std::optional<DType> infer_dtype(const Tensors& planned, const Model& output) {
+  std::set<DType> found;
+  for (const Tensor& tensor : output.weights.tensors) {
+    if (is_floating(tensor.dtype)) found.insert(tensor.dtype);
+  }
+  if (found.size() != 1 || !is_requestable(*found.begin())) return std::nullopt;
+  const bool needs_cast = std::ranges::any_of(planned, [&](const TensorInfo& tensor) {
+    return is_floating(tensor.dtype) && !found.contains(tensor.dtype);
+  });
+  return needs_cast ? std::optional(*found.begin()) : std::nullopt;
+}
+
+// One model of the input, and what it became.
+struct Counterparts {
+  ModelPtr input;
+  ModelPtr output;
+};
+
+std::vector<Counterparts> counterparts_of(const ModelPtr& input, const Model& output) {
+  if (is_pipeline(*input) != is_pipeline(output)) {
+    fail(Failure::misfit, "{} is a pipeline of several models, and {} is not",
+         escape((is_pipeline(output) ? output : *input).label()),
+         escape((is_pipeline(output) ? *input : output).label()));
+  }
+  if (!is_pipeline(output)) return {{input, ModelPtr(ModelPtr(), &output)}};
+  std::vector<Counterparts> pairs;
+  const std::vector<std::string> written = model_components(output);
+  for (const std::string& name : model_components(*input)) {
+    if (std::ranges::count(written, name) == 0) continue;
+    pairs.push_back({open_subfolder(*input, {.path = name}), open_subfolder(output, {.path = name})});
+  }
+  return pairs;
+}
+
+// Null unless it is a JSON object.
+Json object_in(const std::string& text) {
+  try {
+    return parse_python_json(text, "");
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+// Why a file differs, unless it has the expected values, however they are laid out.
+std::vector<std::string> text_differences(const std::string& expected, const std::string& text) {
+  if (text == expected) return {};
+  const Json wanted = object_in(expected);
+  const Json found = object_in(text);
+  if (wanted.is_null() || found.is_null()) return {"its text differs"};
+  const auto entry_text = [](const Json& object, const std::string& key) {
+    return object.contains(key) ? json_text(object[key]) : "nothing";
+  };
+  std::vector<std::string> reasons;
+  Json both = found;
+  both.update(wanted);
+  for (auto entry = both.begin(); entry != both.end(); ++entry) {
+    const std::string& key = entry.key();
+    if (wanted.contains(key) && found.contains(key) && found[key] == *entry) continue;
+    reasons.push_back(
+        text_of("{}: {} expected, {} found", quote(key), entry_text(wanted, key), entry_text(found, key)));
+  }
+  return reasons;
+}
+
+bool have_same_bytes(const FilePtr& first, const FilePtr& second, const Monitor& monitor) {
+  const Tensor a = tensor_of_bytes(first);
+  const Tensor b = tensor_of_bytes(second);
+  Workers workers(0, monitor);
+  workers.begin("compare", byte_size(a));
+  return is_identical(source_of(a), source_of(b), workers);
+}
+
+void compare_side_files(const Job& job, const Plan& plan, const FileSource& output, const Monitor& monitor,
+                        Differences& found) {
+  const SideFiles expected = side_files_for(job, plan, output.path());
+  const auto is_there = [&](const std::string& name) {
+    if (!output.has(name)) found.different_files.push_back({name, "it is missing"});
+    return output.has(name);
+  };
+  for (const auto& [file, text] : expected.texts) {
+    const std::string name = fs::path(plan.name) / file;
+    if (plan.folder && file == plan.folder->config_file && !plan.folder->needs.empty()) {
+      std::string reason = "it needs";
+      for (const Reasoned& need : plan.folder->needs) reason += text_of(" --set {}=...", need.name);
+      found.unchecked_files.push_back({name, reason});
+    } else if (is_there(name)) {
+      for (std::string& reason : text_differences(text, read_text(*output.open(name), 256'000'000))) {
+        found.different_files.push_back({name, std::move(reason)});
+      }
+    }
+  }
+  for (const auto& [file, original] : expected.copies) {
+    const std::string name = fs::path(plan.name) / file;
+    if (is_there(name) && !have_same_bytes(original, output.open(name), monitor)) {
+      found.different_files.push_back({name, "it is not a copy of the input's"});
+    }
+  }
+}
+
+}  // namespace
+
+Job job_for_output(const std::shared_ptr<const Registry>& registry, const ModelPtr& input,
+                   const Model& output, Request request) {
+  // The output is there, so whoever made it has allowed what is inexact.
+  request.inexact = true;
+  if (!request.plan.empty()) return plan_job(registry, input, request);
+  const std::vector<Counterparts> pairs = counterparts_of(input, output);
+  if (request.target.empty()) {
+    // Several targets are the families' default routes.
+    std::set<std::string> targets;
+    for (const Counterparts& pair : pairs)
+      targets.insert(infer_target(*registry, *pair.input, *pair.output, request));
+    targets.erase(std::string(as_is));
+    request.target = targets.empty() ? std::string(as_is) : targets.size() == 1 ? *targets.begin() : "";
+  }
+  for (const Counterparts& pair : pairs) {
+    const bool is_carried_over =
+        recorded(*pair.output, "weightport.target") != request.target && !request.target.empty();
+    if (request.target != as_is && !is_carried_over) add_recorded_settings(*pair.output, request);
+  }
+  Job job = plan_job(registry, input, request);
+  if (request.dtype) return job;
+  const std::vector<const Plan*> plans = plans_with_tensors(job.plan);
+  for (const Counterparts& pair : pairs) {
+    const auto plan =
+        std::ranges::find(plans, pair.input->selection.path, [](const Plan* each) { return each->name; });
+    request.dtype = plan == plans.end() ? infer_dtype(pair.input->weights.tensors, *pair.output)
+                                        : infer_dtype((*plan)->tensors, *pair.output);
+    if (request.dtype) return plan_job(registry, input, request);
+  }
+  return job;
+}
+
+Comparison verify_job(const Job& job, const Model& output, const Monitor& monitor) {
+  Differences found;
+  const bool is_folder = fs::is_directory(output.path);
+  if (!job.plan.tensors.empty()) compare_tensors(job.plan, output, {}, monitor, found);
+  for (const Plan& plan : job.plan.outputs) {
+    compare_tensors(plan, *open_subfolder(output, {.path = plan.name}), {}, monitor, found);
+    compare_side_files(job, plan, *output.weights.source, monitor, found);
+  }
+  if (is_folder) compare_side_files(job, job.plan, *output.weights.source, monitor, found);
+
+  const Route& route = job.plan.route;
+  const std::optional<DType> dtype = dtype_of(job, job.plan);
+  Json report = differences_json(found);
+  report.update({{"family", route.family},
+                 {"variant", route.variant},
+                 {"source", route.source},
+                 {"target", route.target},
+                 {"dtype", dtype ? Json(name_of(*dtype)) : Json()},
+                 {"different_files", reasons_json(found.different_files, "name")},
+                 {"unchecked_files", reasons_json(found.unchecked_files, "name")},
+                 {"notes", Json::array()}});
+  if (!found.same() && route.target != as_is && !job.is_saved) {
+    report["notes"].push_back("if the output was made with --set or --base, give the same here");
+  }
+  return {found.same(), json_text(report)};
+}
+
+}  // namespace weightport

@@ -1,0 +1,169 @@
+#include "convert/writing.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/crc.hpp"
+#include "convert/blueprint.hpp"
+#include "convert/download.hpp"
+#include "convert/earlier_output.hpp"
+#include "convert/reports.hpp"
+#include "convert/settings.hpp"
+#include "engine/gather.hpp"
+#include "formats/table.hpp"
+#include "output/parts.hpp"
+#include "plan/plan_json.hpp"
+
+namespace weightport {
+namespace {
+
+namespace fs = std::filesystem;
+
+void require_folder(const fs::path& output) {
+  refuse_url(output, "the output");
+  if (!names_folder(output))
+    fail(Failure::usage, "parts are written to a folder: end the output's name with /");
+}
+
+[[noreturn]] void fail_no_parts(const fs::path& output) {
+  fail(Failure::damaged, "{} holds no parts to finish: none was written with --part",
+       escape(output.string()));
+}
+
+// It does not depend on paths or times, since each machine may have its own copy of the input. A sample of
+// each tensor tells another model at once; the parts' records tell the rest.
+std::string fingerprint_of(const Job& job, const Blueprint& blueprint) {
+  std::uint32_t crc = 0;
+  const auto add = [&](const std::string& text) { crc = crc_of(std::as_bytes(std::span(text)), crc); };
+  add(plan_text(job.plan));
+  for (const TextFile& file : blueprint.texts) add(file.name + file.text);
+  for (const DataFile& file : blueprint.files) add(text_of("{} {}", file.name, file.values.size()));
+  std::uint32_t samples = 0;
+  std::array<std::byte, 1024> buffer{};
+  for (const Plan* plan : plans_with_tensors(job.plan)) {
+    add(json_text(plan->model->weights.metadata));
+    for (const Tensor& tensor : plan->model->weights.tensors) {
+      const auto sample = std::span(buffer).first(std::min<std::uint64_t>(buffer.size(), byte_size(tensor)));
+      gather_range(lower(source_of(tensor)), 0, sample);
+      samples = crc_of(sample, samples);
+    }
+  }
+  return text_of("{:08x}{:08x}", crc, samples);
+}
+
+void add_warnings(Json& report, const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) report["warnings"].push_back(warning);
+}
+
+Json write_share(const WholeOutput& whole, Part part, const OutputRules& rules, Workers& workers) {
+  if (part.number < 1 || part.number > part.count) {
+    fail(Failure::usage, "there is no part {} of {}: parts count from 1", part.number, part.count);
+  }
+  const PartResult result = write_part(whole, part, rules, workers);
+  Json report = whole.report;
+  report.update({{"files", paths_json(result.written)},
+                 {"kept", paths_json(result.kept)},
+                 {"tensors", result.tensors},
+                 {"bytes", result.bytes},
+                 {"part", {{"number", part.number}, {"count", part.count}}}});
+  add_warnings(report, result.casts.warnings());
+  return report;
+}
+
+Json finish_whole(const WholeOutput& whole, const fs::path& output, bool sync, Workers& workers) {
+  std::optional<Json> report = finish_parts(whole.blueprint.folder, &whole, sync, workers);
+  if (!report && !is_finished(whole.blueprint, {}, workers)) fail_no_parts(output);
+  Json result = report.value_or(whole.report);
+  result["output"] = output.string();
+  return result;
+}
+
+// A file that is damaged where the plan does not look is still not one to trust.
+std::vector<Expression> dropped_inputs(const Plan& top) {
+  std::vector<Expression> values;
+  const auto add = [&](const Plan& plan) {
+    if (!plan.dropped.empty())
+      std::ranges::move(sources_of(plan.model->weights.tensors), std::back_inserter(values));
+  };
+  add(top);
+  std::ranges::for_each(top.outputs, add);
+  return values;
+}
+
+}  // namespace
+
+std::string stem_of(const fs::path& input) {
+  if (input.empty()) return "model";
+  if (std::error_code absent; fs::is_directory(input, absent)) return fs::canonical(input).filename();
+  std::string name = input.filename();
+  for (const std::string_view ending : {".index.json", ".tar"}) {
+    if (name.size() > ending.size() && name.ends_with(ending)) name.resize(name.size() - ending.size());
+  }
+  return fs::path(name).stem();
+}
+
+fs::path default_output(const Job& job, const fs::path& folder) {
+  const Model& input = *job.plan.model;
+  const std::string stem = stem_of(input.path);
+  const std::string ending = job.plan.outputs.empty() ? usual_extension(job, job.plan) : "/";
+  const fs::path usual = folder / (stem + ending);
+  std::vector<fs::path> paths = paths_read(input.weights);
+  paths.push_back(input.path);
+  const bool names_input = std::ranges::any_of(paths, [&](const fs::path& path) {
+    std::error_code absent;
+    return fs::equivalent(path, usual, absent) || fs::equivalent(path, index_name(usual), absent);
+  });
+  // A saved plan may say anything for its target.
+  const std::string layout = fs::path(job.plan.route.target).filename();
+  return names_input ? folder / (stem + "." + (layout.empty() ? "converted" : layout) + ending) : usual;
+}
+
+void check_output_early(const std::string& source, const fs::path& output, const WriteOptions& options) {
+  refuse_url(output, "the output");
+  const bool is_folder = names_folder(output);
+  if (!is_folder) writer_for(output);
+  // A local input may be the very files that are there.
+  if (!is_url(source) || options.overwrite || options.part || options.finish) return;
+  const auto earlier =
+      earlier_output({.folder = is_folder ? output : output.parent_path(),
+                      .weights_name = is_folder ? "model.safetensors" : output.filename().string(),
+                      .is_models_own = is_folder});
+  if (!earlier.empty()) fail_exists(earlier.front());
+}
+
+Json write_job(const Job& job, const fs::path& output, const WriteOptions& options) {
+  if (options.part && options.finish) {
+    fail(Failure::usage, "--part cannot go with --finish: run that once, when all parts are done");
+  }
+  if (options.part || options.finish) require_folder(output);
+  const Drawing drawing = draw_blueprint(job, output, options.max_shard_size);
+  const Blueprint& blueprint = drawing.blueprint;
+  Json report = conversion_report(job, drawing);
+  add_warnings(report, idle_setting_warnings(job, {names_folder(output), drawing.has_wrapper}));
+
+  const OutputRules rules{options.overwrite, options.sync, paths_read(job, blueprint)};
+  Workers workers(options.threads, options.monitor);
+  if (!options.part && !options.finish) {
+    add_warnings(report, write_whole(blueprint, dropped_inputs(job.plan), rules, workers).warnings());
+    return report;
+  }
+  const WholeOutput whole{blueprint, fingerprint_of(job, blueprint), std::move(report)};
+  return options.part ? write_share(whole, *options.part, rules, workers)
+                      : finish_whole(whole, output, options.sync, workers);
+}
+
+Json finish_folder(const fs::path& output, const WriteOptions& options) {
+  require_folder(output);
+  Workers workers(options.threads, options.monitor);
+  if (std::optional<Json> report = finish_parts(output, nullptr, options.sync, workers)) {
+    (*report)["output"] = output.string();
+    return *report;
+  }
+  try {
+    return finished_report(*open_input(output, {}));
+  } catch (const Error&) {
+    fail_no_parts(output);
+  }
+}
+
+}  // namespace weightport

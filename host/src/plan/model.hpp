@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "formats/weights.hpp"
+
+namespace weightport {
+
+// Which weights of an input a plan is for.
+struct Selection {
+  std::string path;  // a subfolder of the input
+  std::string select;
+  std::string prefix;
+  std::string removed_prefix;
+};
+
+// An opened input. A pipeline's has files and no tensors.
+struct Model {
+  std::filesystem::path path;  // empty for tensors in memory
+  Selection selection;
+  Weights weights;
+  // Names that only a safetensors header holds, each with the name of its tensor. They are the last of
+  // `weights.tensors`.
+  std::map<std::string, std::string> aliases;
+  bool is_excerpt = false;  // a prefix left tensors out
+
+  std::string label() const { return path.empty() ? "the tensors in memory" : path.string(); }
+};
+
+}  // namespace weightport

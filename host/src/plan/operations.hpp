@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/fields.hpp"
+#include "plan/tensor_index.hpp"
+#include "tensor/dense.hpp"
+
+namespace weightport {
+
+// A plugin may know fields that this host does not. A person has more likely mistyped one.
+enum class UnknownFields { ignore, refuse };
+
+// A plugin's `convert`, which computes a step into `output`. That has its final size.
+struct StepRunner {
+  std::string plugin;
+  std::function<void(const std::string& step, const std::string& arguments, std::span<DenseTensor> inputs,
+                     DenseTensor& output)>
+      run;
+};
+
+// What an expression may name beside its own input's tensors. Each throws for what is not there.
+struct Scope {
+  UnknownFields unknown = UnknownFields::ignore;
+  std::function<StepRunner(const std::string& plugin)> runner;  // without it, no step is allowed
+  std::function<const TensorIndex&()> base;                     // the same for the input "base"
+};
+
+// Where an operation's JSON has its operands: nowhere, in "of", or in "inputs".
+enum class Operands { none, one, list };
+
+struct OperationKind {
+  std::string_view name;
+  Operands operands;
+  // `node` has its operands, and the first one's dtype and shape. This checks them, and sets the result's.
+  std::shared_ptr<const Operation> (*read)(Fields& fields, Expression& node, const Scope& scope);
+};
+
+// Throws Failure::bad_plan.
+const OperationKind& operation_named(std::string_view name);
+
+Expression cast_expression(Expression value, DType dtype);
+bool is_cast(const Expression& value);
+
+}  // namespace weightport
