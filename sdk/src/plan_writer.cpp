@@ -46,7 +46,7 @@ Json folder_json(const Folder& folder) {
 }
 
 Json all_but_tensors(const Plan& plan, const std::vector<const Output*>& outputs) {
-  Json out = {{"version", 1}, {"notes", fill_notes(outputs)}};
+  Json out = {{"version", 2}, {"notes", fill_notes(outputs)}};
   for (const std::string& note : plan.notes) out["notes"].push_back(note);
   for (const std::string& words : plan.inexact) out["inexact"].push_back(words);
   for (const std::string& words : plan.warnings) out["warnings"].push_back(words);
