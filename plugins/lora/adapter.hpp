@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -12,15 +13,41 @@
 
 namespace lora {
 
-// What follows a module's name. diffusers has no alpha.
-struct Suffixes {
+// How the names of a module's two matrices end. An attention processor's stand for the end of the path too.
+struct Spelling {
   std::string_view down;
   std::string_view up;
-  std::string_view alpha;
+  std::string_view end_of_path{};
 };
 
-inline constexpr Suffixes kohya_suffixes{".lora_down.weight", ".lora_up.weight", ".alpha"};
-inline constexpr Suffixes diffusers_suffixes{".lora_A.weight", ".lora_B.weight", ""};
+inline constexpr std::string_view kohya_alpha = ".alpha";
+inline constexpr std::array<Spelling, 1> kohya_spellings{{{".lora_down.weight", ".lora_up.weight"}}};
+// The first is the one that is written.
+inline constexpr auto diffusers_spellings = std::to_array<Spelling>({
+    {".lora_A.weight", ".lora_B.weight"},
+    {".lora.down.weight", ".lora.up.weight"},
+    {".lora_linear_layer.down.weight", ".lora_linear_layer.up.weight"},
+    {".processor.to_q_lora.down.weight", ".processor.to_q_lora.up.weight", ".to_q"},
+    {".processor.to_k_lora.down.weight", ".processor.to_k_lora.up.weight", ".to_k"},
+    {".processor.to_v_lora.down.weight", ".processor.to_v_lora.up.weight", ".to_v"},
+    {".processor.to_out_lora.down.weight", ".processor.to_out_lora.up.weight", ".to_out.0"},
+    {".self_attn.to_q_lora.down.weight", ".self_attn.to_q_lora.up.weight", ".self_attn.q_proj"},
+    {".self_attn.to_k_lora.down.weight", ".self_attn.to_k_lora.up.weight", ".self_attn.k_proj"},
+    {".self_attn.to_v_lora.down.weight", ".self_attn.to_v_lora.up.weight", ".self_attn.v_proj"},
+    {".self_attn.to_out_lora.down.weight", ".self_attn.to_out_lora.up.weight", ".self_attn.out_proj"},
+});
+
+inline std::span<const Spelling> spellings_of(std::string_view layout) {
+  if (layout == "kohya") return kohya_spellings;
+  return diffusers_spellings;
+}
+
+inline const Spelling* spelling_in(std::string_view name, std::string_view layout) {
+  for (const Spelling& spelling : spellings_of(layout)) {
+    if (name.ends_with(spelling.down) || name.ends_with(spelling.up)) return &spelling;
+  }
+  return nullptr;
+}
 
 // The module's weight gains scale * up * down.
 struct Update {
@@ -47,10 +74,9 @@ struct LookAlike {
 
 // What kind of adapter a tensor belongs to, if that is not ours.
 inline std::optional<std::string_view> look_alike(std::string_view name) {
-  constexpr std::string_view older = "an older diffusers spelling; load and save it with diffusers first";
   constexpr std::string_view dora = "a DoRA adapter, which is not complete without that tensor";
   constexpr std::string_view flux = "an adapter for Flux, which has no UNet";
-  constexpr std::array<LookAlike, 10> kinds{{
+  constexpr std::array<LookAlike, 7> kinds{{
       {".hada_", "a LoHa adapter, which is not one product of two matrices"},
       {".lokr_", "a LoKr adapter, which is not one product of two matrices"},
       {".lora_mid", "a Tucker convolution, which is not one product of two matrices"},
@@ -58,11 +84,8 @@ inline std::optional<std::string_view> look_alike(std::string_view name) {
       {".lora_magnitude_vector", dora},
       {"lora_unet_double_blocks_", flux},
       {"lora_unet_single_blocks_", flux},
-      {".lora.", older},
-      {".lora_linear_layer.", older},
-      {".processor.", older},
   }};
-  if (name.starts_with("transformer.") && name.find(".lora_") != std::string_view::npos) {
+  if (name.starts_with("transformer.") && name.find("lora") != std::string_view::npos) {
     return "an adapter for a transformer such as Flux, which has no UNet";
   }
   for (const LookAlike& kind : kinds) {
@@ -89,36 +112,43 @@ inline void check_shapes(const Update& update) {
   }
 }
 
-// The name of the module that a tensor belongs to, as its layout spells it.
-inline std::string stem_of(std::string_view name, const Suffixes& suffixes) {
-  for (const std::string_view suffix : {suffixes.down, suffixes.up, suffixes.alpha}) {
-    if (!suffix.empty() && name.ends_with(suffix))
-      return std::string(name.substr(0, name.size() - suffix.size()));
+// The module that a tensor belongs to, with its other tensors.
+inline std::pair<Module, Update> update_of(std::string_view name, const Input& input,
+                                           const Modules& modules) {
+  const std::string layout = input.source();
+  const bool is_kohya = layout == "kohya";
+  const bool is_alpha = is_kohya && name.ends_with(kohya_alpha);
+  const Spelling* spelling = is_alpha ? kohya_spellings.data() : spelling_in(name, layout);
+  if (spelling == nullptr) {
+    const Spelling& usual = spellings_of(layout).front();
+    refuse("no rule accounts for ", quote(name), ": it ends in neither ", quote(usual.down), " nor ",
+           quote(usual.up));
   }
-  refuse("no rule accounts for ", quote(name), ": it ends in neither ", quote(suffixes.down), " nor ",
-         quote(suffixes.up));
+  const std::string_view ending = is_alpha                       ? kohya_alpha
+                                  : name.ends_with(spelling->up) ? spelling->up
+                                                                 : spelling->down;
+  const std::string_view stem = name.substr(0, name.size() - ending.size());
+  const std::optional<Module> module =
+      is_kohya ? modules.from_kohya(stem) : modules.from_diffusers(sentence(stem, spelling->end_of_path));
+  if (!module) {
+    refuse("no rule accounts for ", quote(name),
+           ": it is in no layer of Stable Diffusion's UNet or text encoders");
+  }
+  return {*module,
+          {input.require(sentence(stem, spelling->down)), input.require(sentence(stem, spelling->up)),
+           is_kohya ? input.find(sentence(stem, kohya_alpha)) : std::nullopt}};
 }
 
 inline Adapter read_adapter(const Input& input) {
   for (const weightport_tensor_info& tensor : input.under("")) {
     if (const auto meaning = look_alike(tensor.name)) refuse(quote(tensor.name), " belongs to ", *meaning);
   }
-  const bool is_kohya = input.source() == "kohya";
-  const Suffixes& suffixes = is_kohya ? kohya_suffixes : diffusers_suffixes;
   const Modules modules;
   Adapter adapter;
   for (const weightport_tensor_info& tensor : input.under("")) {
-    const std::string stem = stem_of(tensor.name, suffixes);
-    const std::optional<Module> module = is_kohya ? modules.from_kohya(stem) : modules.from_diffusers(stem);
-    if (!module) {
-      refuse("no rule accounts for ", quote(tensor.name),
-             ": it is in no block of Stable Diffusion's UNet and no layer of its text encoders");
-    }
-    const Update update{input.require(sentence(stem, suffixes.down)),
-                        input.require(sentence(stem, suffixes.up)),
-                        is_kohya ? input.find(sentence(stem, suffixes.alpha)) : std::nullopt};
+    const auto [module, update] = update_of(tensor.name, input, modules);
     check_shapes(update);
-    const Tensor& known = adapter.emplace(*module, update).first->second.down;
+    const Tensor& known = adapter.emplace(module, update).first->second.down;
     if (known.name() != update.down.name()) {
       refuse(quote(known.name()), " and ", quote(update.down.name()), " are for the same module");
     }

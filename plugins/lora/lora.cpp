@@ -1,35 +1,56 @@
 // Low-rank adapters for Stable Diffusion: as sd-scripts trains them, and as diffusers loads them.
 #include <algorithm>
-#include <cmath>
-#include <initializer_list>
-#include <limits>
-#include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 #include <weightport/sdk.hpp>
 
-#include "lora/adapter.hpp"
-#include "lora/header.hpp"
+#include "lora/kohya.hpp"
+#include "lora/peft_config.hpp"
+#include "lora/scaling.hpp"
 
 namespace lora {
 namespace {
 
+// How the names of one layout's UNet and text encoders start.
+struct Starts {
+  std::vector<std::string> unet;
+  std::vector<std::string> text;
+};
+
+Starts starts_of(std::string_view layout) {
+  if (layout == "kohya") return {{"lora_unet_"}, {"lora_te"}};
+  Starts starts;
+  for (const std::string_view wrapper : {std::string_view(), peft_prefix}) {
+    for (const char* start : {"unet.", "down_blocks.", "mid_block.", "up_blocks.", "conv_in.", "conv_out.",
+                              "time_embedding.", "add_embedding."}) {
+      starts.unet.push_back(sentence(wrapper, start));
+    }
+    starts.text.push_back(sentence(wrapper, "text_encoder"));
+  }
+  return starts;
+}
+
 // An adapter shows itself in its first few names, which spares reading all of a large model's.
-const char* find_adapter_tensor(const Input& input, std::initializer_list<std::string_view> prefixes,
-                                const Suffixes& suffixes) {
+const char* find_adapter_tensor(const Input& input, const std::vector<std::string>& starts,
+                                std::string_view layout) {
   constexpr size_t few = 8;
-  for (const std::string_view prefix : prefixes) {
-    const auto tensors = input.under(prefix);
+  for (const std::string& start : starts) {
+    const auto tensors = input.under(start);
     for (const weightport_tensor_info& tensor : tensors.first(std::min(tensors.size(), few))) {
-      const std::string_view name = tensor.name;
-      if (name.ends_with(suffixes.down) || name.ends_with(suffixes.up) || look_alike(name))
-        return tensor.name;
+      if (spelling_in(tensor.name, layout) != nullptr || look_alike(tensor.name)) return tensor.name;
     }
   }
   return nullptr;
 }
 
-Match match(const Input& input, const std::string& layout, const char* evidence) {
+Match match(const Input& input, const std::string& layout) {
+  const Starts starts = starts_of(layout);
+  const char* in_unet = find_adapter_tensor(input, starts.unet, layout);
+  const char* in_text = find_adapter_tensor(input, starts.text, layout);
+  const char* evidence = in_unet != nullptr ? in_unet : in_text;
+  if (evidence == nullptr && layout == "diffusers")
+    evidence = find_adapter_tensor(input, {"transformer."}, layout);
   if (evidence == nullptr || (!input.source().empty() && input.source() != layout)) return {};
   Match found{.score = 1, .layout = layout, .evidence = {"has " + quote(evidence)}};
   for (const weightport_tensor_info& tensor : input.under("")) {
@@ -40,80 +61,89 @@ Match match(const Input& input, const std::string& layout, const char* evidence)
       return found;
     }
   }
-  const bool has_unet = !input.under("lora_unet_").empty() || !input.under("unet.").empty();
-  const bool has_text = !input.under("lora_te").empty() || !input.under("text_encoder").empty();
-  found.variant = has_unet && has_text ? "UNet and text encoder" : has_unet ? "UNet" : "text encoder";
+  found.variant = in_text == nullptr ? "UNet" : in_unet == nullptr ? "text encoder" : "UNet and text encoder";
   return found;
 }
 
-constexpr const char* how_to_widen = "Widen the file first, with --target kohya --dtype f32";
-
-double scale_of(const Input& input, const Update& update) {
-  const double alpha = update.alpha ? input.read(*update.alpha).at(0) : 0;
-  if (update.alpha && !std::isfinite(alpha)) refuse(quote(update.alpha->name()), " is not a finite number");
-  return alpha == 0 ? 1 : alpha / static_cast<double>(update.rank());
+void add_diffusers_pair(const Module& module, const Tensor& down, const Tensor& up, Plan& plan) {
+  plan.tensors.add(sentence(diffusers_name(module), diffusers_spellings.front().down), down);
+  plan.tensors.add(sentence(diffusers_name(module), diffusers_spellings.front().up), up);
 }
 
-Tensor scaled(const Tensor& up, double scale) {
-  if (scale == 1) return up;
-  if (up.dtype().starts_with("F8")) {
-    refuse(quote(up.name()), " is ", up.dtype(), ", too coarse to be scaled by alpha / rank. ", how_to_widen);
+void set_header(const Adapter& adapter, const Alphas& alphas, Plan& plan) {
+  plan.metadata[header_key] = header_of(adapter, alphas);
+  if (alphas != full_strength(adapter)) {
+    plan.metadata_needed = {header_key, "only it gives diffusers the adapter's strength (its alpha)"};
+  } else if (has_mixed_ranks(adapter)) {
+    plan.metadata_needed = {header_key,
+                            "the ranks are mixed, and without it diffusers scales most modules wrongly"};
   }
-  const Json arguments{{"by", scale}, {"name", up.name()}, {"is_half", up.dtype() == "F16"}};
-  return cast(custom("scale", {cast(up, "F32")}, "F32", up.shape(), arguments), up.dtype());
 }
 
-Plan to_diffusers(const Input& input, const Adapter& adapter) {
-  // Trained values are near 1e-3, and F16 starts to lose digits at 6e-5.
-  constexpr double least_safe_scale = 1.0 / 16;
-  Plan plan;
+void kohya_to_diffusers(const Input& input, const Adapter& adapter, Plan& plan) {
+  size_t widened = 0;
   for (const auto& [module, update] : adapter) {
-    const std::string name = sentence(module.component, ".", module.path);
     const double scale = scale_of(input, update);
-    plan.tensors.add(sentence(name, diffusers_suffixes.down), update.down);
-    plan.tensors.add(sentence(name, diffusers_suffixes.up), scaled(update.up, scale));
+    const bool widens = needs_widening(input, update.up, scale);
+    widened += widens ? 1 : 0;
+    add_diffusers_pair(module, update.down, scaled(update.up, scale, widens ? "F32" : update.up.dtype()),
+                       plan);
     if (update.alpha) plan.tensors.drop(*update.alpha, "alpha / rank is multiplied into lora_B");
-    if (plan.notes.empty() && update.up.dtype() == "F16" && std::abs(scale) < least_safe_scale) {
-      plan.notes.push_back(sentence("alpha / rank = ", scale, " costs the small values of ",
-                                    quote(update.up.name()), " and its like some digits in F16. ",
-                                    how_to_widen, ", to keep them"));
-    }
   }
-  return plan;
+  if (widened > 0) {
+    plan.notes.push_back(
+        sentence("lora_B is F32 in ", widened, " of ", adapter.size(),
+                 " modules, whose own dtype would lose digits when multiplied by alpha / rank"));
+  }
+  set_header(adapter, full_strength(adapter), plan);
 }
 
-Tensors to_kohya(const Input& input, const Adapter& adapter) {
+// A header that already goes with the names that are written is kept as it is, whatever it says.
+bool keeps_its_header(const Input& input, const Adapter& adapter) {
   const Json header = read_header(input);
-  const bool is_sdxl = std::any_of(adapter.begin(), adapter.end(),
-                                   [](const auto& each) { return is_only_in_sdxl(each.first); });
-  std::map<std::string, Alphas> alphas;
-  Tensors out;
-  for (const auto& [module, update] : adapter) {
-    const std::string name = kohya_name(module, is_sdxl);
-    const Alphas& component = alphas.try_emplace(module.component, header, module.component).first->second;
-    out.add(sentence(name, kohya_suffixes.down), update.down);
-    out.add(sentence(name, kohya_suffixes.up), update.up);
-    out.add(sentence(name, kohya_suffixes.alpha), fill("F32", {}, component.of(module.path, update.rank()),
-                                                       "this alpha keeps the adapter's strength"));
+  return header.is_object() && !input.setting<std::string>("lora_alpha") &&
+         std::ranges::all_of(adapter, [&](const auto& each) {
+           const auto& [module, update] = each;
+           return update.down.name() == sentence(diffusers_name(module), diffusers_spellings.front().down) &&
+                  header.contains(module.component + ".r");
+         });
+}
+
+// Whether the tensors would mean the same with no header.
+bool is_plain_without_header(const Input& input, const Adapter& adapter) {
+  try {
+    Plan trial;
+    const bool is_at_full_strength = read_alphas(input, adapter, trial) == full_strength(adapter);
+    return is_at_full_strength && trial.inexact.empty() && !has_mixed_ranks(adapter);
+  } catch (const Refusal&) {
+    return false;
   }
-  return out;
+}
+
+void diffusers_to_diffusers(const Input& input, const Adapter& adapter, Plan& plan) {
+  for (const auto& [module, update] : adapter) add_diffusers_pair(module, update.down, update.up, plan);
+  if (!keeps_its_header(input, adapter)) {
+    set_header(adapter, read_alphas(input, adapter, plan), plan);
+  } else if (!is_plain_without_header(input, adapter)) {
+    plan.metadata_needed = {header_key, "only it gives diffusers each module's strength (its alpha)"};
+  }
 }
 
 class Lora : public Family {
  public:
   Description describe() const override {
-    return {.name = "lora",
-            .version = "1.0.0",
-            .summary = "LoRA adapters for Stable Diffusion 1, 2 and XL",
-            .layouts = {{"kohya"}, {"diffusers"}}};
+    return {
+        .name = "lora",
+        .version = "1.1.0",
+        .summary = "LoRA adapters for Stable Diffusion 1, 2 and XL",
+        .layouts = {{"kohya"}, {"diffusers"}},
+        .options = {{"lora_alpha", "the alpha of an adapter in diffusers' layout, as in adapter_config.json"},
+                    {"model", "sd1, sd2 or sdxl, where the adapter's layers do not tell"}}};
   }
 
   Match detect(const Input& input) const override {
-    Match kohya =
-        match(input, "kohya", find_adapter_tensor(input, {"lora_unet_", "lora_te"}, kohya_suffixes));
-    if (kohya.score > 0) return kohya;
-    return match(input, "diffusers",
-                 find_adapter_tensor(input, {"unet.", "text_encoder", "transformer."}, diffusers_suffixes));
+    Match kohya = match(input, "kohya");
+    return kohya.score > 0 ? kohya : match(input, "diffusers");
   }
 
   Plan plan(const Input& input) const override {
@@ -121,43 +151,33 @@ class Lora : public Family {
     const bool is_same = input.source() == input.target();
     Plan plan;
     if (input.target() == "kohya") {
-      plan.tensors = is_same ? input.tensors() : to_kohya(input, adapter);
+      if (is_same) {
+        plan.tensors = kohya_as_it_is(input);
+      } else {
+        add_kohya_tensors(input, adapter, read_alphas(input, adapter, plan), plan);
+      }
       plan.metadata[header_key] = std::nullopt;
+      plan.folder = Folder{.shards = false};
       plan.build =
           "sd-scripts' networks.lora.create_network_from_weights, which reads the sizes from this file";
     } else {
-      plan = is_same ? Plan{.tensors = input.tensors()} : to_diffusers(input, adapter);
-      if (!is_same || input.metadata(header_key).is_null()) plan.metadata[header_key] = header_of(adapter);
+      (is_same ? diffusers_to_diffusers : kohya_to_diffusers)(input, adapter, plan);
       plan.folder = Folder{.weights = "pytorch_lora_weights.safetensors", .shards = false};
-      if (has_mixed_ranks(adapter)) {
-        plan.notes.push_back(sentence("the ranks are mixed, so diffusers needs the ", header_key,
-                                      " entry, which only a .safetensors file can hold"));
-      }
     }
     if (!is_same) {
-      // sd-scripts' hashes of the tensors, by which other tools would take this file for the input.
-      for (const char* key : {"sshs_model_hash", "sshs_legacy_hash"}) plan.metadata[key] = std::nullopt;
+      // What sd-scripts says of its own tensors. By the hashes, other tools would take this file for the
+      // input.
+      for (const char* key :
+           {"sshs_model_hash", "sshs_legacy_hash", "modelspec.hash_sha256", "ss_network_alpha"}) {
+        plan.metadata[key] = std::nullopt;
+      }
     }
     return plan;
   }
 
   void convert(const Step& step) const override {
     if (step.name() != "scale") return Family::convert(step);
-    const Json& by = member(step.arguments(), "by");
-    const auto in = step.input<float>(0);
-    const auto out = step.output<float>();
-    if (!by.is_number() || in.size() != out.size())
-      refuse("'scale' needs a number 'by', and keeps its input's size");
-    const auto scale = by.get<float>();
-    const bool is_half = member(step.arguments(), "is_half") == true;
-    constexpr float rounds_to_half_infinity = 65520;
-    const float too_large = is_half ? rounds_to_half_infinity : std::numeric_limits<float>::infinity();
-    for (size_t i = 0; i < in.size(); ++i) {
-      out[i] = in[i] * scale;
-      if (!std::isfinite(in[i]) || std::abs(out[i]) < too_large) continue;
-      refuse(member(step.arguments(), "name").dump(), " has ", in[i], ", which times alpha / rank = ", scale,
-             " is too large for its type", is_half ? sentence(". ", how_to_widen) : "");
-    }
+    run_scale_step(step);
   }
 };
 

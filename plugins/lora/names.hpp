@@ -40,9 +40,25 @@ inline std::optional<int> take_number(std::string_view& text) {
   return number;
 }
 
+// The UNet's layers that are in no block: SGM's name, and the path.
+inline constexpr std::array<std::pair<std::string_view, std::string_view>, 6> outside_the_blocks{
+    {{"input_blocks_0_0", "conv_in"},
+     {"out_2", "conv_out"},
+     {"time_embed_0", "time_embedding.linear_1"},
+     {"time_embed_2", "time_embedding.linear_2"},
+     {"label_emb_0_0", "add_embedding.linear_1"},
+     {"label_emb_0_2", "add_embedding.linear_2"}}};
+
+// transformers 5 leaves this out of a CLIPTextModel's paths. Adapters are written with it.
+inline constexpr std::string_view text_model = "text_model.";
+
+// What PEFT's own model puts before each path.
+inline constexpr std::string_view peft_prefix = "base_model.model.";
+
 // Every path, with '#' for a number.
 inline std::vector<std::string> unet_patterns() {
   std::vector<std::string> patterns;
+  for (const auto& [sgm, path] : outside_the_blocks) patterns.emplace_back(path);
   for (const char* block : {"down_blocks.#.", "mid_block.", "up_blocks.#."}) {
     for (const char* part :
          {"attentions.#.proj_in", "attentions.#.proj_out", "resnets.#.conv1", "resnets.#.conv2",
@@ -58,10 +74,10 @@ inline std::vector<std::string> unet_patterns() {
 }
 
 inline std::vector<std::string> text_encoder_patterns() {
-  std::vector<std::string> patterns;
+  std::vector<std::string> patterns{"text_projection"};
   for (const char* part : {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.out_proj",
                            "mlp.fc1", "mlp.fc2"}) {
-    patterns.push_back(sentence("text_model.encoder.layers.#.", part));
+    patterns.push_back(sentence(text_model, "encoder.layers.#.", part));
   }
   return patterns;
 }
@@ -79,6 +95,11 @@ inline std::optional<std::string> match_path(std::string_view pattern, std::stri
     text.remove_prefix(1);
   }
   return text.empty() ? std::optional(path) : std::nullopt;
+}
+
+inline std::string with_underscores(std::string path) {
+  std::ranges::replace(path, '.', '_');
+  return path;
 }
 
 inline std::optional<std::string> sgm_resnet(const std::string& block, int number, std::string_view rest) {
@@ -104,6 +125,9 @@ inline std::optional<std::string> sgm_layer(const std::string& block, int number
 inline std::optional<std::string> from_sgm(std::string_view name) {
   constexpr int per_block = 3;
   constexpr int third = 2;
+  for (const auto& [sgm, path] : outside_the_blocks) {
+    if (name == sgm) return with_underscores(std::string(path));
+  }
   if (take(name, "middle_block")) {
     return take(name, "_2_") ? sgm_resnet("mid_block", 1, name) : sgm_layer("mid_block", 0, name);
   }
@@ -128,17 +152,23 @@ class Modules {
     return take(name, "lora_te2_") ? find("text_encoder_2", name, '_') : std::nullopt;
   }
 
+  // A name with no component is the UNet's. PEFT may have wrapped the component, or all of them together.
   std::optional<Module> from_diffusers(std::string_view name) const {
+    take(name, peft_prefix);
     for (const std::string component : {"unet", "text_encoder", "text_encoder_2"}) {
-      if (take(name, component + ".")) return find(component, name, '.');
+      if (!take(name, component + ".")) continue;
+      take(name, peft_prefix);
+      return find(component, name, '.');
     }
-    return std::nullopt;
+    return find("unet", name, '.');
   }
 
  private:
   std::optional<Module> find(const std::string& component, std::string_view text, char dot) const {
+    const bool lacks_text_model = component != "unet" && text.starts_with("encoder");
+    const std::string whole = (lacks_text_model ? std::string("text_model") + dot : "") + std::string(text);
     for (const std::string& pattern : component == "unet" ? unet_ : text_encoder_) {
-      if (auto path = match_path(pattern, text, dot)) return Module{component, std::move(*path)};
+      if (auto path = match_path(pattern, whole, dot)) return Module{component, std::move(*path)};
     }
     return std::nullopt;
   }
@@ -147,20 +177,20 @@ class Modules {
   std::vector<std::string> text_encoder_ = text_encoder_patterns();
 };
 
-inline bool is_only_in_sdxl(const Module& module) {
-  const auto has = [&](std::string_view part) { return module.path.find(part) != std::string::npos; };
-  return module.component == "text_encoder_2" ||
-         (has(".transformer_blocks.") && !has(".transformer_blocks.0."));
+inline bool is_in_a_block(const Module& module) {
+  return module.path.starts_with(text_model) || module.path.find("_block") != std::string::npos;
 }
 
 inline std::string kohya_name(const Module& module, bool is_sdxl) {
-  std::string name = module.component == "unet"             ? "lora_unet_"
-                     : module.component == "text_encoder_2" ? "lora_te2_"
-                     : is_sdxl                              ? "lora_te1_"
-                                                            : "lora_te_";
-  name += module.path;
-  std::replace(name.begin(), name.end(), '.', '_');
-  return name;
+  const char* prefix = module.component == "unet"             ? "lora_unet_"
+                       : module.component == "text_encoder_2" ? "lora_te2_"
+                       : is_sdxl                              ? "lora_te1_"
+                                                              : "lora_te_";
+  return prefix + with_underscores(module.path);
+}
+
+inline std::string diffusers_name(const Module& module) {
+  return sentence(module.component, ".", module.path);
 }
 
 }  // namespace lora
