@@ -27,19 +27,19 @@ constexpr std::array<Marks, 3> models{{
     {Kind::vae, "VAE", {"encoder.mid_block", "encoder.down_blocks.0", "decoder.up_blocks.0"}},
 }};
 
-const Marks* find_model(const Survey& survey) {
+const Marks* find_model(const Modules& modules) {
   for (const Marks& marks : models) {
-    if (survey.has(marks.modules.front())) return &marks;
+    if (modules.has(marks.modules.front())) return &marks;
   }
   return nullptr;
 }
 
 Fingerprint fingerprint(const Input& input, const std::string& layout) {
   Fingerprint found(input, layout);
-  const Survey survey(input, layout);
-  if (const Marks* marks = find_model(survey)) {
+  const Modules modules(input, layout);
+  if (const Marks* marks = find_model(modules)) {
     found.variant(marks->variant);
-    for (const std::string_view module : marks->modules) found.has(survey.module_prefix(module) + "{...}");
+    for (const std::string_view module : marks->modules) found.has(modules.module_prefix(module) + "{...}");
   }
   return found;
 }
@@ -48,39 +48,34 @@ Plan plan_for_template(const Input& input, const Template& goal) {
   if (input.source() != "diffusers" || input.target() != "flax") {
     refuse("--template goes from PyTorch to Flax: use it with --target flax");
   }
-  return {.tensors = fit_to_template(input.tensors(), goal),
-          .notes = doubtful_kernel_notes(input.tensors(), goal),
-          .folder = Folder{.weights = "flax_model.msgpack", .shards = false},
-          .build = "the Flax module that the template is of, applied with {\"params\": these weights}"};
+  Plan plan = fit_to_template(input.tensors(), goal, input.setting<std::string>("transposed"));
+  plan.folder = Folder{.weights = "flax_model.msgpack", .shards = false};
+  plan.build = "the Flax module that the template is of, applied with {\"params\": these weights}";
+  return plan;
 }
 
 Plan plan_for_model(const Input& input) {
-  const Survey survey(input, input.source());
-  const Marks* marks = find_model(survey);
+  const Modules modules(input, input.source());
+  const Marks* marks = find_model(modules);
   if (marks == nullptr) {
-    refuse("it is no UNet, ControlNet or VAE: it has neither ", quote(survey.module_prefix("time_embedding")),
-           " nor ", quote(survey.module_prefix("encoder.mid_block")), ". Any other module needs --template");
+    refuse("it is no UNet, ControlNet or VAE: it has neither ",
+           quote(modules.module_prefix("time_embedding")), " nor ",
+           quote(modules.module_prefix("encoder.mid_block")), ". Any other module needs --template");
   }
-  const Table table(survey, marks->kind);
+  const Table table(modules, marks->kind);
   const Tables tables("diffusers", {{"flax", table.rules()}});
   const Model model = tables.read(input);
-  check_shortcuts(survey, table.outline(), model.tensors);
+  check_shortcuts(modules, table.outline(), model.tensors);
 
   Plan plan = tables.write(input, model);
-  const Configuration configuration(input, marks->kind, table.outline(), model);
+  plan.config = Configuration(input, marks->kind, table.outline(), model).config();
   const bool to_flax = input.target() == "flax";
   plan.folder =
       Folder{.weights = to_flax ? "diffusion_flax_model.msgpack" : "diffusion_pytorch_model.safetensors",
-             .shards = !to_flax,
-             .config = configuration.config()};
-  if (input.source() != input.target()) {
-    plan.notes = flax_limit_notes(marks->kind, configuration.config().values(), configuration.widths());
-  }
+             .shards = !to_flax};
+  if (to_flax && input.source() != "flax") check_against_flax(marks->kind, table.outline(), model, plan);
   if (marks->kind == Kind::unet && table.outline().middle_depth == 0) {
     plan.notes.emplace_back("this UNet has no mid_block, as some distilled ones have none");
-  }
-  if (configuration.ignores_the_inputs()) {
-    plan.notes.emplace_back("config.json is not used: its widths are those of another model");
   }
   return plan;
 }
@@ -90,10 +85,12 @@ class Diffusers : public Family {
   Description describe() const override {
     return {
         .name = "diffusers",
-        .version = "1.0.0",
+        .version = "1.1.0",
         .summary = "Stable Diffusion's UNet, ControlNet and VAE; any PyTorch module with --template",
         .layouts = {{"diffusers"}, {"flax", ".msgpack"}},
-        .options = {{"heads", "attention heads, for a folder: a number, or a list with one for each level"}},
+        .options = {{"heads", "attention heads, for a folder: a number, or a list with one for each level"},
+                    {"transposed",
+                     "with --template: the transposed convolutions, as PATTERN[,PATTERN], or none"}},
         .takes_template = true};
   }
 

@@ -41,10 +41,10 @@ struct Projection {
 inline constexpr std::array<Projection, 4> vae_projections{
     {{"to_q", "query"}, {"to_k", "key"}, {"to_v", "value"}, {"to_out.0", "proj_attn"}}};
 
-// Answers questions in PyTorch's spelling about an input in either layout.
-class Survey {
+// The modules of an input in either layout, looked up in PyTorch's spelling.
+class Modules {
  public:
-  Survey(const Input& input, std::string_view layout) : input_(&input), is_flax_(layout == "flax") {}
+  Modules(const Input& input, std::string_view layout) : input_(&input), is_flax_(layout == "flax") {}
 
   bool is_flax() const { return is_flax_; }
 

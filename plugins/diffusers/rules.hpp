@@ -48,7 +48,7 @@ inline const Dim out_kernel("out_kernel");
 
 class Table {
  public:
-  Table(const Survey& survey, Kind kind) : survey_(survey), kind_(kind) {
+  Table(const Modules& modules, Kind kind) : modules_(modules), kind_(kind) {
     switch (kind) {
       case Kind::unet: unet(); break;
       case Kind::controlnet: controlnet(); break;
@@ -63,8 +63,8 @@ class Table {
   // A few names can imply a huge model, so the table stops growing once it has far outrun the input.
   Rule rename(const std::string& torch, const std::string& flax, const Dims& shape) {
     constexpr size_t most_missing = 1000;
-    const std::string& own = survey_.is_flax() ? flax : torch;
-    if (!survey_.contains(own)) missing_.push_back(own);
+    const std::string& own = modules_.is_flax() ? flax : torch;
+    if (!modules_.contains(own)) missing_.push_back(own);
     if (missing_.size() > most_missing) {
       refuse(quote(missing_.front()), " and at least ", most_missing, " more tensors are missing");
     }
@@ -95,7 +95,7 @@ class Table {
     norm(path + ".norm1", in);
     norm(path + ".norm2", out);
     if (kind_ != Kind::vae) layer(path + ".time_emb_proj", {out, time_width});
-    if (survey_.has(path + ".conv_shortcut")) layer(path + ".conv_shortcut", {out, in, 1, 1});
+    if (modules_.has(path + ".conv_shortcut")) layer(path + ".conv_shortcut", {out, in, 1, 1});
     outline_.resnets.push_back(path);
   }
 
@@ -107,12 +107,12 @@ class Table {
   }
 
   size_t depth_of(const std::string& transformer) const {
-    return std::max<size_t>(survey_.length(transformer + ".transformer_blocks"), 1);
+    return std::max<size_t>(modules_.length(transformer + ".transformer_blocks"), 1);
   }
 
   void transformer(const std::string& path, size_t level, size_t depth, const Dim& first_inputs) {
     const Dim size = width(level);
-    const bool is_linear = outline_.has_linear_projection.value_or(survey_.is_linear(path + ".proj_in"));
+    const bool is_linear = outline_.has_linear_projection.value_or(modules_.is_linear(path + ".proj_in"));
     outline_.has_linear_projection = is_linear;
     const Dims projection = is_linear ? Dims{size, size} : Dims{size, size, 1, 1};
     norm(path + ".norm", size);
@@ -131,7 +131,7 @@ class Table {
   // A block has one attention for each resnet, or none. Gives their depths.
   std::vector<size_t> attentions(const std::string& block, size_t level, size_t layers) {
     std::vector<size_t> depths;
-    if (survey_.length(block + ".attentions") == 0) return depths;
+    if (modules_.length(block + ".attentions") == 0) return depths;
     for (size_t n = 0; n < layers; ++n) {
       const std::string path = sentence(block, ".attentions.", n);
       depths.push_back(depth_of(path));
@@ -142,12 +142,12 @@ class Table {
 
   // Each count is the largest that any part implies, so that what is absent is refused as missing.
   void count_levels(const std::string& down, const std::string& up) {
-    const size_t count = std::max({survey_.length(down), survey_.length(up), size_t{1}});
+    const size_t count = std::max({modules_.length(down), modules_.length(up), size_t{1}});
     for (size_t level = 0; level < count; ++level) {
       const std::string block = sentence(down, ".", level);
-      const size_t layers_up = survey_.length(sentence(up, ".", count - 1 - level, ".resnets"));
+      const size_t layers_up = modules_.length(sentence(up, ".", count - 1 - level, ".resnets"));
       outline_.levels.push_back(
-          {std::max({survey_.length(block + ".resnets"), survey_.length(block + ".attentions"),
+          {std::max({modules_.length(block + ".resnets"), modules_.length(block + ".attentions"),
                      std::max<size_t>(layers_up, 2) - 1})});
     }
   }
@@ -204,7 +204,7 @@ class Table {
     layer("time_embedding.linear_1", {time_width, width(0)});
     layer("time_embedding.linear_2", {time_width, time_width});
     std::vector<Dim> skips = way_down("down_blocks");
-    if (kind_ == Kind::controlnet || survey_.has("mid_block")) {
+    if (kind_ == Kind::controlnet || modules_.has("mid_block")) {
       // One value of the configuration gives both depths.
       const std::vector<size_t>& before = outline_.levels.back().down_depths;
       outline_.middle_depth = before.empty() ? depth_of("mid_block.attentions.0") : before.front();
@@ -218,7 +218,7 @@ class Table {
     way_up("up_blocks", unet_encoder());
     norm("conv_norm_out", width(0));
     layer("conv_out", {out_channels, width(0), out_kernel, out_kernel});
-    outline_.has_added_embedding = survey_.has("add_embedding");
+    outline_.has_added_embedding = modules_.has("add_embedding");
     if (!outline_.has_added_embedding) return;
     layer("add_embedding.linear_1", {time_width, added_inputs});
     layer("add_embedding.linear_2", {time_width, time_width});
@@ -231,7 +231,7 @@ class Table {
     layer("controlnet_mid_block", {skips.back(), skips.back(), 1, 1});
 
     const std::string path = "controlnet_cond_embedding";
-    outline_.conditioning_steps = (survey_.length(path + ".blocks") + 1) / 2;
+    outline_.conditioning_steps = (modules_.length(path + ".blocks") + 1) / 2;
     layer(path + ".conv_in", {conditioning_width(0), conditioning_channels, 3, 3});
     for (size_t step = 0; step < outline_.conditioning_steps; ++step) {
       const Dim in = conditioning_width(step);
@@ -245,14 +245,14 @@ class Table {
     middle_resnets(block);
     const std::string path = block + ".attentions.0.";
     const Dim size = width(last_level());
-    const auto is_there = [&](const Projection& each) { return survey_.has(sentence(path, each.older)); };
+    const auto is_there = [&](const Projection& each) { return modules_.has(sentence(path, each.older)); };
     const bool is_older =
-        !survey_.is_flax() && std::any_of(vae_projections.begin(), vae_projections.end(), is_there);
+        !modules_.is_flax() && std::any_of(vae_projections.begin(), vae_projections.end(), is_there);
     norm(path + "group_norm", size);
     for (const Projection& each : vae_projections) {
       const std::string flax = sentence(path, each.older);
       const std::string current = sentence(path, each.current);
-      const std::string torch = is_older && !survey_.has(current) ? flax : current;
+      const std::string torch = is_older && !modules_.has(current) ? flax : current;
       kernel(torch, flax, {size, size});
       bias(torch, flax, size);
     }
@@ -280,7 +280,7 @@ class Table {
     layer("decoder.conv_out", {out_channels, width(0), 3, 3});
   }
 
-  Survey survey_;
+  Modules modules_;
   Kind kind_;
   Rules rules_;
   Outline outline_;
@@ -288,12 +288,12 @@ class Table {
 };
 
 // A resnet has a shortcut exactly where it changes the width, which the names cannot tell.
-inline void check_shortcuts(const Survey& survey, const Outline& outline, const Tensors& hub) {
+inline void check_shortcuts(const Modules& modules, const Outline& outline, const Tensors& hub) {
   for (const std::string& resnet : outline.resnets) {
     const Tensor first = hub.require(resnet + ".conv1.weight");
     const bool is_needed = first.size(0) != first.size(1);
-    if (is_needed == survey.has(resnet + ".conv_shortcut")) continue;
-    refuse(quote(survey.weight_name(resnet + ".conv_shortcut")), is_needed ? " is missing" : " has no place",
+    if (is_needed == modules.has(resnet + ".conv_shortcut")) continue;
+    refuse(quote(modules.weight_name(resnet + ".conv_shortcut")), is_needed ? " is missing" : " has no place",
            ": ", quote(first.name()), is_needed ? " changes the width" : " keeps the width");
   }
 }

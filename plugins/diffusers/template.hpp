@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "diffusers/names.hpp"
+#include "diffusers/transposed.hpp"
 
 namespace diffusers {
 
@@ -52,50 +53,57 @@ inline std::optional<Destination> find_destination(const std::string& name, cons
   return std::nullopt;
 }
 
-inline std::string first_of(const std::vector<std::string>& names) {
-  return quote(names.front()) + (names.size() > 1 ? sentence(" and ", names.size() - 1, " more") : "");
+inline std::string first_of(const std::vector<std::string>& names, size_t most = 1) {
+  std::string words = quote(names.front());
+  for (size_t i = 1; i < std::min(most, names.size()); ++i) words += ", " + quote(names[i]);
+  return names.size() > most ? sentence(words, " and ", names.size() - most, " more") : words;
 }
 
-inline Tensors fit_to_template(const Tensors& tensors, const Template& goal) {
-  Tensors out;
+// `transposed` is the setting of that name.
+inline Plan fit_to_template(const Tensors& tensors, const Template& goal,
+                            const std::optional<std::string>& transposed) {
+  const std::set<std::string> named = transposed_weights(tensors, transposed.value_or("none"));
+  Plan plan;
   std::vector<std::string> unplaced;
+  std::vector<std::string> doubtful;
   for (const auto& [name, tensor] : tensors) {
     const std::optional<Destination> destination = find_destination(name, goal);
     if (!destination) {
       unplaced.push_back(name);
       continue;
     }
-    const Tensor moved = destination->is_kernel ? permute(tensor, kernel_axes(tensor.rank())) : tensor;
-    if (const Shape& wanted = goal.at(destination->name); moved.shape() != wanted) {
+    Tensor moved = tensor;
+    if (destination->is_kernel)
+      moved = named.contains(name) ? transposed_kernel(tensor) : permute(tensor, kernel_axes(tensor.rank()));
+    const Shape& wanted = goal.at(destination->name);
+    const bool fits_transposed = destination->is_kernel && is_convolution(name, tensor) &&
+                                 permute(tensor, transposed_kernel_axes(tensor.rank())).shape() == wanted;
+    if (fits_transposed && !transposed) {
+      doubtful.push_back(name);
+    } else if (moved.shape() != wanted) {
       refuse(quote(name), " would give ", quote(destination->name), " the shape ", moved.shape(),
-             ", but the template has ", wanted);
+             ", but the template has ", wanted,
+             fits_transposed ? ". If it is a transposed convolution, name it in --set transposed" : "");
     }
-    out.add(destination->name, moved);
+    plan.tensors.add(destination->name, moved);
   }
 
   std::vector<std::string> unfilled;
   for (const auto& [name, shape] : goal) {
-    if (!out.contains(name)) unfilled.push_back(name);
+    if (!plan.tensors.contains(name)) unfilled.push_back(name);
   }
-  if (unplaced.empty() && unfilled.empty()) return out;
-  refuse(unplaced.empty() ? "" : "the template has no place for " + first_of(unplaced),
-         unplaced.empty() || unfilled.empty() ? "" : "; ",
-         unfilled.empty() ? "" : "nothing fills the template's " + first_of(unfilled));
-}
-
-// A transposed convolution stores its channels the other way round, which shows only if their counts differ.
-inline std::vector<std::string> doubtful_kernel_notes(const Tensors& tensors, const Template& goal) {
-  std::vector<std::string> doubtful;
-  for (const auto& [name, tensor] : tensors) {
-    const std::optional<Destination> destination = find_destination(name, goal);
-    const Shape& shape = tensor.shape();
-    if (destination && destination->is_kernel && shape.size() > 2 && shape[0] == shape[1]) {
-      doubtful.push_back(name);
-    }
+  if (!unplaced.empty() || !unfilled.empty()) {
+    refuse(unplaced.empty() ? "" : "the template has no place for " + first_of(unplaced),
+           unplaced.empty() || unfilled.empty() ? "" : "; ",
+           unfilled.empty() ? "" : "nothing fills the template's " + first_of(unfilled));
   }
-  if (doubtful.empty()) return {};
-  return {"taken for plain convolutions: " + first_of(doubtful) +
-          ". With as many inputs as outputs, a transposed one looks the same, and would be wrong"};
+  if (!doubtful.empty()) {
+    plan.needs.push_back(
+        {"transposed",
+         sentence("a transposed convolution would fit the template at ", first_of(doubtful, 8),
+                  ". Name those that are, as in transposed='up.*,head.deconv', or say transposed=none")});
+  }
+  return plan;
 }
 
 }  // namespace diffusers

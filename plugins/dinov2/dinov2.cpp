@@ -1,3 +1,4 @@
+#include "dinov2/build.hpp"
 #include "dinov2/config.hpp"
 #include "dinov2/rules.hpp"
 
@@ -79,8 +80,8 @@ Fingerprint as_original(const Input& input, const std::string& prefix) {
   return marks;
 }
 
-Fingerprint as_transformers(const Input& input, const std::string& prefix) {
-  Fingerprint marks = transformers_marks(input, "transformers", prefix);
+Fingerprint as_transformers(const Input& input) {
+  Fingerprint marks = transformers_marks(input, "transformers", "");
   if (marks.find("embeddings.register_tokens")) marks.variant("registers");
   return marks;
 }
@@ -93,24 +94,6 @@ Fingerprint as_refiners(const Input& input) {
   marks.variant(is_refiners_swiglu(input) ? "swiglu" : "mlp");
   if (marks.find("Registers.Parameter.weight")) marks.variant("registers");
   return marks;
-}
-
-// Near misses for a DINOv2 one or two modules deep in another model, which say how to take it out.
-void add_wrapped(const Input& input, std::vector<Fingerprint>& candidates) {
-  constexpr size_t most_modules = 8;
-  for (const std::string& outer : input.modules("", most_modules)) {
-    std::vector<std::string> prefixes = input.modules(outer, most_modules);
-    prefixes.push_back(outer);
-    for (const std::string& prefix : prefixes) {
-      const bool is_original = input.contains(prefix + "cls_token");
-      if (!is_original && !input.contains(prefix + "embeddings.cls_token")) continue;
-      Fingerprint marks = is_original ? as_original(input, prefix) : as_transformers(input, prefix);
-      if (!marks.holds()) continue;
-      candidates.push_back(
-          marks.against(sentence("the DINOv2 is under ", quote(prefix), ", as in a larger model; --prefix ",
-                                 prefix, " takes it out")));
-    }
-  }
 }
 
 // Interpolates as the target's own code does for an image of another size: with antialiasing where there are
@@ -135,7 +118,7 @@ class Dinov2 : public Family {
   Description describe() const override {
     return {
         .name = "dinov2",
-        .version = "1.0.0",
+        .version = "1.1.0",
         .summary = "DINOv2 vision transformers of every size, with or without registers",
         .layouts = {{"original", ".pth"}, {"refiners"}, {"transformers"}},
         .options = {{"heads", "the number of attention heads, for the configuration"},
@@ -144,12 +127,10 @@ class Dinov2 : public Family {
   }
 
   Match detect(const Input& input) const override {
-    std::vector<Fingerprint> candidates{is_from_training(input)
-                                            ? as_original(input, backbone).variant("training checkpoint")
-                                            : as_original(input, ""),
-                                        as_refiners(input), as_transformers(input, "")};
-    add_wrapped(input, candidates);
-    return best_of(input, candidates);
+    const Fingerprint original = is_from_training(input)
+                                     ? as_original(input, backbone).variant("training checkpoint")
+                                     : as_original(input, "");
+    return best_of(input, {original, as_refiners(input), as_transformers(input)});
   }
 
   Plan plan(const Input& input) const override {
@@ -178,11 +159,13 @@ class Dinov2 : public Family {
     }
     const bool is_for_0_4 = wants_refiners_0_4(input);
     if (is_for_0_4) plan.tensors.rename(refiners_positions, refiners_0_4_positions);
-    const Config config = config_of(input, model, image_size);
-    for (const std::string& note : target_limit_notes(model, config, target)) plan.notes.push_back(note);
-    if (target == "transformers") plan.folder = Folder{.config = config};
-    if (target == "refiners") plan.build = refiners_build(model, config, is_for_0_4);
-    if (target == "original") plan.build = original_build(model, config);
+    plan.config = configure(config_table(input, model, image_size), input, model);
+    if (target == "transformers") plan_folder(model, image_size, plan);
+    if (target == "original") plan.build = original_build(model, *plan.config, image_size);
+    if (target == "refiners") {
+      plan.build = refiners_build(model, *plan.config, image_size, is_for_0_4);
+      for (const std::string& note : refiners_limits(model, is_for_0_4)) plan.notes.push_back(note);
+    }
     return plan;
   }
 };

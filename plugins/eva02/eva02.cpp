@@ -86,16 +86,18 @@ int64_t class_count(const Model& model) {
 
 std::string mmpretrain_build(const Model& model) {
   const bool pools = model.tensors.contains("fc_norm.weight");
-  std::string backbone = sentence(
-      "mmpretrain.models.ViTEVA02(arch=dict(embed_dims=", model.size(D), ", num_layers=", model.count("n"),
+  const std::string arguments = sentence(
+      "arch=dict(embed_dims=", model.size(D), ", num_layers=", model.count("n"),
       ", num_heads=", model.size(D) / model.size(H), ", feedforward_channels=", model.size(F),
       "), img_size=", model.size(G * P), ", patch_size=", model.size(P), ", in_channels=", model.size(C),
       ", sub_ln=", python(model.is("split")), ", final_norm=", python(model.tensors.contains("norm.weight")),
-      ", out_type=", pools ? "'avg_featmap'" : "'cls_token'",
-      ", norm_cfg=dict(type='LN', eps=1e-6)) as backbone");
-  if (class_count(model) == 0) return backbone;
-  return sentence(backbone, ", and LinearClsHead(num_classes=", class_count(model),
-                  ", in_channels=", model.size(D), ") as head");
+      ", out_type=", pools ? "'avg_featmap'" : "'cls_token'", ", norm_cfg=dict(type='LN', eps=1e-6)");
+  const std::string head =
+      class_count(model) == 0 ? ""
+                              : sentence(", head=dict(type='LinearClsHead', num_classes=", class_count(model),
+                                         ", in_channels=", model.size(D), ")");
+  return sentence("mmpretrain.models.ImageClassifier(backbone=dict(type='ViTEVA02', ", arguments, ")", head,
+                  ")");
 }
 
 // The class truncates the ratio times the width, so another ratio than the releases' aims half a unit high.
@@ -117,14 +119,14 @@ std::string original_build(const Model& model) {
                   ", num_heads=", model.size(D) / model.size(H), ", mlp_ratio=", mlp_ratio(model),
                   ", qkv_bias=True, rope=True, ",
                   model.is("split") ? "naiveswiglu=True, subln=True" : "swiglu=True",
-                  ", norm_layer=partial(LayerNorm, eps=1e-6)", end, ")");
+                  ", norm_layer=functools.partial(torch.nn.LayerNorm, eps=1e-6)", end, ")");
 }
 
 class Eva02 : public Family {
  public:
   Description describe() const override {
     return {.name = "eva02",
-            .version = "1.0.0",
+            .version = "1.1.0",
             .summary = "EVA-02 vision transformers, pre-trained or fine-tuned",
             .layouts = {{"original", ".pth"}, {"mmpretrain", ".pth"}}};
   }

@@ -3,161 +3,136 @@
 
 #include <string>
 
+#include "llama/rope.hpp"
 #include "llama/rules.hpp"
 
 namespace llama {
 
-// What the file beside the input says, in transformers' terms. Null where it is silent.
-struct Stated {
-  std::string file{};  // empty if there is none
-  Json width{};
-  Json heads{};
-  Json key_heads{};
-  Json norm_eps{};
-  Json rope_theta{};
-  Json rope_scaling{};
-};
+inline constexpr int64_t llama3_vocabulary = 128'256;
 
-inline Json first_of(const Json& value, const Json& otherwise) { return value.is_null() ? otherwise : value; }
-
-// What use_scaled_rope does in Meta's code, where the factor is 8.
-inline Json llama3_scaling(double factor) {
-  return {{"rope_type", "llama3"},
-          {"factor", factor},
-          {"low_freq_factor", 1.0},
-          {"high_freq_factor", 4.0},
-          {"original_max_position_embeddings", 8192}};
-}
-
-inline Stated stated_in_params(const Json& params) {
-  return {.file = "params.json",
-          .width = member(params, "dim"),
-          .heads = member(params, "n_heads"),
-          .key_heads = member(params, "n_kv_heads"),
-          .norm_eps = first_of(member(params, "norm_eps"), 1e-5),
-          .rope_theta = first_of(member(params, "rope_theta"), 10'000.0),
-          .rope_scaling = member(params, "use_scaled_rope") == true ? llama3_scaling(8) : Json()};
-}
-
-// transformers 5 holds in rope_parameters what 4 held in rope_theta and rope_scaling.
-inline Stated stated_in_config(const Json& config) {
-  Json rope = first_of(member(config, "rope_scaling"), member(config, "rope_parameters"));
-  const Json theta = first_of(member(rope, "rope_theta"), member(config, "rope_theta"));
-  const Json type = first_of(member(rope, "rope_type"), member(rope, "type"));
-  if (!contradicts(type, "default")) {
-    rope = nullptr;
-  } else {
-    rope.erase("rope_theta");
-    rope.erase("type");
-    rope["rope_type"] = type;
+// The head count that the user gives, in any of its spellings; null if there is none.
+inline Json set_heads(const Input& input) {
+  for (const char* key : {"heads", "n_heads", "num_attention_heads"}) {
+    if (const auto heads = input.positive_setting(key)) return *heads;
   }
-  return {.file = "config.json",
-          .width = member(config, "hidden_size"),
-          .heads = member(config, "num_attention_heads"),
-          .key_heads = member(config, "num_key_value_heads"),
-          .norm_eps = first_of(member(config, "rms_norm_eps"), 1e-6),
-          .rope_theta = first_of(theta, 10'000.0),
-          .rope_scaling = rope};
+  return {};
 }
 
-// Where both files are there, that of the input's own layout counts.
-inline Stated stated_beside(const Input& input) {
-  const Json& params = input.config("params.json");
-  const Json& config = input.config("config.json");
-  if (!params.is_null() && (input.source() == "original" || config.is_null()))
-    return stated_in_params(params);
-  return config.is_null() ? Stated() : stated_in_config(config);
+inline void tidy(const Input& input, const std::string& layout, Json& values) {
+  const bool is_params = layout == "original";
+  // What follows from the file's head count says nothing where another is used.
+  const Json own = member(values, is_params ? "n_heads" : "num_attention_heads");
+  const Json set = set_heads(input);
+  if (set.is_null() ? own.is_null() : contradicts(own, set)) {
+    for (const char* key : {"n_kv_heads", "num_key_value_heads", "head_dim"}) values.erase(key);
+  }
+  if (member(values, "vocab_size") == -1) values.erase("vocab_size");
+  if (member(values, "hidden_act") == "swish") values["hidden_act"] = "silu";
+  const Json layers = member(values, "layer_types");
+  if (layers == Json(layers.size(), "full_attention")) values.erase("layer_types");
+  is_params ? tidy_rope_of_params(values) : tidy_rope_of_config(values);
 }
 
-inline bool has_llama3_vocabulary(const Model& model) { return model.size(V) == 128'256; }
-
-inline void choose_norm_eps(Config& config, const char* key, const Stated& stated) {
-  config.choose(key, {.given = stated.norm_eps, .assumed = 1e-5, .reason = "as in Llama 2 and 3"});
+// The rows that are needed before the tensors can be read.
+inline ConfigTable heads_table(int64_t width) {
+  const ConfigColumn params{.layout = "original",
+                            .file = "params.json",
+                            .harmless = {"multiple_of", "ffn_dim_multiplier", "hidden_dim", "head_dim",
+                                         "max_batch_size", "max_seq_len", "use_scaled_rope", scaling_key},
+                            // Keys of forks that have Meta's names.
+                            .exclusive = {{"use_hf_rope", false},
+                                          {"embedding_scale_factor", 1},
+                                          {"residual_multiplier", 1},
+                                          {"act_fn", "silu"}}};
+  ConfigColumn config = transformers_column(
+      "llama", "LlamaForCausalLM",
+      {"attention_dropout", "pretraining_tp", "is_llama_config", "rope_scaling", "rope_parameters"});
+  config.exclusive.update({{"is_causal", true},
+                           {"partial_rotary_factor", 1},
+                           {"rope_interleaved", false},
+                           {"sliding_window", nullptr},
+                           {"attention_chunk_size", nullptr},
+                           {"layer_types", nullptr}});
+  return {.columns = {params, config},
+          .rows = {{.keys = {"dim", "hidden_size"}, .value = width},
+                   {.keys = {"n_heads", "num_attention_heads"}, .setting = "heads", .is_count = true}},
+          .tidy = tidy};
 }
 
-inline Json choose_rope_theta(Config& config, const Model& model, const Stated& stated) {
-  const bool is_llama3 = has_llama3_vocabulary(model);
-  return config.choose("rope_theta",
-                       {.given = stated.rope_theta,
-                        .assumed = is_llama3 ? 500'000.0 : 10'000.0,
-                        .reason = is_llama3 ? "as in Llama 3" : "as in Llama 2; Llama 3 has 500000"});
+// generate() reads it from a file of its own before it reads config.json.
+inline Json end_of_text(const Input& input) {
+  const char* key = "eos_token_id";
+  const Json& own = member(input.config("generation_config.json"), key);
+  if (!own.is_null() || !member(input.base_config("config.json"), key).is_null()) return own;
+  return member(input.base_config("generation_config.json"), key);
 }
 
-inline constexpr const char* unscaled_reason =
-    "as up to Llama 3.0; later releases scale the rotary embedding";
+inline ConfigTable config_table(const Input& input, const Model& model) {
+  const bool is_llama3 = model.size(V) == llama3_vocabulary;
+  ConfigTable table = heads_table(model.size(D));
+  table.rows.insert(
+      table.rows.end(),
+      {
+          {.keys = {"n_layers", "num_hidden_layers"}, .count = "n"},
+          {.keys = {"vocab_size", "vocab_size"}, .size = V},
+          {.keys = {"n_kv_heads", "num_key_value_heads"}, .size = key_heads},
+          {.keys = {"", "intermediate_size"}, .size = F},
+          {.keys = {"", "head_dim"}, .size = head_size},
+          {.keys = {"", "attention_bias"}, .value = false},
+          {.keys = {"", "mlp_bias"}, .value = false},
+          {.keys = {fixed("silu"), {"hidden_act", "silu"}},
+           .assumed = "silu",
+           .reason = "as in every release"},
+          {.keys = {{"norm_eps", 1e-5}, {"rms_norm_eps", 1e-6}},
+           .assumed = is_llama3 ? Json(1e-5) : Json(),
+           .reason = is_llama3 ? "as in every Llama 3"
+                               : "1e-5 in Llama 2; 1e-6 in Llama 1, which has the same shapes"},
+          {.keys = {{"rope_theta", is_llama3 ? 500'000.0 : 10'000.0}, {"rope_theta", 10'000.0}},
+           .given = member(set_rope_parameters(input), "rope_theta"),
+           .reason = "10000 in Llama 2, 1000000 in Code Llama, 500000 in Llama 3"},
+          {.keys = {"", "max_position_embeddings"},
+           .is_count = true,
+           .reason = "the context's length: 4096 in Llama 2, 8192 in Llama 3, 131072 from Llama 3.1"},
+          {.keys = {"", "eos_token_id"},
+           .given = input.target() == "transformers" ? end_of_text(input) : Json(),
+           .reason = "where generation stops: 2 in Llama 2; 128001 in Llama 3, or [128001,128008,128009] for "
+                     "its chat models"},
+      });
+  return table;
+}
 
-inline Config params_of(const Input& input, const Model& model, const Stated& stated) {
-  Config params(input);
-  params.derive("dim", model.size(D));
-  params.derive("n_layers", model.count("n"));
-  params.derive("n_heads", model.size(D) / model.size(head_size));
-  params.derive("n_kv_heads", model.size(key_heads));
-  params.derive("vocab_size", model.size(V));
+// Equal matrices may be tied whatever a file says, and others may not.
+inline ConfigRow untied_row() { return {.keys = {"", "tie_word_embeddings"}, .value = false}; }
+
+inline Config params_of(const Input& input, const Model& model, bool is_known_untied, Plan& plan) {
+  ConfigTable table = config_table(input, model);
+  if (is_known_untied) table.rows.push_back(untied_row());
+  Config params = configure(table, input, model);
   // Meta's code rounds 8D/3, times the multiplier, up to the multiple.
-  params.derive("multiple_of", model.size(F));
-  if (const int64_t unrounded = model.size(8 * D) / 3; model.size(F) < unrounded) {
-    params.derive("ffn_dim_multiplier", static_cast<double>(model.size(F)) / static_cast<double>(unrounded));
-  }
-  choose_norm_eps(params, "norm_eps", stated);
-  choose_rope_theta(params, model, stated);
-
-  // Llama 2's code takes no use_scaled_rope, so the key is written only where it has something to say.
-  const Json& scaling = stated.rope_scaling;
-  if (scaling == llama3_scaling(8)) {
-    params.choose("use_scaled_rope", {.given = true});
-  } else if (scaling == llama3_scaling(32)) {
-    params.assume("use_scaled_rope", true,
-                  "as in Llama 3.2, though Meta's code scales by 8 and config.json by 32");
-  } else if (!scaling.is_null()) {
-    params.choose("use_scaled_rope",
-                  {.reason = "Meta's code cannot scale the rotary embedding as " + scaling.dump()});
-  } else if (stated.file.empty() && has_llama3_vocabulary(model)) {
-    params.assume("use_scaled_rope", false, unscaled_reason);
-  }
+  params.put("multiple_of", model.size(F));
+  params.remove("ffn_dim_multiplier");
+  if (const int64_t unrounded = model.size(8 * D) / 3; model.size(F) < unrounded)
+    params.put("ffn_dim_multiplier", static_cast<double>(model.size(F)) / static_cast<double>(unrounded));
+  write_rope_to_params(input, table, params, plan);
   return params;
 }
 
-// What a config.json of the input's own would have said.
-inline void choose_unstated(Config& config, const Model& model, const Stated& stated, bool is_tied) {
-  choose_norm_eps(config, "rms_norm_eps", stated);
-  const Json theta = choose_rope_theta(config, model, stated);
-  const bool is_scaled = !stated.rope_scaling.is_null();
-  const bool is_llama32 =
-      is_tied && has_llama3_vocabulary(model) && (model.size(D) == 2048 || model.size(D) == 3072);
-  if (is_llama32 && (is_scaled || stated.file.empty())) {
-    config.assume("rope_scaling", llama3_scaling(32),
-                  "as in transformers' Llama 3.2; Meta's code has the factor 8");
-  } else if (is_scaled) {
-    config.choose("rope_scaling", {.given = stated.rope_scaling});
-  } else if (stated.file.empty()) {
-    config.assume("rope_scaling", {{"rope_type", "default"}}, unscaled_reason);
+inline Config config_of(const Input& input, const Model& model, bool is_tied, Plan& plan) {
+  const bool is_llama3 = model.size(V) == llama3_vocabulary;
+  ConfigTable table = config_table(input, model);
+  if (!is_tied) table.rows.push_back(untied_row());
+  Config config = configure(table, input, model);
+  config.put("tie_word_embeddings", is_tied);
+  // Only generating from nothing reads it, which null makes fail where the class's default would mislead.
+  if (!config.values().contains("bos_token_id") && input.config("config.json").is_null()) {
+    if (is_llama3 || model.size(V) == 32'000) {
+      config.assume("bos_token_id", is_llama3 ? 128'000 : 1, "as in every release with this vocabulary");
+    } else {
+      config.put("bos_token_id", nullptr);
+    }
   }
-  const int64_t context = is_scaled || is_llama32 ? 131'072
-                          : theta == 500'000      ? 8192
-                          : theta == 1'000'000    ? 16'384
-                                                  : 4096;
-  config.assume("max_position_embeddings", context, "as in the releases with this rotary embedding");
-  if (has_llama3_vocabulary(model)) {
-    config.assume("bos_token_id", 128'000, "as in Llama 3");
-    config.assume("eos_token_id", Shape{128'001, 128'008, 128'009},
-                  "the end of a text, a message or a turn in Llama 3");
-  }
-}
-
-inline Config config_of(const Input& input, const Model& model, const Stated& stated, bool is_tied) {
-  const bool inherits = stated.file == "config.json";
-  Config config(input, inherits ? input.config("config.json") : Json());
-  config.derive("model_type", "llama");
-  config.derive("architectures", Json::array({"LlamaForCausalLM"}));
-  config.derive("hidden_size", model.size(D));
-  config.derive("intermediate_size", model.size(F));
-  config.derive("vocab_size", model.size(V));
-  config.derive("num_hidden_layers", model.count("n"));
-  config.derive("num_attention_heads", model.size(D) / model.size(head_size));
-  config.derive("num_key_value_heads", model.size(key_heads));
-  config.derive("head_dim", model.size(head_size));
-  config.derive("tie_word_embeddings", is_tied);
-  if (!inherits) choose_unstated(config, model, stated, is_tied);
+  const bool is_llama32 = is_tied && is_llama3 && (model.size(D) == 2048 || model.size(D) == 3072);
+  write_rope_to_config(input, table, is_llama32, config, plan);
   return config;
 }
 

@@ -7,10 +7,10 @@ namespace {
 
 // Gemma and Mistral have exactly Llama's names, so only the files beside them can tell.
 std::optional<std::string> other_model(const Input& input) {
-  const Json& type = member(input.config("config.json"), "model_type");
+  const Json type = input.config_value("config.json", "model_type");
   if (contradicts(type, "llama"))
     return sentence("config.json has model_type = ", type.dump(), ", not llama");
-  if (!member(input.config("params.json"), "sliding_window").is_null()) {
+  if (!input.config_value("params.json", "sliding_window").is_null()) {
     return "params.json has a sliding_window, as Mistral's has";
   }
   return std::nullopt;
@@ -23,14 +23,20 @@ Fingerprint as_original(const Input& input) {
   return marks;
 }
 
+// A tied model may be stored under either name.
+bool stores_embedding_as_output(const Input& input) {
+  return !input.contains("model.embed_tokens.weight") && input.contains("lm_head.weight") &&
+         input.contains("model.layers.0.mlp.gate_proj.weight") &&
+         input.config_value("config.json", "tie_word_embeddings") == true;
+}
+
 Fingerprint as_transformers(const Input& input) {
-  Fingerprint marks(input, "transformers", "model.");
-  marks.has("embed_tokens.weight")
-      .has("layers.{n}.self_attn.q_proj.weight")
-      .has("layers.{n}.mlp.gate_proj.weight");
-  marks.lacks("layers.{n}.self_attn.q_proj.bias", "Llama has no biases, as Qwen2 has");
-  marks.lacks("layers.{n}.self_attn.q_norm.weight", "Llama has no such norm, as Qwen3 has");
-  marks.lacks("layers.{n}.pre_feedforward_layernorm.weight", "Llama has no such norm, as Gemma 2 has");
+  Fingerprint marks(input, "transformers");
+  marks.has(stores_embedding_as_output(input) ? "lm_head.weight" : "model.embed_tokens.weight");
+  marks.has("model.layers.{n}.self_attn.q_proj.weight").has("model.layers.{n}.mlp.gate_proj.weight");
+  marks.lacks("model.layers.{n}.self_attn.q_proj.bias", "Llama has no biases, as Qwen2 has");
+  marks.lacks("model.layers.{n}.self_attn.q_norm.weight", "Llama has no such norm, as Qwen3 has");
+  marks.lacks("model.layers.{n}.pre_feedforward_layernorm.weight", "Llama has no such norm, as Gemma 2 has");
   return marks;
 }
 
@@ -56,73 +62,68 @@ int64_t width_of(const Input& input, const Tensors& tensors) {
 }
 
 // A wrong head count loads cleanly and computes nonsense, so it is never guessed.
-int64_t head_size_of(const Input& input, const Stated& stated, int64_t width) {
-  const auto set = input.positive_setting("heads");
-  const Json heads = set ? Json(*set) : stated.heads;
-  if (!heads.is_number_integer() || heads.get<int64_t>() < 1) {
-    refuse(
-        "the tensors cannot tell the number of attention heads, on which the order of rows depends. Give "
-        "--set heads=N, or put the model's params.json or config.json beside the weights");
-  }
+std::optional<int64_t> head_size_of(const Input& input, int64_t width) {
+  const ConfigTable table = heads_table(width);
+  configure(table, input, Model());  // which refuses the file of a model with another width
+  const Json heads = stated(table, input, "heads");
+  if (heads.is_null()) return std::nullopt;
   const auto count = heads.get<int64_t>();
   if (width == 0 || width % count != 0 || width / count % 2 != 0) {
-    refuse(count, " heads do not divide the width, ", width, ", into an even head size");
+    refuse(count, " heads (n_heads, num_attention_heads) do not divide the width, ", width,
+           ", into an even head size");
   }
   return width / count;
 }
 
-// The head count of a file that describes another model is worth nothing.
-void check_agreement(const Stated& stated, const Model& model) {
-  const auto check = [&](const char* what, const Json& said, int64_t found) {
-    if (!contradicts(said, found)) return;
-    refuse(stated.file, " gives ", said.dump(), " as the ", what, ", but the tensors give ", found,
-           ". If it is this model's all the same, give --set heads=N");
-  };
-  check("width", stated.width, model.size(D));
-  check("number of key heads", stated.key_heads, model.size(key_heads));
-}
-
-// transformers stores no lm_head where it is the embedding.
-bool fill_tied_output(const Input& input, Tensors& tensors) {
-  if (input.source() != "transformers" || tensors.contains("lm_head.weight") ||
-      member(input.config("config.json"), "tie_word_embeddings") == false) {
-    return false;
+// transformers stores one of a tied pair. Gives the name that was filled, if any.
+std::optional<std::string> fill_tied(const Input& input, Tensors& tensors) {
+  if (input.source() != "transformers") return std::nullopt;
+  if (stores_embedding_as_output(input)) {
+    tensors.add("model.embed_tokens.weight", tensors.require("lm_head.weight"));
+    return "tok_embeddings.weight";
   }
+  if (tensors.contains("lm_head.weight") || input.config_value("config.json", "tie_word_embeddings") == false)
+    return std::nullopt;
   tensors.add("lm_head.weight", tensors.require("model.embed_tokens.weight"));
-  return true;
+  return "output.weight";
 }
 
-void finish_for_transformers(const Input& input, const Model& model, const Stated& stated, Plan& plan) {
-  const bool is_tied =
-      input.equal(model.tensors.require("output.weight"), model.tensors.require("tok_embeddings.weight"));
+bool has_equal_ends(const Input& input, const Model& model) {
+  return input.equal(model.tensors.require("output.weight"), model.tensors.require("tok_embeddings.weight"));
+}
+
+void finish_for_transformers(const Input& input, const Model& model, Plan& plan) {
+  const bool is_tied = input.setting<bool>("tie_word_embeddings") != false && has_equal_ends(input, model);
   if (is_tied) {
     plan.tensors.drop("lm_head.weight", "it equals the token embedding");
+    plan.tied["lm_head.weight"] = "model.embed_tokens.weight";
     plan.notes.emplace_back(
         R"(the model is tied, so there is no lm_head.weight: the config needs "tie_word_embeddings": true)");
   }
-  plan.folder = Folder{.config = config_of(input, model, stated, is_tied)};
+  plan.folder = Folder{.wants = {{"a tokenizer", {"tokenizer.json", "tokenizer.model"}},
+                                 {"the tokenizer's settings", {"tokenizer_config.json"}}}};
+  plan.config = config_of(input, model, is_tied, plan);
 }
 
-void finish_for_original(const Input& input, const Model& model, const Stated& stated, Plan& plan) {
-  const Json& activation = member(input.config("config.json"), "hidden_act");
-  if (contradicts(activation, "silu") && activation != "swish") {
-    refuse("config.json has hidden_act = ", activation.dump(), ", but Meta's code always uses SiLU");
-  }
-  const Config params = params_of(input, model, stated);
-  for (const Need& need : params.needs()) plan.notes.push_back(need.reason);
+void finish_for_original(const Input& input, const Model& model, Plan& plan) {
+  const bool may_differ =
+      input.source() == "transformers" && input.config_value("config.json", "tie_word_embeddings") == true;
   plan.folder = Folder{
-      .weights = "consolidated.00.pth", .shards = false, .config_file = "params.json", .config = params};
+      .weights = "consolidated.00.pth", .shards = false, .wants = {{"a tokenizer", {"tokenizer.model"}}}};
+  plan.config = params_of(input, model, may_differ && !has_equal_ends(input, model), plan);
 }
 
 class Llama : public Family {
  public:
   Description describe() const override {
-    return {.name = "llama",
-            .version = "1.0.0",
-            .summary = "Meta's Llama 2 to 3.3, whole or in model-parallel parts",
-            .layouts = {{"original", ".pth"}, {"transformers"}},
-            .options = {
-                {"heads", "the number of attention heads, where no params.json or config.json gives it"}}};
+    return {
+        .name = "llama",
+        .version = "1.1.0",
+        .summary = "Meta's Llama 2 to 3.3, whole or in model-parallel parts",
+        .layouts = {{"original", ".pth"}, {"transformers"}},
+        .options = {{"heads", "the number of attention heads, where no params.json or config.json gives it"},
+                    {"rope_scaling", "for a folder: none, Llama 3's factor, or transformers' JSON object"},
+                    {"use_scaled_rope", "the same in Meta's terms: true or false"}}};
   }
 
   Match detect(const Input& input) const override {
@@ -137,19 +138,24 @@ class Llama : public Family {
     if (const auto objection = other_model(input)) refuse(*objection);
     const Tables tables("original", {{"transformers", transformers_rules(embedding_parts_axis(input))}});
     Tensors tensors = tables.whole_tensors(input);
-    const bool was_filled = fill_tied_output(input, tensors);
-    const Stated stated = stated_beside(input);
-    const int64_t size = head_size_of(input, stated, width_of(input, tensors));
-    const Model model = tables.read(input, tensors, {.sizes = {{"head_size", size}}});
-    if (!input.positive_setting("heads")) check_agreement(stated, model);
+    const std::optional<std::string> filled = fill_tied(input, tensors);
+    const std::optional<int64_t> size = head_size_of(input, width_of(input, tensors));
+    // Any even size shows what else there is to ask for.
+    const Model model = tables.read(input, tensors, {.sizes = {{"head_size", size.value_or(2)}}});
 
     Plan plan = tables.write(input, model);
+    if (!size) {
+      plan.needs.push_back(
+          {"heads",
+           "the number of attention heads, on which the order of rows depends: in a release, the width / 128 "
+           "or / 64. A params.json or config.json beside the weights gives it too"});
+    }
     if (input.target() == "transformers") {
-      finish_for_transformers(input, model, stated, plan);
+      finish_for_transformers(input, model, plan);
     } else {
-      finish_for_original(input, model, stated, plan);
-      if (was_filled)
-        plan.notes.emplace_back("filled 'output.weight' from the embedding, to which it is tied");
+      finish_for_original(input, model, plan);
+      if (filled)
+        plan.notes.push_back(sentence("filled ", quote(*filled), " from the matrix to which it is tied"));
     }
     return plan;
   }

@@ -18,7 +18,8 @@ struct Architecture {
   // What some name starts with, and none of a later architecture's does.
   const char* haiku_mark;
   const char* transformers_mark;
-  // As released. The tensors cannot tell these.
+  // As released: its sizes, and what the tensors cannot tell.
+  std::array<int64_t, 3> latents_width_depth;
   int64_t blocks;
   int64_t self_attention_heads;
   int64_t cross_attention_heads;
@@ -29,17 +30,17 @@ struct Architecture {
 // clang-format off
 inline constexpr std::array<Architecture, 6> architectures{{
     {Kind::multimodal, "multimodal autoencoder", "PerceiverForMultimodalAutoencoding", multimodal,
-     "multimodal_preprocessor/", "perceiver.input_preprocessor.mask.", 1, 8, 1},
+     "multimodal_preprocessor/", "perceiver.input_preprocessor.mask.", {784, 512, 8}, 1, 8, 1},
     {Kind::flow, "optical flow model", "PerceiverForOpticalFlow", flow,
-     "flow_decoder/", "perceiver.input_preprocessor.conv_after_patches.", 1, 16, 1},
+     "flow_decoder/", "perceiver.input_preprocessor.conv_after_patches.", {2048, 512, 24}, 1, 16, 1},
     {Kind::language, "language model", "PerceiverForMaskedLM", language,
-     "embed", "perceiver.decoder.decoding_cross_attention.", 1, 8, 8},
+     "embed", "perceiver.decoder.decoding_cross_attention.", {256, 1280, 26}, 1, 8, 8},
     {Kind::conv, "conv classifier", "PerceiverForImageClassificationConvProcessing", conv_classifier,
-     "image_preprocessor/~/conv2_d_downsample/", "perceiver.input_preprocessor.convnet.", 8, 8, 1},
+     "image_preprocessor/~/conv2_d_downsample/", "perceiver.input_preprocessor.convnet.", {512, 1024, 6}, 8, 8, 1},
     {Kind::learned, "learned classifier", "PerceiverForImageClassificationLearned", learned_classifier,
-     "image_preprocessor/~/conv2_d/", "perceiver.input_preprocessor.convnet_1x1.", 8, 8, 1},
+     "image_preprocessor/~/conv2_d/", "perceiver.input_preprocessor.convnet_1x1.", {512, 1024, 6}, 8, 8, 1},
     {Kind::fourier, "Fourier classifier", "PerceiverForImageClassificationFourier", classifier,
-     "classification_decoder/", "perceiver.decoder.decoder.", 8, 8, 1},
+     "classification_decoder/", "perceiver.decoder.decoder.", {512, 1024, 6}, 8, 8, 1},
 }};
 // clang-format on
 

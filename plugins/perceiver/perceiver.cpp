@@ -42,7 +42,6 @@ void settle_query_residual(const Input& input, const Architecture& architecture,
              " has no such residual in its decoder");
     }
   } else if (input.source() != "original" || input.target() != "transformers") {
-    if (has_residual == false) plan.notes.emplace_back("query_residual changes no value on this route");
     if (input.source() != input.target())
       plan.notes.emplace_back("run the decoder with use_query_residual=True");
   } else if (has_residual == false) {
@@ -50,17 +49,27 @@ void settle_query_residual(const Input& input, const Architecture& architecture,
     plan.notes.push_back(
         sentence("the decoder's query was subtracted from ", quote(classifier_attention_bias)));
   } else if (!has_residual && architecture.kind == Kind::learned) {
-    plan.notes.emplace_back(
-        "transformers adds the decoder's query to its output. For a model that runs without that, as "
-        "this one does in DeepMind's notebook, convert with --set query_residual=false");
+    plan.needs.push_back(
+        {"query_residual",
+         "whether the decoder adds its query to its output: false for DeepMind's released learned "
+         "classifier; true for one that was trained with use_query_residual=True, or came from "
+         "transformers"});
   }
+}
+
+std::string haiku_build(const Architecture& architecture, const Config& config) {
+  std::string words = sentence("DeepMind's ", architecture.name);
+  for (const auto& [key, value] : config.values().items())
+    words += sentence(", ", key, "=", value.is_boolean() ? (value == true ? "True" : "False") : value.dump());
+  return sentence(words, "; each name is split at its last '/' into Haiku's module and parameter",
+                  architecture.kind == Kind::conv ? ", and those that end in 'average' are its state" : "");
 }
 
 class Perceiver : public Family {
  public:
   Description describe() const override {
     return {.name = "perceiver",
-            .version = "1.0.0",
+            .version = "1.1.0",
             .summary = "Perceiver IO: language, three image classifiers, optical flow and multimodal",
             .layouts = {{"original", ".npz"}, {"transformers"}},
             .options = {
@@ -86,16 +95,16 @@ class Perceiver : public Family {
     const Model model = tables.read(input);
 
     Plan plan = tables.write(input, model);
+    plan.config = configure(Rows(input, *architecture, model).table(), input, model);
     if (input.target() == "transformers") {
-      const Config config = configuration(input, *architecture, model);
-      plan.folder = Folder{.config = config};
-      plan.notes = fixed_size_notes(*architecture, model, config.values());
+      plan.folder = Folder{.wants = wants_of(*architecture)};
+      plan.notes = fixed_size_notes(*architecture, model, plan.config->values());
     } else {
-      plan.build =
-          sentence("DeepMind's ", architecture->name,
-                   ", with each name split at its last '/' into Haiku's module and parameter",
-                   architecture->kind == Kind::conv ? "; those that end in 'average' are its state" : "");
+      plan.build = haiku_build(*architecture, *plan.config);
     }
+    if (input.source() != input.target() && input.config_value("config.json", "hidden_act") == "gelu")
+      plan.notes.emplace_back(
+          "Haiku has only the tanh GELU, so outputs differ a little whatever the weights");
     settle_query_residual(input, *architecture, plan);
     if (architecture->kind == Kind::conv && input.source() != input.target()) {
       plan.notes.emplace_back(

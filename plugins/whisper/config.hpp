@@ -2,89 +2,109 @@
 #pragma once
 
 #include "whisper/rules.hpp"
+#include "whisper/tokens.hpp"
 
 namespace whisper {
 
-// The configuration beside the input, unless it is that of some other model.
-inline Json own_config(const Input& input, const Model& model) {
-  const Json& config = input.config("config.json");
-  const bool is_other = contradicts(member(config, "model_type"), "whisper") ||
-                        contradicts(member(config, "d_model"), model.size(D));
-  return is_other ? Json() : config;
-}
-
-// The head count of the encoder or the decoder, in each layout's spelling.
-struct HeadKeys {
-  const char* dims;
-  const char* config;
-  const char* option;  // which wins over `heads`
-};
-
-inline constexpr HeadKeys encoder_heads{"n_audio_head", "encoder_attention_heads", "heads"};
-inline constexpr HeadKeys decoder_heads{"n_text_head", "decoder_attention_heads", "decoder_heads"};
-
-inline void choose_heads(Config& config, const Input& input, const Model& model, const HeadKeys& keys) {
-  const int64_t width = model.size(D);
-  const bool is_dims = input.target() == "original";
-  Choice choice{.setting = input.positive_setting(keys.option) ? keys.option : "heads",
-                .given = member(input.value("dims"), keys.dims),
-                .reason = "the tensors cannot tell the number of attention heads"};
-  if (choice.given.is_null()) choice.given = member(own_config(input, model), keys.config);
-  // Only a folder can report what it assumes.
-  if (!is_dims && (width == 384 || width == 512 || width == 768 || width == 1024 || width == 1280)) {
-    choice.assumed = width / 64;
-    choice.reason = "every release has heads of size 64";
+// `heads` gives the decoder's count too, unless that is set by itself.
+inline const char* decoder_heads_setting(const Input& input) {
+  for (const char* key : {"decoder_heads", "n_text_head", "decoder_attention_heads"}) {
+    if (input.setting<std::string>(key)) return "decoder_heads";
   }
-  const auto heads = config.choose_positive(is_dims ? keys.dims : keys.config, choice);
-  if (heads && width % *heads != 0) refuse(*heads, " heads do not divide the width, ", width);
+  return "heads";
 }
 
-inline Config dims_of(const Input& input, const Model& model) {
-  Config dims(input);
-  dims.derive("n_mels", model.size(mels));
-  dims.derive("n_vocab", model.size(vocabulary));
-  dims.derive("n_audio_state", model.size(D));
-  dims.derive("n_text_state", model.size(D));
-  dims.derive("n_audio_ctx", model.size(audio_positions));
-  dims.derive("n_text_ctx", model.size(text_positions));
-  dims.derive("n_audio_layer", model.count("e"));
-  dims.derive("n_text_layer", model.count("d"));
-  for (const HeadKeys& keys : {encoder_heads, decoder_heads}) choose_heads(dims, input, model, keys);
-  return dims;
+inline void add_generation_rows(const Model& model, ConfigTable& table) {
+  const bool is_released = has_tokenizer(model.size(vocabulary));
+  const Json tokens = generation_tokens(model.size(vocabulary));
+  for (const char* key : {"pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"}) {
+    table.rows.push_back({.keys = {"", key},
+                          .assumed = tokens.at(key),
+                          .reason = is_released ? "as in OpenAI's tokenizer for this vocabulary"
+                                                : "a stand-in: OpenAI has no tokenizer for this vocabulary"});
+  }
 }
 
-// transformers' defaults are those of the English vocabulary, and do not load with a smaller one.
-inline void assume_special_tokens(Config& config, int64_t vocabulary_size) {
-  constexpr int64_t english_size = 51'864;
-  constexpr int64_t space = 220;
-  const bool is_released = vocabulary_size >= english_size;
-  const int64_t end_of_text = !is_released ? 0 : vocabulary_size == english_size ? 50'256 : 50'257;
-  const std::string reason = is_released ? "as in OpenAI's tokenizer for this vocabulary"
-                                         : "a stand-in: no release has this vocabulary";
-  for (const char* key : {"pad_token_id", "bos_token_id", "eos_token_id"})
-    config.assume(key, end_of_text, reason);
-  config.assume("decoder_start_token_id", is_released ? end_of_text + 1 : 0, reason);
-  config.assume("begin_suppress_tokens", is_released ? Shape{space, end_of_text} : Shape(), reason);
+inline ConfigTable config_table(const Input& input, const Model& model) {
+  const int64_t width = model.size(D);
+  const bool is_released = width == 384 || width == 512 || width == 768 || width == 1024 || width == 1280;
+  // OpenAI's file has no place to say what was assumed.
+  const Json heads = is_released && input.target() == "transformers" ? Json(width / 64) : Json();
+  const char* reason = !heads.is_null()
+                           ? "every release has heads of size 64"
+                           : "the number of attention heads, which in a release is the width / 64";
+  // The class computes a factor from scale_embedding, and never uses it.
+  const ConfigColumn transformers = transformers_column(
+      "whisper", "WhisperForConditionalGeneration",
+      {"dropout", "attention_dropout", "activation_dropout", "encoder_layerdrop", "decoder_layerdrop",
+       "init_std", "apply_spec_augment", "mask_time_prob", "mask_time_length", "mask_time_min_masks",
+       "mask_feature_prob", "mask_feature_length", "mask_feature_min_masks", "median_filter_width",
+       "classifier_proj_size", "use_weighted_layer_sum", "num_hidden_layers", "scale_embedding"});
+  ConfigTable table{.columns = {{.layout = "original", .wrapped = "dims"}, transformers},
+                    .rows = {
+                        {.keys = {"n_mels", "num_mel_bins"}, .size = mels},
+                        {.keys = {"n_vocab", "vocab_size"}, .size = vocabulary},
+                        {.keys = {"n_audio_state", "d_model"}, .size = D},
+                        {.keys = {"n_text_state", ""}, .size = D},
+                        {.keys = {"", "encoder_ffn_dim"}, .size = 4 * D},
+                        {.keys = {"", "decoder_ffn_dim"}, .size = 4 * D},
+                        {.keys = {"n_audio_ctx", "max_source_positions"}, .size = audio_positions},
+                        {.keys = {"n_text_ctx", "max_target_positions"}, .size = text_positions},
+                        {.keys = {"n_audio_layer", "encoder_layers"}, .count = "e"},
+                        {.keys = {"n_text_layer", "decoder_layers"}, .count = "d"},
+                        {.keys = {"n_audio_head", "encoder_attention_heads"},
+                         .setting = "heads",
+                         .divides = D,
+                         .assumed = heads,
+                         .reason = reason},
+                        {.keys = {"n_text_head", "decoder_attention_heads"},
+                         .setting = decoder_heads_setting(input),
+                         .divides = D,
+                         .assumed = heads,
+                         .reason = reason},
+                        {.keys = {fixed("gelu"), {"activation_function", "gelu"}},
+                         .assumed = "gelu",
+                         .reason = "as in every release"},
+                    }};
+  // Without a stored output matrix, an untied model would have a random one.
+  if (!input.contains("proj_out.weight"))
+    table.rows.push_back({.keys = {"", "tie_word_embeddings"}, .value = true});
+  if (input.target() == "transformers") add_generation_rows(model, table);
+  return table;
 }
 
-inline Config config_of(const Input& input, const Model& model) {
-  const Json own = own_config(input, model);
-  Config config(input, own);
-  config.derive("model_type", "whisper");
-  config.derive("architectures", Json::array({"WhisperForConditionalGeneration"}));
-  config.derive("num_mel_bins", model.size(mels));
-  config.derive("vocab_size", model.size(vocabulary));
-  config.derive("d_model", model.size(D));
-  config.derive("encoder_ffn_dim", model.size(4 * D));
-  config.derive("decoder_ffn_dim", model.size(4 * D));
-  config.derive("max_source_positions", model.size(audio_positions));
-  config.derive("max_target_positions", model.size(text_positions));
-  config.derive("encoder_layers", model.count("e"));
-  config.derive("decoder_layers", model.count("d"));
-  config.derive("tie_word_embeddings", true);
-  for (const HeadKeys& keys : {encoder_heads, decoder_heads}) choose_heads(config, input, model, keys);
-  if (!own.contains("pad_token_id")) assume_special_tokens(config, model.size(vocabulary));
-  return config;
+// Every release hears 16 kHz, in frames of 400 samples every 160, and has one position for two frames.
+inline Json preprocessor_config(const Model& model) {
+  constexpr int64_t positions_a_second = 50;
+  if (model.size(audio_positions) % positions_a_second != 0) return {};
+  return {{"feature_extractor_type", "WhisperFeatureExtractor"},
+          {"processor_class", "WhisperProcessor"},
+          {"feature_size", model.size(mels)},
+          {"chunk_length", model.size(audio_positions) / positions_a_second},
+          {"sampling_rate", 16'000},
+          {"n_fft", 400},
+          {"hop_length", 160}};
+}
+
+inline void plan_folder(const Model& model, Plan& plan) {
+  Config& config = *plan.config;
+  config.put("tie_word_embeddings", true);
+  Folder folder{.wants = {{"a tokenizer", {"tokenizer.json", "vocab.json", "merges.txt"}}}};
+  if (const Json preprocessor = preprocessor_config(model); !preprocessor.is_null())
+    folder.files["preprocessor_config.json"] = preprocessor;
+
+  // transformers' defaults are the English vocabulary's, and stop after 20 tokens.
+  Json generation = generation_tokens(model.size(vocabulary));
+  generation["max_length"] = model.size(text_positions);
+  for (const char* key : {"begin_suppress_tokens", "max_length"}) {
+    if (!config.values().contains(key)) config.put(key, generation.at(key));
+  }
+  // Where there is this file, generate() no longer reads config.json, so what that says must be here too.
+  for (const auto& [key, value] : config.values().items()) {
+    if (is_generation_key(key) && (!value.is_null() || key != "max_length")) generation[key] = value;
+  }
+  folder.files["generation_config.json"] = generation;
+  plan.folder = folder;
 }
 
 }  // namespace whisper

@@ -5,6 +5,19 @@
 namespace whisper {
 namespace {
 
+// WhisperModel has the same names without "model.".
+const char* transformers_prefix(const Input& input) {
+  return input.contains("decoder.embed_tokens.weight") ? "" : "model.";
+}
+
+Tensors with_full_names(const Input& input) {
+  if (input.source() != "transformers" || *transformers_prefix(input) != '\0') return input.tensors();
+  Tensors tensors;
+  for (const auto& [name, tensor] : input.tensors())
+    tensors.add(name == "proj_out.weight" ? name : "model." + name, tensor);
+  return tensors;
+}
+
 void check_output_is_tied(const Input& input, const Model& model) {
   const auto output = input.find("proj_out.weight");
   const Tensor embedding = model.tensors.require("decoder.token_embedding.weight");
@@ -14,19 +27,11 @@ void check_output_is_tied(const Input& input, const Model& model) {
   }
 }
 
-void check_activation(const Json& config) {
-  const Json& activation = member(config, "activation_function");
-  if (contradicts(activation, "gelu")) {
-    refuse("config.json has activation_function = ", activation.dump(),
-           ", but OpenAI's model always uses GELU");
-  }
-}
-
 class Whisper : public Family {
  public:
   Description describe() const override {
     return {.name = "whisper",
-            .version = "1.0.0",
+            .version = "1.1.0",
             .summary = "OpenAI's Whisper speech recognisers",
             .layouts = {{"original", ".pt"}, {"transformers"}},
             .options = {{"heads", "the number of attention heads, for dims or the configuration"},
@@ -36,28 +41,28 @@ class Whisper : public Family {
   Match detect(const Input& input) const override {
     Fingerprint original(input, "original");
     original.has("encoder.conv1.weight").has("decoder.token_embedding.weight");
-    Fingerprint transformers(input, "transformers", "model.");
+    Fingerprint transformers(input, "transformers", transformers_prefix(input));
     transformers.has("encoder.conv1.weight").has("decoder.embed_tokens.weight");
     return best_of(input, {original, transformers});
   }
 
   Plan plan(const Input& input) const override {
     const Tables tables("original", {{"transformers", transformers_rules()}});
-    const Model model = tables.read(input);
+    const Model model = tables.read(input, with_full_names(input));
     check_output_is_tied(input, model);
 
     Plan plan = tables.write(input, model);
+    plan.config = configure(config_table(input, model), input, model);
     if (input.target() == "transformers") {
-      plan.folder = Folder{.config = config_of(input, model)};
-      plan.notes.emplace_back(
-          "transcribing also needs the tokenizer, preprocessor and generation files of the release");
+      plan.tied["proj_out.weight"] = "model.decoder.embed_tokens.weight";
+      plan_folder(model, plan);
       return plan;
     }
-    check_activation(own_config(input, model));
-    const Config dims = dims_of(input, model);
-    plan.wrapper = {.key = "model_state_dict", .beside = {{"dims", dims.values()}}, .needs = dims.needs()};
-    plan.build =
-        "whisper.load_model(path), which reads a .pt output; other formats have no place for its dims";
+    if (input.source() == "transformers") {
+      if (const auto shift = shifted_vocabulary(input, model)) plan.inexact.push_back(*shift);
+    }
+    plan.wrapper = {.key = "model_state_dict"};
+    plan.build = "whisper.load_model(path)  # of a .pt output; other formats have no place for its dims";
     return plan;
   }
 };
