@@ -5,6 +5,7 @@ WEIGHTPORT names the program.
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -58,6 +59,22 @@ class Weightport:
         done = self.run(*arguments)
         assert done.returncode == 1, done.stdout + done.stderr
         return done.stderr
+
+    def asked(self, *arguments):
+        """The settings that one refusal asks for."""
+        return set(re.findall(r"--set (\w+)=", self.refusal("convert", *arguments)))
+
+    def inexact(self, source, output, *arguments):
+        """The words of a refusal that leaves nothing behind, and that --inexact turns into a warning."""
+        words = self.refusal("convert", source, output, *arguments)
+        assert "--inexact" in words
+        assert not (self.folder / output).exists()
+        self.convert(source, output, *arguments, "--inexact")
+        assert self.warnings()
+        return words
+
+    def warnings(self):
+        return "\n".join(self.last["warnings"])
 
     def dropped(self):
         return {entry["name"] for entry in self.last["dropped"]}

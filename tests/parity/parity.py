@@ -1,5 +1,6 @@
 """What the parity tests share."""
 
+import json
 import math
 import os
 
@@ -10,15 +11,27 @@ torch = need("torch")
 safetensors = need("safetensors.torch")
 
 
-def hub_model(name):
-    """The folder of a real model's weights and configuration."""
+def hub_model(name, *more):
+    """The folder of a real model's weights and configuration, and of any more files that are named."""
     hub = need("huggingface_hub")
     unreachable = (OSError, need("httpx").HTTPError)
     try:
-        files = [hub.hf_hub_download(name, file) for file in ("config.json", "model.safetensors")]
+        files = [hub.hf_hub_download(name, file) for file in ("config.json", "model.safetensors", *more)]
     except unreachable as error:
         pytest.skip(f"cannot download {name}: {error}")
     return os.path.dirname(files[0])
+
+
+def settings(**values):
+    return [word for key, value in values.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def change_json(path, **changes):
+    path.write_text(json.dumps(read_json(path) | changes))
 
 
 def load(path):

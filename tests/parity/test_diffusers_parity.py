@@ -1,7 +1,17 @@
 import json
 
 import pytest
-from parity import assert_same_tensors, from_pretrained, load, need, randomised, save, torch
+from parity import (
+    assert_same_tensors,
+    change_json,
+    from_pretrained,
+    load,
+    need,
+    randomised,
+    read_json,
+    save,
+    torch,
+)
 
 diffusers = need("diffusers")
 flax = need("flax")
@@ -39,7 +49,11 @@ MODELS = {
     "vae": (
         "AutoencoderKL",
         LEVELS
-        | {"down_block_types": ("DownEncoderBlock2D",) * 2, "up_block_types": ("UpDecoderBlock2D",) * 2},
+        | {
+            "down_block_types": ("DownEncoderBlock2D",) * 2,
+            "up_block_types": ("UpDecoderBlock2D",) * 2,
+            "scaling_factor": 0.13025,
+        },
     ),
 }
 WEIGHTS_FILE = "diffusion_pytorch_model.safetensors"
@@ -90,6 +104,7 @@ def test_folders_run_in_both_frameworks(weightport, tmp_path, kind, assert_close
     model.save_pretrained(tmp_path / "source")
 
     there = weightport.convert("source", "flax/")
+    assert not weightport.warnings()
     flax_model, params = open_flax(MODELS[kind][0], there)
     arrays = [jax.tree.map(lambda tensor: tensor.numpy(), each) for each in inputs.values()]
     outputs = jax.tree.leaves(jax.jit(flax_model.apply)({"params": params}, *arrays))
@@ -99,6 +114,7 @@ def test_folders_run_in_both_frameworks(weightport, tmp_path, kind, assert_close
     # Saved by Flax itself, whose configuration has keys of its own.
     type(flax_model)(**MODELS[kind][1]).save_pretrained(tmp_path / "saved", params)
     back = weightport.convert("saved", "back/", "--target", "diffusers")
+    assert not weightport.warnings()
     assert_same_tensors(load(back / WEIGHTS_FILE), model.state_dict())
     for output, wanted in zip(run_pytorch(from_pretrained(type(model), back), inputs), expected, strict=True):
         assert_close(output, wanted, 1e-5)
@@ -109,11 +125,12 @@ def test_bare_weights_make_a_folder_once_the_rest_is_given(weightport, tmp_path,
     model, inputs = build(kind), inputs_of(kind)
     there = weightport.convert(save(model.state_dict(), tmp_path / "bare.bin"), "bare.msgpack")
     options = ["--target", "diffusers"]
-    for key in ("attention_head_dim", "addition_time_embed_dim"):
+    for key in ("attention_head_dim", "addition_time_embed_dim", "scaling_factor"):
         if key in MODELS[kind][1]:
             assert key in weightport.refusal("convert", there, "back/", *options)
             options += ["--set", f"{key}={json.dumps(model.config[key])}"]
     back = from_pretrained(type(model), weightport.convert(there, "back/", *options))
+    assert back.config.get("scaling_factor") == model.config.get("scaling_factor")
     for output, wanted in zip(run_pytorch(back, inputs), run_pytorch(model, inputs), strict=True):
         assert_close(output, wanted, 1e-5)
 
@@ -136,18 +153,51 @@ def test_an_unusual_unet_is_configured_from_its_shapes(weightport, tmp_path, cha
     assert_same_tensors(from_pretrained(type(model), back).bfloat16().state_dict(), model.state_dict())
 
 
-def test_a_value_that_flax_cannot_honour_is_reported_and_kept(weightport, tmp_path):
-    build("unet", norm_num_groups=8).save_pretrained(tmp_path / "source")
-    there = weightport.convert("source", "flax/")
-    assert any("norm_num_groups" in note for note in weightport.last["notes"])
-    back = weightport.convert(there, "back/", "--target", "diffusers")
-    assert from_pretrained(diffusers.UNet2DConditionModel, back).config.norm_num_groups == 8
+@pytest.mark.parametrize(
+    ("kind", "key", "value"),
+    [
+        ("unet", "norm_num_groups", 8),
+        ("unet", "class_embed_type", "identity"),
+        ("unet", "norm_eps", 1e-3),
+        ("unet", "act_fn", "mish"),
+        ("unet", "center_input_sample", True),
+        ("controlnet", "global_pool_conditions", True),
+        ("controlnet", "transformer_layers_per_block", 2),
+        ("vae", "shift_factor", 0.1),
+    ],
+)
+def test_a_value_that_flax_ignores_is_inexact_and_kept(weightport, tmp_path, kind, key, value):
+    model = build(kind, **{key: value})
+    model.save_pretrained(tmp_path / "source")
+    for output in ("flax.msgpack", "flax/"):
+        assert key in weightport.inexact("source", output)
+    back = weightport.convert("flax", "back/", "--target", "diffusers")
+    assert from_pretrained(type(model), back).config[key] == value
 
 
-def test_another_unets_configuration_is_not_used(weightport, tmp_path):
-    build("unet", cross_attention_dim=16, attention_head_dim=4).save_config(tmp_path / "mixed")
+def test_a_key_of_a_later_diffusers_is_named(weightport, tmp_path):
+    build("vae").save_pretrained(tmp_path / "source")
+    change_json(tmp_path / "source/config.json", later=1)
+    assert read_json(weightport.convert("source", "flax/") / "config.json")["later"] == 1
+    assert "later" in weightport.warnings()
+
+
+@pytest.mark.parametrize(("key", "value"), [("cross_attention_dim", 16), ("layers_per_block", 2)])
+def test_another_unets_configuration_is_refused(weightport, tmp_path, key, value):
+    build("unet", **{key: value}).save_config(tmp_path / "mixed")
     source = save(build("unet").state_dict(), tmp_path / "mixed/unet.bin")
-    assert "attention_head_dim" in weightport.refusal("convert", source, "flax/")
+    assert f"{key} = {value}" in weightport.refusal("convert", source, "flax/")
+
+
+def test_the_base_gives_a_bare_vaes_scaling(weightport, tmp_path):
+    model = build("vae")
+    model.save_pretrained(tmp_path / "base")
+    source = save(model.state_dict(), tmp_path / "bare.bin")
+    assert weightport.asked(source, "flax/") == {"scaling_factor"}
+    assert (
+        read_json(weightport.convert(source, "flax/", "--base", "base") / "config.json")["scaling_factor"]
+        == 0.13025
+    )
 
 
 def test_a_whole_pipeline_there_and_back(weightport, tmp_path, assert_close):
@@ -179,61 +229,3 @@ def test_a_whole_pipeline_there_and_back(weightport, tmp_path, assert_close):
 
     back = weightport.convert(there, "back/", "--target", "diffusers")
     assert_close(draw(diffusers.DiffusionPipeline.from_pretrained(back, **absent)), draw(source), 1e-4)
-
-
-class PyTorchModule(torch.nn.Module):
-    """Every matrix is square and every kernel a cube, so that no shape shows which way an axis goes."""
-
-    def __init__(self):
-        super().__init__()
-        self.embed = torch.nn.Embedding(4, 4)
-        self.convs = torch.nn.ModuleList(
-            [torch.nn.Conv3d(4, 4, 4), torch.nn.Conv2d(4, 4, 4), torch.nn.Conv1d(4, 4, 4)]
-        )
-        self.norm = torch.nn.LayerNorm(4, eps=1e-6)
-        self.dense = torch.nn.Linear(4, 4)
-        self.gamma = torch.nn.Parameter(torch.ones(4))
-
-    def forward(self, tokens):
-        x = self.embed(tokens).movedim(-1, 1)
-        for conv in self.convs:
-            x = conv(x).sum(-1)
-        return self.dense(self.norm(x)) * self.gamma
-
-
-class FlaxModule(flax.linen.Module):
-    @flax.linen.compact
-    def __call__(self, tokens):
-        x = flax.linen.Embed(4, 4, name="embed")(tokens)
-        for number, rank in enumerate((3, 2, 1)):
-            x = flax.linen.Conv(4, (4,) * rank, padding="VALID", name=f"convs_{number}")(x).sum(-2)
-        x = flax.linen.Dense(4, name="dense")(flax.linen.LayerNorm(name="norm")(x))
-        return x * self.param("gamma", flax.linen.initializers.ones, (4,))
-
-
-def test_any_module_goes_to_a_template(weightport, tmp_path, assert_close):
-    model, tokens = randomised(PyTorchModule()), torch.randint(4, (3, 11, 8, 5))
-    shapes = jax.eval_shape(FlaxModule().init, jax.random.key(0), tokens.numpy())
-    template = jax.tree.map(lambda leaf: torch.zeros(leaf.shape).numpy(), shapes)
-    (tmp_path / "template.msgpack").write_bytes(flax.serialization.to_bytes(template))
-
-    source = save(model.state_dict(), tmp_path / "model.pth")
-    converted = weightport.convert(
-        source, "model.msgpack", "--target", "flax", "--template", "template.msgpack"
-    )
-    params = flax.serialization.msgpack_restore(converted.read_bytes())
-    assert_close(jax.jit(FlaxModule().apply)({"params": params}, tokens.numpy()), model(tokens), 2e-5)
-
-
-@pytest.mark.parametrize(("outputs", "noted"), [(4, True), (6, False)])
-def test_a_kernel_that_could_be_a_transposed_convolution_is_noted(weightport, tmp_path, outputs, noted):
-    layers = {"conv": torch.nn.Conv2d(4, outputs, 3, bias=False), "dense": torch.nn.Linear(4, 4, bias=False)}
-    shapes = {"conv": (3, 3, 4, outputs), "dense": (4, 4)}
-    template = {name: {"kernel": torch.zeros(shape).numpy()} for name, shape in shapes.items()}
-    (tmp_path / "template.msgpack").write_bytes(flax.serialization.to_bytes(template))
-
-    source = save(torch.nn.ModuleDict(layers).state_dict(), tmp_path / "model.pth")
-    weightport.convert(source, "model.msgpack", "--target", "flax", "--template", "template.msgpack")
-    notes = " ".join(weightport.last["notes"])
-    assert ("'conv.weight'" in notes and "transposed" in notes) == noted
-    assert "more" not in notes and "dense" not in notes

@@ -1,14 +1,18 @@
 import itertools
+from pathlib import Path
 
 import pytest
 from parity import (
     Weights,
     assert_same_tensors,
+    change_json,
     from_pretrained,
     hub_model,
     load,
     need,
     prefixed,
+    randomised,
+    read_json,
     save,
     torch,
     without,
@@ -30,7 +34,7 @@ every_variant = pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIAN
 
 @pytest.fixture(scope="module")
 def real():
-    return hub_model("facebook/dinov2-small")
+    return hub_model("facebook/dinov2-small", "preprocessor_config.json")
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +50,11 @@ def saved_as_released(weightport, real):
     return save(load(converted), weightport.folder / "dinov2_vits14_pretrain.pth")
 
 
+def as_the_summary_says(weightport):
+    need("refiners.foundationals.dinov2")
+    return eval(weightport.last["build"], {"refiners": need("refiners")})
+
+
 def with_current_names(model):
     """refiners 0.4, the release on PyPI, holds the positions one module less deep than its later source."""
     layers = need("refiners.fluxion.layers")
@@ -59,11 +68,13 @@ def with_current_names(model):
 
 @pytest.mark.hub
 def test_real_weights_run_in_refiners(weightport, real, real_run, assert_close):
-    model = need("refiners.foundationals.dinov2").DINOv2_small()
     released = weightport.convert(
         real, "0.4.safetensors", "--target", "refiners", "--set", "refiners_version=0.4"
     )
+    assert not weightport.warnings()
+    model = as_the_summary_says(weightport)
     model.load_state_dict(load(released), strict=True)
+    need("refiners.foundationals.dinov2").DINOv2_small().load_state_dict(load(released), strict=True)
     image, features = real_run
     assert_close(model(image), features, 1e-3)
 
@@ -78,6 +89,7 @@ def test_real_weights_run_in_refiners(weightport, real, real_run, assert_close):
 def test_real_weights_make_a_folder_from_their_shapes(weightport, real, real_run, assert_close):
     folder = weightport.convert(saved_as_released(weightport, real), "model/", "--target", "transformers")
     assert "num_attention_heads" in weightport.assumed()
+    assert read_json(folder / "preprocessor_config.json") == read_json(Path(real, "preprocessor_config.json"))
     image, features = real_run
     assert_close(from_pretrained(transformers.AutoModel, folder)(image).last_hidden_state, features, 1e-3)
 
@@ -124,22 +136,63 @@ def test_positions_are_resized_as_transformers_does(weightport, tmp_path, size, 
     assert_same_tensors({"embeddings": actual}, {"embeddings": expected})
 
 
+def saved_by_transformers(folder, **changes):
+    sizes = {"hidden_size": 24, "num_attention_heads": 3, "num_hidden_layers": 2, "image_size": 28}
+    model = randomised(transformers.Dinov2Model(transformers.Dinov2Config(**sizes | changes)))
+    model.save_pretrained(folder)
+    return model
+
+
 @pytest.mark.parametrize(
     ("key", "value", "targets"),
     [
         ("hidden_act", "relu", {"original", "refiners"}),
         ("layer_norm_eps", 1e-3, {"original"}),
-        ("num_channels", 1, {"refiners"}),
+        ("image_size", 30, set()),
     ],
 )
-def test_a_value_that_the_target_cannot_honour_is_reported(weightport, tmp_path, key, value, targets):
-    sizes = {"hidden_size": 24, "num_attention_heads": 3, "num_hidden_layers": 1, "image_size": 28}
-    transformers.Dinov2Model(transformers.Dinov2Config(**sizes, **{key: value})).save_pretrained(
-        tmp_path / "model"
-    )
+def test_a_value_that_the_target_fixes_is_inexact(weightport, tmp_path, key, value, targets):
+    saved_by_transformers(tmp_path / "model", **{key: value})
     for target in ("original", "refiners", "transformers"):
-        notes = weightport.report("plan", "model", "--target", target)["notes"]
-        assert [key in note for note in notes] == [True] * (target in targets)
+        if target in targets:
+            assert key in weightport.inexact("model", f"{target}.pth", "--target", target)
+        else:
+            weightport.convert("model", f"{target}.pth", "--target", target)
+            assert not weightport.warnings()
+
+
+def test_the_build_line_runs_when_pasted(weightport, tmp_path, assert_close):
+    model = saved_by_transformers(tmp_path / "model", layer_norm_eps=1e-2, mlp_ratio=2)
+    converted = weightport.convert(
+        "model", "out.safetensors", "--target", "refiners", "--set", "refiners_version=0.4"
+    )
+    built, image = as_the_summary_says(weightport), torch.randn(1, 3, 28, 28)
+    built.load_state_dict(load(converted), strict=True)
+    assert_close(built(image), model(image).last_hidden_state, 2e-5)
+    for target in ("original", "refiners"):
+        compile(weightport.report("plan", "model", "--target", target)["build"], "build", "eval")
+
+
+def test_channels_that_refiners_will_not_load_are_noted(weightport, tmp_path):
+    saved_by_transformers(tmp_path / "model", num_channels=1)
+    assert any(
+        "num_channels" in note for note in weightport.report("plan", "model", "--target", "refiners")["notes"]
+    )
+
+
+def test_the_base_gives_the_head_count(weightport, tmp_path, assert_close):
+    model, image = saved_by_transformers(tmp_path / "model"), torch.randn(1, 3, 28, 28)
+    bare = weightport.convert("model", "bare.pth", "--target", "original")
+    assert weightport.asked(bare, "back/", "--target", "transformers") == {"heads"}
+    back = weightport.convert(bare, "back/", "--target", "transformers", "--base", "model")
+    assert_close(from_pretrained(transformers.AutoModel, back)(image)[0], model(image)[0], 0)
+
+
+@pytest.mark.parametrize(("key", "value"), [("num_hidden_layers", 3), ("hidden_size", 48), ("mlp_ratio", 2)])
+def test_a_file_that_the_shapes_contradict_is_refused(weightport, tmp_path, key, value):
+    saved_by_transformers(tmp_path / "model")
+    change_json(tmp_path / "model/config.json", **{key: value})
+    assert f"{key} = {value}" in weightport.refusal("convert", "model", "out/", "--target", "transformers")
 
 
 def test_a_ratio_that_transformers_rejects_is_reported(weightport, tmp_path):

@@ -21,11 +21,14 @@ def bare_package(name):
 
 @pytest.fixture(scope="module")
 def mmpretrain():
-    models, _, _, metrics = map(bare_package, ["models", "models.heads", "evaluation", "evaluation.metrics"])
+    names = ["models", "models.heads", "models.classifiers", "evaluation", "evaluation.metrics"]
+    models, *_, metrics = map(bare_package, names)
     metrics.Accuracy = need("mmpretrain.evaluation.metrics.single_label").Accuracy
     need("mmpretrain.models.losses")  # registers the head's loss
     models.ViTEVA02 = need("mmpretrain.models.backbones").ViTEVA02
-    models.LinearClsHead = need("mmpretrain.models.heads.linear_head").LinearClsHead
+    need("mmpretrain.models.heads.linear_head")
+    need("mmpretrain.models.utils.data_preprocessor")
+    models.ImageClassifier = need("mmpretrain.models.classifiers.image").ImageClassifier
     return types.SimpleNamespace(models=models)
 
 
@@ -41,10 +44,7 @@ def test_runs_in_the_class_that_the_summary_names(weightport, tmp_path, mmpretra
     weights, image, expected = tiny(split, end)
     converted = weightport.convert(save({"module": weights}, tmp_path / "eva02.pt"), "mmpretrain.pth")
 
-    model = torch.nn.Module()
-    for part in weightport.last["build"].split(", and "):
-        call, _, name = part.partition(" as ")
-        model.add_module(name, eval(call, {"mmpretrain": mmpretrain} | vars(mmpretrain.models)))
+    model = eval(weightport.last["build"], {"mmpretrain": mmpretrain})
     model.load_state_dict(load(converted), strict=True)
     model.eval()
     if end == "pre-training":

@@ -5,12 +5,23 @@ import sys
 import types
 
 import pytest
-from parity import assert_same_tensors, from_pretrained, hub_model, load, need, randomised, save, torch
+from parity import (
+    assert_same_tensors,
+    from_pretrained,
+    hub_model,
+    load,
+    need,
+    randomised,
+    save,
+    settings,
+    torch,
+)
 
 transformers = need("transformers")
 
 # A head size of 8: at 4, the permutation would be its own inverse.
 TINY = {"dim": 32, "n_layers": 2, "n_heads": 4, "vocab_size": 40, "multiple_of": 8, "norm_eps": 1e-5}
+GENERATION = settings(eos_token_id=2, max_position_embeddings=48)
 VARIANTS = {
     "plain": {"rope_theta": 10000.0},
     "grouped-queries": {"n_kv_heads": 2, "ffn_dim_multiplier": 1.3, "rope_theta": 500000.0},
@@ -61,7 +72,7 @@ def test_a_folder_runs_in_transformers_and_comes_back(
     expected = original(tokens, 0)
 
     folder = weightport.convert(
-        save_as_released(tmp_path / "meta", TINY | variant, [original.state_dict()]), "model/"
+        save_as_released(tmp_path / "meta", TINY | variant, [original.state_dict()]), "model/", *GENERATION
     )
     model = from_pretrained(transformers.AutoModelForCausalLM, folder)
     assert model.config.tie_word_embeddings == tied
@@ -82,7 +93,7 @@ def test_model_parallel_parts_come_back_joined(weightport, tmp_path, metas_model
         return whole[name] if whole[name].ndim == 1 else whole[name].chunk(2, axis)[number].clone()
 
     parts = [{name: share(name, number) for name in whole} for number in range(2)]
-    there = weightport.convert(save_as_released(tmp_path / "meta", params, parts), "model/")
+    there = weightport.convert(save_as_released(tmp_path / "meta", params, parts), "model/", *GENERATION)
     assert_same_tensors(load(weightport.convert(there, "back.pth", "--target", "original")), whole)
 
 
@@ -107,16 +118,6 @@ def test_any_transformers_model_runs_in_metas_code(weightport, tmp_path, metas_m
     assert_close(original(tokens, 0), model(tokens).logits, 1e-4)
 
 
-def test_a_rope_scaling_that_metas_code_lacks_is_not_lost_in_silence(weightport, tmp_path):
-    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_hidden_layers": 1}
-    rope = {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e4}
-    config = transformers.LlamaConfig(**sizes, vocab_size=40, rope_parameters=rope)
-    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path / "model")
-    assert "linear" in weightport.refusal("convert", "model", "meta/", "--target", "original")
-    weightport.convert("model", "meta.pth", "--target", "original")
-    assert any("linear" in note for note in weightport.last["notes"])
-
-
 @pytest.mark.hub
 def test_real_weights_run_in_metas_code_and_come_back(weightport, metas_model, assert_close):
     real = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -128,3 +129,31 @@ def test_real_weights_run_in_metas_code_and_come_back(weightport, metas_model, a
     tokens = torch.randint(49152, (1, 48))
     expected = transformers.LlamaForCausalLM.from_pretrained(real, dtype=torch.float32)(tokens).logits
     assert_close(open_as_released(metas_model, there)(tokens, 0), expected, 1e-3)
+
+
+@pytest.mark.hub
+def test_real_weights_generate_the_same_after_the_way_back(weightport):
+    real = hub_model(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "generation_config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    )
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+
+    def answer(folder, tokenizer=None):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer or folder)
+        prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True, return_tensors="pt")
+        tokens = from_pretrained(transformers.AutoModelForCausalLM, folder).generate(
+            **prompt, max_new_tokens=100
+        )
+        return tokenizer.decode(tokens[0, prompt["input_ids"].shape[1] :])
+
+    expected = answer(real)
+    assert "Paris" in expected and expected.endswith("<|im_end|>")
+    there = weightport.convert(real, "meta/", "--target", "original")
+    assert not weightport.warnings()
+    assert weightport.asked(there, "back/") == {"eos_token_id", "max_position_embeddings"}
+    back = weightport.convert(there, "back/", *settings(eos_token_id=2, max_position_embeddings=8192))
+    assert answer(back, tokenizer=real) == expected
+    assert answer(weightport.convert(there, "based/", "--base", real)) == expected

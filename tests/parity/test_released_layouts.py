@@ -40,6 +40,10 @@ def outputs_of(plan):
 
 
 def settings_for(layout):
+    if "learned" in layout.stem:
+        return ["--set", "query_residual=true"]
+    if "vae" in layout.stem:
+        return ["--set", "scaling_factor=0.18215"]
     if family_of(layout) != "llama":
         return []
     head_size = 64 if "-1b" in layout.stem else 128
@@ -111,7 +115,7 @@ def empty_model(config):
 @each_layout("dinov2", "perceiver", "diffusers")
 def test_its_configuration_builds_a_model_of_the_planned_shapes(weightport, sparse, layout):
     target = "diffusers" if family_of(layout) == "diffusers" else "transformers"
-    plan = weightport.report("plan", sparse(tensors_of(layout)), "--target", target)
+    plan = weightport.report("plan", sparse(tensors_of(layout)), "--target", target, *settings_for(layout))
     assert not plan["folder"].get("needs")
     assert not any("fixes" in note for note in plan["notes"])
     built = empty_model(plan["folder"]["config"]).state_dict()
