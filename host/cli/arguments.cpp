@@ -155,7 +155,9 @@ void add_verify(CLI::App& program, Arguments& arguments) {
 void add_diff(CLI::App& program, Arguments& arguments) {
   CLI::App& app = add_command(program, "diff", "Compare two checkpoints, in any formats", help::diff);
   add_paths(app, "A B", arguments);
-  const CLI::Validator tolerance = CLI::Range(0.0, 1e300).description("");
+  // A range lets NaN through.
+  const CLI::Validator tolerance =
+      (CLI::Range(0.0, 1e300) & !CLI::IsMember({"nan", "+nan", "-nan"}, CLI::ignore_case)).description("");
   app.add_option("--atol", arguments.compare.atol, "Absolute tolerance")->type_name("X")->check(tolerance);
   app.add_option("--rtol", arguments.compare.rtol, "Tolerance relative to B")
       ->type_name("X")

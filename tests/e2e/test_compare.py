@@ -136,11 +136,19 @@ def test_verify_compares_the_values_in_a_folders_configuration(weightport):
     assert "config.json: 'num_attention_heads': 2 expected, 4 found" in weightport(
         "verify", *arguments, status=1
     )
-    assert "config.json: it needs --set heads=" in weightport("verify", "vit.safetensors", "out/")
+    assert "2 expected, 4 found" in weightport("verify", "vit.safetensors", "out/", status=1)
     path.unlink()
     report = weightport.json("verify", *arguments, status=1)
     assert report["different_files"] == [{"name": "config.json", "reason": "it is missing"}]
     weightport("verify", "vit.safetensors", "out/model.safetensors")
+
+
+def test_verify_uses_the_settings_that_an_output_was_made_with_or_names_the_option(weightport):
+    save("vit.safetensors", dinov2())
+    for output in ("out.safetensors", "out.npz"):
+        weightport("convert", "vit.safetensors", output, "--set", "refiners_version=0.4")
+    weightport("verify", "vit.safetensors", "out.safetensors")
+    assert "--set" in weightport("verify", "vit.safetensors", "out.npz", "--target", "refiners", status=1)
 
 
 def test_verify_tells_a_conversion_within_one_layout_from_a_change_of_format(weightport):

@@ -168,7 +168,8 @@ def test_as_is_notes_what_a_prefix_may_have_spoilt(weightport):
     Path("in/config.json").write_text("{}")
     assert notes("right.npz", "blocks.") == []
     assert "Was --prefix 'blocks.' meant?" in notes("dotted.npz", "blocks")[0]
-    assert "the whole input's" in notes("out/", "blocks.")[0]
+    assert "lacks a configuration" in notes("out/", "blocks.")[0]
+    assert listing("out") == ["model.safetensors"]
 
 
 def test_a_saved_cast_changes_the_configuration_too(weightport):

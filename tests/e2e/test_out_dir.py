@@ -31,6 +31,14 @@ def test_inputs_of_one_name_are_told_apart_by_their_folders(weightport):
     assert holds("out/1-model.safetensors", one) and holds("out/2-model.safetensors", two)
 
 
+def test_a_folder_gives_a_folder(weightport):
+    tensors = save("tuned/model.npz", plain())
+    Path("tuned/params.json").write_text("{}")
+    weightport(*AS_IS, "tuned/")
+    assert listing("out/tuned") == ["model.safetensors", "params.json"]
+    assert holds("out/tuned/model.safetensors", tensors)
+
+
 def test_force_never_replaces_the_output_of_another_input(weightport):
     first = save("model.npz", plain(seed=1))
     save("model.safetensors", plain(seed=2))

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -55,8 +57,8 @@ def test_parts_of_a_family_have_its_configuration(weightport):
 
 def test_a_part_that_is_killed_at_any_step_can_run_again(faulty):
     faulty("convert", "in.safetensors", "whole/", *OPTIONS)
-    # Each of its two shards takes a name after its receipt; then comes the part's own record.
-    for step in range(1, 6):
+    # Each of its two shards takes a name after its receipt. The part's own record comes before and after.
+    for step in range(1, 7):
         shutil.rmtree("out", ignore_errors=True)
         run_parts(faulty, 1, 3, 4)
         process = faulty.start_until("name", step, *CONVERT, "--part", "2/4")
@@ -65,7 +67,7 @@ def test_a_part_that_is_killed_at_any_step_can_run_again(faulty):
         assert "part 2" in faulty.refusal(*CONVERT, "--finish")
 
         report = faulty.json(*CONVERT, "--part", "2/4")
-        finished = (step - 1) // 2
+        finished = max(0, step - 2) // 2
         assert (report["kept"], report["files"]) == (
             [shard(2), shard(6)][:finished],
             [shard(2), shard(6)][finished:],
@@ -143,9 +145,70 @@ def test_a_finish_with_other_options_is_refused(weightport):
 
 def test_a_part_replaces_a_finished_folder_only_by_force(weightport):
     weightport(*CONVERT)
+    change_one_byte(shard(5), "layer.4.weight", offset=7000)
     assert "--force" in weightport.refusal(*CONVERT, "--part", "1/4")
     weightport(*CONVERT, "--part", "1/4", "--force")
     assert INDEX not in listing("out")
+
+
+def test_a_rerun_on_a_finished_folder_succeeds_and_changes_nothing(weightport):
+    run_parts(weightport, 1, 2, 3, 4)
+    weightport(*CONVERT, "--finish")
+    before = contents("out")
+    assert weightport.json(*CONVERT, "--part", "2/4")["kept"] == [shard(2), shard(6)]
+    weightport(*CONVERT, "--finish")
+    assert weightport.json("convert", "out/", "--finish")["tensors"] == 8
+    assert contents("out") == before and listing("out") == sorted(before)
+    assert "no parts" in weightport.refusal(*CONVERT, "--half", "--finish")
+
+
+@pytest.mark.parametrize("finish", [CONVERT, ("convert", "out/")], ids=["with the input", "alone"])
+@pytest.mark.parametrize("second", ["in.safetensors", "copy.safetensors"], ids=["changed in place", "a copy"])
+def test_inputs_that_differ_deep_in_a_tensor_are_never_mixed(weightport, second, finish):
+    run_parts(weightport, 1, count=2)
+    shutil.copy2("in.safetensors", "copy.safetensors")
+    before = os.stat(second)
+    change_one_byte(second, "layer.0.weight", offset=7000)
+    change_one_byte(second, "layer.1.weight", offset=7000)
+    os.utime(second, ns=(before.st_atime_ns, before.st_mtime_ns))
+    weightport("convert", second, "out/", *OPTIONS, "--part", "2/2")
+    assert "other values" in weightport.refusal(*finish, "--finish")
+
+
+def test_equal_copies_finish_without_the_input(weightport, tensors):
+    shutil.copy("in.safetensors", "copy.safetensors")
+    for part, source in enumerate(["in.safetensors", "copy.safetensors"] * 2, start=1):
+        weightport("convert", source, "out/", *OPTIONS, "--part", f"{part}/4")
+    weightport("convert", "out/", "--finish")
+    assert holds("out", tensors)
+
+
+def test_the_slurm_script_of_the_docs(weightport, tensors):
+    page = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
+    script, submission = re.findall(r"```sh\n(.*?)```", page[page.index("## With Slurm") :], re.DOTALL)[:2]
+    Path("convert.sbatch").write_text(script)
+    # Runs each task at once. It names a cluster after the job's number, and checks what depends on it.
+    Path("bin").mkdir()
+    Path("bin/sbatch").write_text("""#!/bin/bash
+        tasks=$SLURM_ARRAY_TASK_ID
+        for word; do
+          case $word in
+            --array=*-*) tasks=$(seq "${word##*-}") ;;
+            --dependency=*) [ "$word" = --dependency=afterok:77 ] || exit 1 ;;
+            --*) ;;
+            *) break ;;
+          esac
+          shift
+        done
+        for task in $tasks; do SLURM_ARRAY_TASK_ID=$task sh "$@" >&2 || exit; done
+        echo '77;cluster'
+    """)
+    Path("bin/sbatch").chmod(0o755)
+    submission = re.sub("set -- .*", f"set -- in.safetensors out/ {' '.join(OPTIONS)}", submission)
+    path = f"{Path('bin').absolute()}:{weightport.path.parent}:{os.environ['PATH']}"
+    inside_another_array = os.environ | {"PATH": path, "SLURM_ARRAY_TASK_ID": "3"}
+    subprocess.run(["sh", "-ec", submission], env=inside_another_array, check=True)
+    assert holds("out", tensors)
 
 
 def test_there_is_nothing_to_finish(weightport):

@@ -74,7 +74,7 @@ UNLOADABLE = {
     "text": (None, "cannot be loaded"),
     "stranger": ("libe2e_faults.so", "not a plugin"),
     "unresolved": ("libe2e_unresolved.so", "function_that_is_nowhere"),
-    "newer": ("libe2e_toy.so", "ABI version 2"),
+    "newer": ("libe2e_toy.so", "ABI version 3"),
     "nameless": ("libe2e_toy.so", "description"),
 }
 

@@ -1,6 +1,7 @@
 #include "convert/blueprint.hpp"
 
 #include <algorithm>
+#include <deque>
 
 #include "base/checked.hpp"
 #include "base/installation.hpp"
@@ -170,6 +171,7 @@ class BlueprintBuilder {
       draw_side_files(plan, place, outcome);
     }
     spare_the_input(*plan.model, place);
+    if (place.is_models_own) add_places_of_copies(place.folder, outcome.side);
   }
 
   void draw_weights(const Plan& plan, bool target_loads_shards, OutputPlace& place, PlanOutcome& outcome) {
@@ -246,6 +248,21 @@ class BlueprintBuilder {
     }
   }
 
+  // A subfolder that is copied, such as a pipeline's text encoder, is replaced whole.
+  void add_places_of_copies(const fs::path& folder, const SideFiles& side) {
+    std::map<fs::path, std::set<std::string>> names;
+    for (const auto& copy : side.copies) {
+      if (const fs::path name = copy.first; name.has_parent_path())
+        names[name.parent_path()].insert(name.filename());
+    }
+    for (auto& [subfolder, stay] : names) {
+      places_.push_back({.folder = folder / subfolder,
+                         .is_models_own = true,
+                         .replaces_model = true,
+                         .stay = std::move(stay)});
+    }
+  }
+
   static bool holds_values(const FileSource& folder, const std::string& name, const std::string& text) {
     if (!folder.has(name)) return false;
     const std::string there = read_text(*folder.open(name), 256'000'000);
@@ -275,7 +292,7 @@ class BlueprintBuilder {
   std::uint64_t max_shard_size_;
   Drawing drawing_;
   std::vector<DataFile> copies_;
-  std::vector<OutputPlace> places_;
+  std::deque<OutputPlace> places_;
   std::string needs_;
 };
 
@@ -293,6 +310,12 @@ Drawing draw_blueprint(const Job& job, const fs::path& output, std::uint64_t max
     fail(Failure::usage,
          "it is a pipeline of several models. End the output's name with /, or give one component's folder "
          "as the input");
+  }
+  if (is_pipeline(*job.plan.model) && *fs::weakly_canonical(fs::absolute(output))
+                                              .lexically_relative(fs::canonical(job.plan.model->path))
+                                              .begin() != "..") {
+    fail(Failure::exists, "{} lies within the input, which is never changed. Choose another output",
+         escape(output.string()));
   }
   for (const Plan* plan : plans_with_tensors(job.plan)) {
     for (const Expression& value : plan->values) {
