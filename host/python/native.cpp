@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -63,12 +64,13 @@ MemoryTensor lazy_tensor(const Description& description, nb::object get_bytes) {
   return tensor;
 }
 
-Checkpoint checkpoint_in_memory(const std::vector<std::tuple<Description, nb::object>>& sources,
-                                const JobOptions& options) {
+Checkpoint checkpoint_in_tree(const std::string& tree, char separator,
+                              const std::vector<std::tuple<Description, nb::object>>& sources,
+                              const JobOptions& options) {
   std::vector<MemoryTensor> tensors;
   tensors.reserve(sources.size());
   for (const auto& [description, get_bytes] : sources) tensors.push_back(lazy_tensor(description, get_bytes));
-  return Checkpoint::from_memory(std::move(tensors), {.prefix = options.open.prefix});
+  return Checkpoint::from_tree(tree, separator, std::move(tensors), options.open);
 }
 
 std::vector<Description> descriptions_of(const Conversion& conversion) {
@@ -129,11 +131,12 @@ void bind_handles(nb::module_& module) {
             return Checkpoint::open(source.string(), options.open);
           },
           WithoutGil())
-      .def_static("from_memory", &checkpoint_in_memory);
+      .def_static("from_tree", &checkpoint_in_tree);
 
   nb::class_<Conversion>(module, "Conversion")
       .def("tensors", &descriptions_of)
       .def("plan", &Conversion::plan, WithoutGil())
+      .def("tree_sources", &Conversion::tree_sources)
       // A converted argument would be a copy, and the tensor would stay unfilled.
       .def("read", &read_into, nb::arg(), nb::arg().noconvert())
       .def(

@@ -13,7 +13,8 @@ from libraries import converted, dtype_name, facts, flax, load, np, safetensors,
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 IN_NUMPY = ["float64", "float32", "float16", "complex64", "bool", *INTEGERS]
-EVERY_DTYPE = [*IN_NUMPY, "bfloat16", "float8_e4m3fn", "float8_e5m2"]
+FLOAT8 = [f"float8_{name}" for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu")]
+EVERY_DTYPE = [*IN_NUMPY, "bfloat16", *FLOAT8]
 # PyTorch cannot load the others from a legacy file or a plain pickle.
 WITH_STORAGE_CLASS = [
     name for name in EVERY_DTYPE if not name.startswith(("float8", "uint")) or name == "uint8"
@@ -158,3 +159,40 @@ def test_npz_refuses_a_dtype_that_it_would_lose(weightport, dtype):
     message = weightport.refusal("convert", "input", "out.npz", "--target", "as-is")
     assert "'gain'" in message
     assert dtype in message
+
+
+@pytest.mark.parametrize("dtype", FLOAT8)
+def test_every_float8_value_is_cast_and_compared_as_pytorch_reads_it(weightport, dtype):
+    every = torch.arange(256, dtype=torch.uint8).view(getattr(torch, dtype))
+    safetensors.save_file({"w": every}, "input")
+    for name, wide in [("f32", torch.float32), ("bf16", torch.bfloat16)]:
+        weightport("convert", "input", f"{name}.pth", "--target", "as-is", "--dtype", name)
+        found, expected = load(f"{name}.pth")["w"], every.to(wide)
+        numbers = ~expected.isnan()
+        assert torch.equal(~found.isnan(), numbers)
+        assert facts({"w": found[numbers]}) == facts({"w": expected[numbers]})
+
+    weightport("diff", "input", "input")
+    safetensors.save_file({"w": every.view(torch.uint8).flip(0).view(every.dtype)}, "other")
+    assert "w" in weightport("diff", "input", "other", status=1)
+
+
+def test_a_power_of_two_beyond_f16_is_not_cast_to_infinity(weightport):
+    torch.save({"gain": torch.tensor([1.0, 65536.0]).to(torch.float8_e8m0fnu)}, "input")
+    assert "'gain'" in weightport.refusal("convert", "input", "out.pth", "--target", "as-is", "--half")
+
+
+def test_msgpack_has_the_bytes_that_flax_writes(weightport):
+    sizes = [0, 1, 6, 15, 240, 300, 70_000]
+    tree = {
+        f"k{number:02}" * (1 + number): np.arange(sizes[number % 7], dtype=np.uint8) for number in range(20)
+    }
+    np.savez("input.npz", **{f"inner/{key}": array for key, array in tree.items()})
+    weightport("convert", "input.npz", "out.msgpack", "--target", "as-is")
+    assert Path("out.msgpack").read_bytes() == flax.serialization.msgpack_serialize({"inner": tree})
+
+
+@pytest.mark.parametrize("name", ["../../x", "/abs/x", "a/../../x", "..\\x", "\\x", "C:\\x"])
+def test_npz_refuses_a_name_that_would_unpack_elsewhere(weightport, name):
+    torch.save({"a..b/..c": torch.ones(1), name: torch.ones(1)}, "input")
+    assert f"'{name}'" in weightport.refusal("convert", "input", "out.npz", "--target", "as-is")

@@ -106,3 +106,29 @@ def test_an_index_that_names_a_path_outside_its_folder(capped, path):
         json.dumps({"weight_map": {"w": path.format(outside)}})
     )
     assert "outside its folder" in refusal(capped, "model")
+
+
+def save_long_npy_header():
+    with zipfile.ZipFile("input", "w") as archive:
+        archive.writestr("w.npy", b"\x93NUMPY\x02\x00" + struct.pack("<I", 2_000_000) + b" " * 2_000_000)
+
+
+def save_index(count, shard_of):
+    Path("input").write_text(json.dumps({"weight_map": {n: shard_of(n) for n in range(count)}}))
+
+
+@pytest.mark.parametrize(
+    ("save", "limit", "other"),
+    [
+        (lambda: save_index(10_001, str), "10000 shards", "tensors"),
+        (lambda: save_index(1_000_001, lambda _: "a"), "1000000 tensors", "shards"),
+        (lambda: torch.save({"k" * 65_001: torch.ones(1)}, "input"), "65000 bytes", "integers"),
+        (save_long_npy_header, "1.0 MB", "damaged"),
+    ],
+    ids=["shards", "tensors", "name", "npy-header"],
+)
+def test_a_limits_message_names_that_limit_alone(weightport, save, limit, other):
+    save()
+    message = refusal(weightport)
+    assert limit in message
+    assert other not in message

@@ -1,5 +1,6 @@
 """The Python package on files. It needs NumPy alone."""
 
+import inspect
 import json
 import os
 import pickle
@@ -87,6 +88,26 @@ def test_refusals_have_kinds_and_survive_pickling(sample):
         weightport.load(sample, taget="transformers")
     with pytest.raises(TypeError, match="path or a state dict"):
         weightport.load(3)
+
+
+def test_warnings_are_pythons_and_point_at_the_caller(sample):
+    plan = weightport.load(sample, framework="numpy").plan | {"warnings": ["one"], "inexact": ["two"]}
+    Path("plan.json").write_text(json.dumps(plan))
+    with pytest.warns(UserWarning, match="one|two") as caught:
+        weightport.load(sample, framework="numpy", plan="plan.json", inexact=True)
+    assert [str(warning.message) for warning in caught] == ["one", "the output is inexact: two"]
+    assert caught[0].filename == __file__
+    np.savez("broken.npz", gain=np.array([np.nan], np.float32))
+    with pytest.warns(UserWarning, match="'gain'") as caught:
+        weightport.convert("broken.npz", "out.npz", target="as-is", dtype="f16")
+    assert caught[0].filename == __file__
+
+
+def test_every_option_of_the_host_is_typed():
+    typed = {*weightport.Options.__annotations__, *inspect.signature(weightport.convert).parameters}
+    not_the_hosts = {"src", "dst", "options", "plugins", "progress"}
+    for_clusters = {"part", "finish"}
+    assert typed - not_the_hosts == set(weightport._native.option_names) - for_clusters
 
 
 def test_a_path_need_not_be_utf8(sample):

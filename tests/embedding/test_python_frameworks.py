@@ -1,9 +1,12 @@
 """The Python package with PyTorch, JAX and NumPy: files into their tensors, and state dicts in memory."""
 
+import json
 import os
 import pickle
 import subprocess
 import sys
+import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +20,7 @@ QKV = "blocks.1.attn.qkv.weight"
 DTYPES = [
     "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "complex64", "bool",
     "int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8",
+    "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu",
 ]  # fmt: skip
 
 
@@ -149,6 +153,104 @@ def test_a_tree_gives_the_same_weights_in_memory_as_in_a_file(select):
         pickle.dump(tree, file)
     in_memory, in_file = (weightport.load(src, select=select, target="as-is") for src in (tree, "tree.pkl"))
     assert list(in_memory) == list(in_file)
+
+
+def test_a_checkpoint_in_memory_is_reported_as_its_file_is():
+    model = torch.nn.BatchNorm1d(2)
+    saved = {
+        "model": {"norm": model, "$tensor": torch.ones(1), 3: [torch.ones(2), None], "note": "text"},
+        "optimizer": {"state": [torch.ones(2), torch.eye(2).to_sparse()]},
+        "dims": {"heads": 6, "rates": [0.5, -1, True], "best": float("inf"), "seed": 1 << 70},
+        "device": torch.device("cpu"),
+    }
+    torch.save(saved, "saved.pth")
+    in_memory, in_file = weightport.inspect(saved), weightport.inspect("saved.pth")
+    for field in ("tensors", "found_under", "left_out", "values"):
+        assert in_memory[field] == in_file[field]
+
+    weightport.convert(model.state_dict(), "out.pth", target="as-is")
+    assert torch.load("out.pth")._metadata == model.state_dict()._metadata
+
+
+def test_a_flax_module_named_model_is_no_wrapper():
+    tree = {"params": {"model": {"kernel": np.ones(2)}, "lm_head": {"kernel": np.ones(2)}}}
+    assert list(weightport.load(tree, target="as-is")) == ["model/kernel", "lm_head/kernel"]
+
+
+def test_a_tensor_whose_attributes_would_be_lost_is_refused():
+    weight, scale = torch.ones(2), torch.ones(1)
+    weight.quant_state = types.SimpleNamespace(absmax=scale, of=weight)
+    with pytest.raises(weightport.Error, match="'weight' holds other tensors"):
+        weightport.load({"weight": weight}, target="as-is")
+    assert weightport.load({"weight": weight, "scale": scale}, target="as-is")["weight"] is weight
+
+
+def test_wrappers_inside_names_still_give_views(state):
+    compiled = {name.replace(".attn.", "._orig_mod.attn."): tensor for name, tensor in state.items()}
+    key = weightport.load(compiled, target="transformers")[KEY]
+    assert_same(key, state[QKV].chunk(3)[1])
+    assert storage_of(key) == storage_of(state[QKV])
+
+
+def test_a_plan_that_reads_a_second_input_or_shares_steps_gives_the_hosts_values():
+    state = {"w": torch.arange(6.0).view(2, 3)}
+    Path("base").mkdir()
+    torch.save({"w": -state["w"]}, "base/model.pth")
+    own, of_base = {"op": "source", "name": "w"}, {"op": "source", "input": "base", "name": "w"}
+    values = {
+        "joined": {"op": "concat", "inputs": [own, of_base], "axis": 0},
+        "turned": {"op": "shared", "index": 0},
+    }
+    plan = {
+        "version": 2,
+        "target": "as-is",
+        "shared": [{"op": "permute", "of": own, "axes": [1, 0]}],
+        "tensors": [{"name": name, "value": value} for name, value in values.items()],
+    }
+    Path("plan.json").write_text(json.dumps(plan))
+    weights = weightport.load(state, plan="plan.json", base="base")
+    assert_same(dict(weights), {"joined": torch.cat([state["w"], -state["w"]]), "turned": state["w"].T})
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"op": "shared", "index": 0},
+        {"op": "later", "of": {"op": "source", "name": "w"}},
+        {"op": "slice", "of": {"op": "source", "name": "w"}, "axis": 0, "start": 0, "stop": 1, "step": 2},
+    ],
+)
+def test_a_step_that_python_does_not_know_is_left_to_the_host(step):
+    state = {"w": torch.arange(6.0)}
+    weights = weightport.load(state, target="as-is")
+    weights._expressions["w"] = step
+    assert_same(weights["w"], state["w"])
+    assert storage_of(weights["w"]) != storage_of(state["w"])
+
+
+def tiny_llama(transformers):
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=24, num_hidden_layers=1, tie_word_embeddings=True, **sizes)
+    return transformers.LlamaForCausalLM(config), {"heads": 2, "rope_theta": 10000, "rope_scaling": "none"}
+
+
+def tiny_whisper(transformers):
+    sizes = {"layers": 1, "attention_heads": 1, "ffn_dim": 256}
+    sizes = {f"{side}_{key}": size for side in ("encoder", "decoder") for key, size in sizes.items()}
+    config = transformers.WhisperConfig(d_model=64, **sizes)
+    return transformers.WhisperForConditionalGeneration(config), {}
+
+
+@pytest.mark.parametrize("make", [tiny_llama, tiny_whisper])
+def test_a_tied_tensor_is_given_under_both_names(make):
+    reference, settings = make(pytest.importorskip("transformers"))
+    reference.save_pretrained("saved")
+    weightport.convert("saved", "original/", target="original")
+    [file] = Path("original").glob("*.pt*")
+    for source, options in [("original", {}), (torch.load(file), {"settings": settings})]:
+        model = type(reference)(reference.config)
+        model.load_state_dict(weightport.load(source, target="transformers", **options))
+        assert_same(model.state_dict(), reference.state_dict())
 
 
 @pytest.mark.parametrize("imports", ["torch, weightport", "weightport"])

@@ -73,6 +73,30 @@ void read_with_selections(const std::string& bytes) {
   }
 }
 
+// PyTorch's first format, with a view of a storage.
+std::string torch_tar() {
+  using namespace test;
+  const auto pickled = [](const py::Codes& items) { return py::pickle(py::tuple(items)); };
+  const std::string one = py::pickle(py::integer(1));
+  const std::string views =
+      py::pickle(py::list({py::tuple({py::integer(2), py::integer(1), py::integer(1), py::integer(4)})}));
+  const std::vector<Sample> members{
+      {"pickle", py::pickle(py::dict({"w", py::text("3") + "Q"}))},
+      {"tensors", one + pickled({py::integer(3), py::integer(2), py::none}) + little(1, 8) + little(2, 8) +
+                      little(2, 8) + little(1, 8)},
+      {"storages", one + pickled({py::integer(1), py::text("cpu"), py::global("torch.FloatStorage")}) +
+                       little(6, 8) + six + views}};
+  std::string file;
+  for (const auto& [name, bytes] : members) {
+    std::string header(512, '\0');
+    header.replace(0, name.size(), name)
+        .replace(124, 11, text_of("{:011o}", bytes.size()))
+        .replace(257, 5, "ustar");
+    file += header + bytes + std::string(padding_after(bytes.size(), 512), '\0');
+  }
+  return file;
+}
+
 // The samples, and what our own writers make of a few tensors.
 Target file_target(const std::string& name, const std::vector<std::vector<test::Sample>>& groups,
                    const std::vector<std::string>& written_as) {
@@ -96,7 +120,7 @@ Target file_target(const std::string& name, const std::vector<std::vector<test::
 
 // A legacy PyTorch file is pickles too, and has no checksum to get past.
 Target pickle_target() {
-  return file_target("pickle", {test::pickle_samples(), test::pytorch_samples()}, {});
+  return file_target("pickle", {test::pickle_samples(), test::pytorch_samples(), {{"tar", torch_tar()}}}, {});
 }
 
 // Without checksums, a changed record reaches its parser.

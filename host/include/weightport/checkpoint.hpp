@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 #include <weightport/tensor.hpp>
 
@@ -29,6 +30,11 @@ class WEIGHTPORT_API Checkpoint {
   static Checkpoint open(const std::string& source, const OpenOptions& options);
   static Checkpoint from_memory(std::vector<MemoryTensor> tensors);
   static Checkpoint from_memory(std::vector<MemoryTensor> tensors, const OpenOptions& options);
+  // For the Python package, and may change: finds the weights in a tree as in a file. `tree` is JSON, where
+  // {"$tensor": N} is tensors[N], {"$tensor": "TYPE"} one that cannot be converted, and {"$other": null} any
+  // other object. A tensor or a mapping may have "$attributes". A key's own leading "$" is doubled.
+  static Checkpoint from_tree(std::string_view tree, char separator, std::vector<MemoryTensor> tensors,
+                              const OpenOptions& options);
 
   std::vector<TensorInfo> tensors() const;
 

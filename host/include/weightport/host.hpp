@@ -14,6 +14,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 #include <weightport/checkpoint.hpp>
 #include <weightport/error.hpp>
@@ -58,6 +59,8 @@ class WEIGHTPORT_API Conversion {
   std::vector<TensorInfo> tensors() const&& { return tensors(); }
   // The plan as JSON (docs/plans.md), which Host::load_plan takes.
   std::string plan() const;
+  // For an input from Checkpoint::from_tree: by the plan's name for it, each tensor's place in that list.
+  std::vector<std::pair<std::string, std::size_t>> tree_sources() const;
   // The input's stem and the target's usual extension; "<stem>.<layout>.<ext>" where that would name the
   // input within `folder`.
   std::filesystem::path default_output(const std::filesystem::path& folder = {}) const;

@@ -3,10 +3,12 @@
     model.load_state_dict(weightport.load("dinov2_vits14_pretrain.pth", target="transformers"))
 
 Every function releases the GIL while it works, stops on Ctrl-C, and raises `Error` for a refusal.
+What the command line prints as a warning is a `UserWarning`.
 """
 
 import json
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, Unpack
@@ -14,7 +16,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from . import _native
 from ._errors import Error, Failure
 from ._frameworks import FRAMEWORKS, TORCH
-from ._state_dict import Found, find_weights
+from ._tree import Leaf, Tree
 from ._weights import Weights
 
 __all__ = ["Detection", "Error", "Failure", "Options", "Weights", "convert", "detect", "inspect", "load"]
@@ -56,14 +58,15 @@ class Detection:
 def detect(src: _Input, **options: Unpack[Options]) -> Detection:
     """The one family and layout that clearly match. Reads names and shapes, never values."""
     native = _native_options(options)
-    checkpoint, _ = _open(src, native, options)
+    checkpoint, _ = _open(src, native)
     return Detection(*_host(options).detect(checkpoint, native))
 
 
 def inspect(src: _Input, **options: Unpack[Options]) -> dict[str, Any]:
     """What `weightport inspect --json` prints, whether or not a family claims the checkpoint."""
-    checkpoint, found = _open(src, _native_options(options), options)
-    return _report(_host(options).inspect(checkpoint), found)
+    checkpoint, _ = _open(src, _native_options(options))
+    report: dict[str, Any] = json.loads(_host(options).inspect(checkpoint))
+    return report
 
 
 def convert(
@@ -85,11 +88,14 @@ def convert(
     native = _native_options({**options, **writing})
     host = _host(options)
     if not isinstance(src, Mapping):
-        return _report(host.convert(_path(src), dst or "", native), Found())
-    if not dst:
+        text = host.convert(_path(src), dst or "", native)
+    elif dst:
+        text = host.plan(Tree(src).open(native), native).write(dst, native)
+    else:
         raise Error(Failure.USAGE, "a state dict has no file name to name the output after; pass dst")
-    checkpoint, found = _open(src, native, options)
-    return _report(host.plan(checkpoint, native).write(dst, native), found)
+    report: dict[str, Any] = json.loads(text)
+    _warn(report.get("warnings", []))
+    return report
 
 
 def load(
@@ -103,10 +109,14 @@ def load(
     if framework is not None and framework not in FRAMEWORKS:
         raise Error(Failure.USAGE, f"{framework!r} is not a framework; choose from {', '.join(FRAMEWORKS)}")
     native = _native_options(options)
-    checkpoint, found = _open(src, native, options)
-    own = next((owner for owner, _ in found.tensors.values()), TORCH)
+    checkpoint, leaves = _open(src, native)
     conversion = _host(options).plan(checkpoint, native)
-    return Weights(conversion, FRAMEWORKS[framework] if framework else own, found.tensors)
+    plan = json.loads(conversion.plan())
+    inexact = [f"the output is inexact: {sentence}" for sentence in plan.get("inexact", [])]
+    _warn(plan.get("warnings", []) + inexact)
+    inputs = {name: leaves[place] for name, place in conversion.tree_sources()}
+    own = next((owner for owner, _ in inputs.values()), TORCH)
+    return Weights(conversion, plan, FRAMEWORKS[framework] if framework else own, inputs)
 
 
 def _host(options: Options) -> _native.Host:
@@ -120,11 +130,11 @@ def _path(src: object) -> _Path:
     return src
 
 
-def _open(src: _Input, native: _native.Options, options: Options) -> tuple[_native.Checkpoint, Found]:
+def _open(src: _Input, native: _native.Options) -> tuple[_native.Checkpoint, list[Leaf]]:
     if not isinstance(src, Mapping):
-        return _native.Checkpoint.open(_path(src), native), Found()
-    found = find_weights(src, options.get("select") or "")
-    return found.open(native), found
+        return _native.Checkpoint.open(_path(src), native), []
+    tree = Tree(src)
+    return tree.open(native), tree.leaves
 
 
 def _native_options(options: Mapping[str, Any]) -> _native.Options:
@@ -136,7 +146,7 @@ def _native_options(options: Mapping[str, Any]) -> _native.Options:
         if value is None or name in ("plugins", "progress"):
             continue
         if name == "template":
-            native.set_template(_open(value, _native.Options(None), {})[0])
+            native.set_template(_open(value, _native.Options(None))[0])
         elif isinstance(value, Mapping):
             for key, item in value.items():
                 native.set(name, f"{key}={item if isinstance(item, str) else json.dumps(item)}".encode())
@@ -145,8 +155,6 @@ def _native_options(options: Mapping[str, Any]) -> _native.Options:
     return native
 
 
-def _report(text: str, found: Found) -> dict[str, Any]:
-    report: dict[str, Any] = json.loads(text)
-    if found.left_out:
-        report["left_out"] = found.left_out + report["left_out"]
-    return report
+def _warn(messages: Sequence[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=3)

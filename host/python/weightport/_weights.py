@@ -5,18 +5,30 @@ from typing import Any
 
 from . import _native
 from ._frameworks import Framework, Tensor
-from ._state_dict import Leaf
+from ._tree import Leaf
 
 Expression = dict[str, Any]
 
-# These only move elements, so a framework's result is the host's, bit for bit.
-REARRANGEMENTS = ("source", "slice", "permute", "reshape", "concat")
+# These only move elements, so a framework's result is the host's, bit for bit. A step with any other
+# operation or field is left to the host.
+REARRANGEMENTS = {
+    "source": {"op", "name"},
+    "slice": {"op", "of", "axis", "start", "stop"},
+    "permute": {"op", "of", "axes"},
+    "reshape": {"op", "of", "shape"},
+    "concat": {"op", "inputs", "axis"},
+}
 
 
 def steps_of(expression: Expression) -> Iterator[Expression]:
     yield expression
     for operand in [expression["of"]] if "of" in expression else expression.get("inputs", []):
-        yield from steps_of(operand)
+        if isinstance(operand, dict):
+            yield from steps_of(operand)
+
+
+def is_rearrangement(step: Expression) -> bool:
+    return step.keys() == REARRANGEMENTS.get(step["op"])
 
 
 class Weights(Mapping[str, Tensor]):
@@ -25,22 +37,22 @@ class Weights(Mapping[str, Tensor]):
     __module__ = "weightport"
 
     def __init__(
-        self, conversion: _native.Conversion, framework: Framework, inputs: Mapping[str, Leaf]
+        self,
+        conversion: _native.Conversion,
+        plan: Mapping[str, Any],
+        framework: Framework,
+        inputs: Mapping[str, Leaf],
     ) -> None:
         self._conversion = conversion
         self._framework = framework
         self._outputs = {name: (dtype, shape) for name, dtype, shape in conversion.tensors()}
+        self._tied = {entry["name"]: entry["to"] for entry in plan.get("tied", [])}
+        self._outputs |= {name: self._outputs[stored] for name, stored in self._tied.items()}
         # Those that the framework can use where they are, by the plan's names for them.
-        self._inputs: dict[str, Tensor] = {}
-        self._expressions: dict[str, Expression] = {}
-        if inputs:
-            plan = self.plan
-            self._expressions = {output["name"]: output["value"] for output in plan["tensors"]}
-            self._inputs = {
-                name: tensor
-                for name, (owner, tensor) in renamed_as_in_plan(inputs, plan["input"]).items()
-                if owner is framework
-            }
+        self._inputs = {name: tensor for name, (owner, tensor) in inputs.items() if owner is framework}
+        self._expressions: dict[str, Expression] = {
+            output["name"]: output["value"] for output in (plan["tensors"] if self._inputs else [])
+        }
 
     @property
     def plan(self) -> dict[str, Any]:
@@ -65,11 +77,12 @@ class Weights(Mapping[str, Tensor]):
         read = partial(self._framework.make, name, dtype, shape, partial(self._conversion.read, name))
         if not self._inputs:
             return read()
-        steps = list(steps_of(self._expressions[name]))
-        sources = [self._inputs.get(step["name"]) for step in steps if step["op"] == "source"]
-        usable = [source for source in sources if source is not None]
-        if len(usable) == len(sources) and all(step["op"] in REARRANGEMENTS for step in steps):
-            return self._rearrange(self._expressions[name])
+        expression = self._expressions[self._tied.get(name, name)]
+        steps = list(steps_of(expression))
+        sources = [step["name"] for step in steps if step["op"] == "source" and is_rearrangement(step)]
+        usable = [self._inputs[source] for source in sources if source in self._inputs]
+        if len(usable) == len(sources) and all(map(is_rearrangement, steps)):
+            return self._rearrange(expression)
         return self._framework.beside(read(), next(iter(usable or self._inputs.values())))
 
     def _rearrange(self, step: Expression) -> Tensor:
@@ -85,21 +98,5 @@ class Weights(Mapping[str, Tensor]):
                 return self._rearrange(step["of"]).reshape(step["shape"])
             case _:
                 return self._framework.concat(
-                    [self._rearrange(part) for part in step["inputs"]], step["axis"]
+                    [self._rearrange(operand) for operand in step["inputs"]], step["axis"]
                 )
-
-
-def training_prefix(names: list[str]) -> str:
-    for wrapper in ("module.", "_orig_mod."):
-        if all(name.startswith(wrapper) for name in names):
-            return wrapper + training_prefix([name.removeprefix(wrapper) for name in names])
-    return ""
-
-
-def renamed_as_in_plan(inputs: Mapping[str, Leaf], finding: Mapping[str, str]) -> dict[str, Leaf]:
-    """A plan's names lack the caller's prefix, and any `module.` that all of them had before or after it."""
-    prefix = finding["prefix"]
-    if not any(name.startswith(prefix) and name != prefix for name in inputs):
-        prefix = training_prefix(list(inputs)) + prefix
-    start = prefix + finding["removed_prefix"]
-    return {name.removeprefix(start): leaf for name, leaf in inputs.items() if name.startswith(start)}

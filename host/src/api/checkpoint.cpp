@@ -3,6 +3,7 @@
 #include "base/lazy_memory.hpp"
 #include "convert/comparison.hpp"
 #include "convert/opening.hpp"
+#include "formats/described_tree.hpp"
 
 namespace weightport {
 namespace {
@@ -54,6 +55,16 @@ Checkpoint Checkpoint::from_memory(std::vector<MemoryTensor> tensors, const Open
   return Access::handle(about(Model().label(), [&] {
     if (!options.select.empty()) fail(Failure::usage, "they have no subtrees to select. Use a prefix");
     return model_of(weights_in_memory(std::move(tensors)), options);
+  }));
+}
+
+Checkpoint Checkpoint::from_tree(std::string_view tree, char separator, std::vector<MemoryTensor> tensors,
+                                 const OpenOptions& options) {
+  return Access::handle(about(Model().label(), [&] {
+    std::vector<Tensor> views;
+    views.reserve(tensors.size());
+    for (MemoryTensor& tensor : tensors) views.push_back(view_of(std::move(tensor)));
+    return model_of(weights_in_tree(tree, separator, views, options.select), options);
   }));
 }
 

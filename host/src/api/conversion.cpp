@@ -5,6 +5,7 @@
 #include "convert/verification.hpp"
 #include "convert/writing.hpp"
 #include "engine/stream.hpp"
+#include "formats/described_tree.hpp"
 #include "output/write.hpp"
 #include "plan/plan_json.hpp"
 
@@ -25,6 +26,17 @@ Conversion::State::State(Job checked) : job(std::move(checked)) {
 const std::vector<TensorInfo>& Conversion::tensors() const& { return state_->tensors(); }
 
 std::string Conversion::plan() const { return plan_text(state_->job.plan); }
+
+std::vector<std::pair<std::string, std::size_t>> Conversion::tree_sources() const {
+  const Plan& own = state_->job.plan;
+  std::vector<std::pair<std::string, std::size_t>> places;
+  for (const Tensor& tensor : own.model->weights.tensors) {
+    if (const auto place = place_in_tree(tensor)) {
+      places.emplace_back(tensor.name.substr(own.input.removed_prefix.size()), *place);
+    }
+  }
+  return places;
+}
 
 std::filesystem::path Conversion::default_output(const std::filesystem::path& folder) const {
   return about(state_->job.label(), [&] { return weightport::default_output(state_->job, folder); });

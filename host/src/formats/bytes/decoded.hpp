@@ -24,7 +24,8 @@ class Decoder {
 
 using StartDecoder = std::function<std::unique_ptr<Decoder>(const StoragePtr& encoded)>;
 
-// Reads that ascend, give or take a few megabytes, decode each byte once. A storage that is read back and
+// Reads that ascend, give or take a few megabytes, decode each byte once: threads take their turns in no
+// exact order, and must not cost a temporary copy of the input. A storage that is read back and
 // forth is decoded into an unnamed temporary file, so time stays linear and memory bounded.
 // Errors are led by `file_name`.
 StoragePtr decoded(StoragePtr encoded, std::uint64_t size, StartDecoder start, std::string file_name);

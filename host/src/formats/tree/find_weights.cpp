@@ -72,7 +72,9 @@ class Search {
 
  private:
   std::string shown_key(Value key) { return graph_->name_of(key).value_or("?"); }
-  std::string place() const { return path_.empty() ? "the file" : quote(path_.substr(0, path_.size() - 1)); }
+  std::string place() const {
+    return path_.empty() ? std::string(rules_->whole) : quote(path_.substr(0, path_.size() - 1));
+  }
 
   // Whether a tensor can be reached through mappings and sequences alone.
   bool names_tensors(Value value, int depth) {

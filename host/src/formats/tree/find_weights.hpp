@@ -14,6 +14,7 @@ enum class Wrappers : std::uint8_t { any, params_only, any_above_params };
 struct TreeRules {
   char separator = '.';  // joins nested keys
   Wrappers wrappers = Wrappers::any;
+  std::string_view whole = "the file";  // in messages
   // Makes a tensor, without its name, from a node of that kind. Only the weights are ever asked for.
   std::function<Tensor(const Node&)> tensor_of;
 };
