@@ -37,7 +37,9 @@ endif()
 
 install(DIRECTORY host/include/ sdk/include/ DESTINATION include)
 install(FILES LICENSE DESTINATION share/doc/weightport)
+install(DIRECTORY docs/ DESTINATION share/doc/weightport FILES_MATCHING PATTERN "*.md" PATTERN examples EXCLUDE)
 install(DIRECTORY sdk/examples DESTINATION share/doc/weightport)
+install(DIRECTORY plugins/whisper DESTINATION share/doc/weightport/examples)
 
 # The SDK brings the two header-only libraries that it includes, so that a plugin's author installs nothing
 # else. They have a folder of their own, where they cannot overwrite or shadow the system's.

@@ -112,6 +112,8 @@ def make_wheel(build: Path, work: Path, dist: Path, older_python: Path | None) -
         shutil.copy(module, package)
         output_of("patchelf", "--set-rpath", "$ORIGIN/lib", package / module.name)
     (package / "lib/weightport/weightport-compute").unlink()
+    # A wheel holds no links, so the name that the linker uses would be a second copy of the library.
+    (package / "lib/libweightport.so").unlink()
     libraries = bundle_libraries(package, FROM_PYTHONS_SYSTEM)
     write_licences(package, [*licences_of([*libraries, *compiled_in()]), licence_of_distribution("nanobind")])
 

@@ -16,7 +16,7 @@ set_property(SOURCE src/engine/cast.cpp PROPERTY COMPILE_OPTIONS -O3 -fno-trappi
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
 add_library(weightport_host SHARED ${api_sources})
 add_library(weightport::host ALIAS weightport_host)
-set_target_properties(weightport_host PROPERTIES OUTPUT_NAME weightport)
+set_target_properties(weightport_host PROPERTIES OUTPUT_NAME weightport SOVERSION 1)
 target_include_directories(weightport_host PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(weightport_host PRIVATE weightport_core)
 target_compile_features(weightport_host PUBLIC cxx_std_20)

@@ -5,7 +5,6 @@ target_include_directories(weightport_sdk_headers SYSTEM INTERFACE $<BUILD_INTER
 target_link_libraries(weightport_sdk_headers INTERFACE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_compile_features(weightport_sdk_headers INTERFACE cxx_std_20)
 
-target_include_directories(weightport_sdk_headers INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/src>)
 
 include(cmake/WeightportSdkLibrary.cmake)
 weightport_add_sdk_library(weightport_sdk_library "${CMAKE_CURRENT_SOURCE_DIR}/src")

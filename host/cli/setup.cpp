@@ -9,10 +9,7 @@ namespace weightport::cli {
 Host load_host(const HostOptions& options, const Style& style) {
   Host host(options);
   if (style.quiet) return host;
-  const Json report = Json::parse(host.plugins());
-  for (const Json& skipped : report.at("skipped")) {
-    print_warning(text_of("skipped {}: {}", shown(skipped, "path"), shown(skipped, "reason")));
-  }
+  for (const std::string& warning : host.warnings()) print_warning(warning);
   return host;
 }
 

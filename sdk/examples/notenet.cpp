@@ -18,6 +18,15 @@ Rules flax_rules() {
   return rules;
 }
 
+ConfigTable config_table() {
+  const Dim D("D");
+  return {
+      .columns = {{.layout = "flax", .file = "config.json"}},
+      .rows = {{.keys = {"width"}, .size = D},
+               {.keys = {"bars"}, .count = "n"},
+               {.keys = {"heads"}, .divides = D, .assumed = 2, .reason = "every released NoteNet has two"}}};
+}
+
 class NoteNet : public Family {
  public:
   Description describe() const override {
@@ -30,7 +39,12 @@ class NoteNet : public Family {
   }
 
   Plan plan(const Input& input) const override {
-    return Tables("original", {{"flax", flax_rules()}}).convert(input);
+    const Tables tables("original", {{"flax", flax_rules()}});
+    const Model model = tables.read(input);
+    Plan plan = tables.write(input, model);
+    plan.config = configure(config_table(), input, model);
+    if (input.target() == "flax") plan.folder = Folder{.weights = "flax_model.msgpack", .shards = false};
+    return plan;
   }
 };
 

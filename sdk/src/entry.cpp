@@ -12,7 +12,7 @@ std::vector<std::string> default_route_of(const Description& description) {
   return {description.layouts[0].name, description.layouts[1].name};
 }
 
-std::string description_text(const Description& description) {
+std::string description_text(const Description& description, const Json& further) {
   Json out = {{"name", description.name},       {"version", description.version},
               {"summary", description.summary}, {"layouts", Json::array()},
               {"options", Json::array()},       {"takes_template", description.takes_template},
@@ -25,6 +25,7 @@ std::string description_text(const Description& description) {
   for (const Option& option : description.options) {
     out["options"].push_back({{"name", option.name}, {"help", option.help}});
   }
+  out.update(further);
   return json_text(out);
 }
 
@@ -76,9 +77,11 @@ int exported_convert(const void* self, const weightport_call* call, const DLTens
 
 }  // namespace
 
-Exported::Exported(std::unique_ptr<const Family> family)
+Exported::Exported(std::unique_ptr<const Family> family) : Exported(std::move(family), Json::object()) {}
+
+Exported::Exported(std::unique_ptr<const Family> family, const Json& further_description)
     : family_(std::move(family)),
-      description_(description_text(family_->describe())),
+      description_(description_text(family_->describe(), further_description)),
       plugin_{.abi_version = WEIGHTPORT_ABI_VERSION,
               .size = sizeof(weightport_plugin),
               .description = description_.c_str(),

@@ -66,7 +66,6 @@ const Json& Input::base_config(std::string_view file) const { return json_file("
 bool Input::has_base() const { return member(request(), "base") == true; }
 
 Json Input::config_value(std::string_view file, std::string_view key) const {
-  if (context().contains("configs")) return member(config(file), key);
   return member(
       member(ask({{"ask", "json"}, {"name", file}, {"in", "input"}, {"keys", Json::array({key})}}), "json"),
       key);
@@ -136,7 +135,6 @@ Json Input::ask_about(const char* what, const Tensor& tensor, const Tensor* othe
 }
 
 const Json& Input::json_file(const char* place, std::string_view name) const {
-  if (context().contains("configs")) return member(member(context(), "configs"), place[0] == 'i' ? name : "");
   const auto [file, is_new] = files_.try_emplace(sentence(place, "/", name));
   if (is_new) file->second = std::move(ask({{"ask", "json"}, {"name", name}, {"in", place}})["json"]);
   return file->second;

@@ -1,4 +1,5 @@
 // A recipe that loads is asked to detect a checkpoint, to convert it, and to convert the result back.
+#include "base/error.hpp"
 #include "formats/bytes/storages.hpp"
 #include "fuzz/target.hpp"
 #include "plan/plan_json.hpp"
@@ -32,6 +33,8 @@ std::vector<TensorInfo> convert(const Plugin& plugin, const std::vector<TensorIn
 
 void check_recipe(const std::string& text) {
   const Plugin plugin = describe_plugin("recipe.json", load_recipe(text));
+  if (const std::string fault = recipe_fault(*plugin.entry); !fault.empty())
+    fail(Failure::plugin, "{}", fault);
   const std::string& hub = plugin.layouts.front().name;
   const std::string& other = plugin.layouts.back().name;
   const std::vector<TensorInfo> checkpoint{
@@ -57,13 +60,27 @@ constexpr const char* rules_that_join = R"({"rename":"e","to":"x","shape":["V","
 {"join":["b.0.w","b.1.w"],"to":"j","shape":[24,"D"]},{"when":"big","rules":[{"keep":"g","shape":["D"]}]},
 {"drop":"m","because":"y","shape":["D"],"never_written":true,"optional":true})";
 
+constexpr const char *recipe_of_format_2 = R"({"recipe":2,"name":"r","version":"1","options":[{"name":"H"}],
+"blocks":{"s":[{"stack":"b.{n}.w","to":["p","q"],"shape":["N","2*R","C"],"moves":["transpose"]}]},
+"layouts":[{"name":"a","has":[{"name":"e","shape":[6,"D"]}],"model_type":"m","tied":[{"name":"h","to":"e"}],
+"config":{"model_type":"m","architecture":"M","exclusive":{"z":1}},"folder":{"wants":[{"what":"t","files":["t"]}]}},
+{"name":"b","has":["m.x"],"optional_prefix":"m.","tied":[{"name":"y","to":"m.x","written":true}],"build":"M({d})",
+                     "wrapper" : {"key" : "k"}, "config" : {"wrapped" : "args"}, "rules" : [
+                       {"rename" : "e", "to" : "m.x", "shape" : [ "V", "D" ]},
+                       {"use" : "s", "under" : [ "", "m." ], "with" : {"C" : "D"}}
+                     ]
+}],
+"config":[{"key":"d","size":"D"},{"key":"l","count":"n"},{"key":"o.h","setting":"H","divides":"D"},
+{"keys":{"a":{"name":"f","if_absent":1},"b":{"fixed":1}}}]
+})";
+
 }  // namespace
 
 Target recipe_target() {
   return {"recipe",
           check_recipe,
           {recipe_with("", rules_that_split), recipe_with(R"({"name":"H","help":"h"})", rules_that_reshape),
-           recipe_with("", rules_that_join)}};
+           recipe_with("", rules_that_join), recipe_of_format_2}};
 }
 
 }  // namespace weightport::fuzz

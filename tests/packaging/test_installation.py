@@ -1,5 +1,6 @@
 """What `cmake --install` gives someone who has no source tree: the library, and all that a plugin needs."""
 
+import json
 import os
 import shutil
 import sys
@@ -62,8 +63,50 @@ def test_a_recipe_converts(examples, check_and_convert):
     np.testing.assert_array_equal(after["Bar_0/Conv_0/kernel"], before["bars.0.conv.weight"].T)
 
 
-def test_a_plugin_in_plain_c_builds_and_converts(prefix, examples, check_and_convert):
-    build = build_against(prefix, examples, "build", target="probe")
+def test_the_examples_build_and_a_recipe_in_a_library_writes_a_config(prefix, examples, check_and_convert):
+    build = build_against(prefix, examples, "build")
+    run("ctest", "--test-dir", build, "--no-tests=error", "--output-on-failure", env=system_tools())
+    run(prefix / "bin/weightport", "plugins", "check", build / "in_cpp/whisper.so", env={})
+    assert not list(build.rglob("*from_sources*.a"))
 
-    before, after = check_and_convert(build / "plugins/probe.so", examples / "probe.tsv")
+    check_and_convert(build / "plugins/notenet.so", examples / "notenet.tsv")
+    run(
+        prefix / "bin/weightport",
+        "convert",
+        "in.safetensors",
+        "flax/",
+        "--plugins",
+        build / "plugins",
+        env={},
+    )
+    assert json.loads(Path("flax/config.json").read_text())["bars"] == 2
+
+
+def test_the_manual_is_installed(examples):
+    assert all(
+        (examples.parent / page).is_file() for page in ("plugins.md", "rules.md", "abi.md", "plans.md")
+    )
+
+
+def project(language, source, *lines):
+    Path("project").mkdir()
+    start = ["cmake_minimum_required(VERSION 3.20)", f"project(mine LANGUAGES {language})", *lines]
+    rest = ["find_package(weightport 1 REQUIRED)", f'weightport_add_plugin(mine "{source}")']
+    Path("project/CMakeLists.txt").write_text("\n".join(start + rest))
+    return "project"
+
+
+def test_a_compiler_that_cannot_use_the_archive_builds_the_sdk(prefix, examples, check_and_convert):
+    other_strings = 'set(CMAKE_CXX_FLAGS "-D_GLIBCXX_USE_CXX11_ABI=0")'
+    build = build_against(prefix, project("CXX", examples / "notenet.cpp", other_strings), "build")
+
+    before, after = check_and_convert(build / "plugins/mine.so", examples / "notenet.tsv")
+    np.testing.assert_array_equal(after["Bar_1/key/kernel"], before["bars.1.qkv.weight"][8:16].T)
+
+
+def test_a_plugin_in_plain_c_needs_no_cpp(prefix, examples, check_and_convert):
+    build = build_against(prefix, project("C", examples / "probe.c"), "build")
+    assert "libstdc++" not in run("/usr/bin/ldd", build / "plugins/mine.so", env={})
+
+    before, after = check_and_convert(build / "plugins/mine.so", examples / "probe.tsv")
     np.testing.assert_array_equal(after["probe.kernel"], before["probe.weight"].T)

@@ -63,6 +63,11 @@ Host host_of(const std::string& family) {
   return Host({.plugins = {fs::path(BUNDLED_PLUGINS) / (family + ".so")}, .default_plugins = false});
 }
 
+const Host& all_families() {
+  static const Host host({.plugins = {BUNDLED_PLUGINS}, .default_plugins = false});
+  return host;
+}
+
 class EveryFamily : public testing::TestWithParam<std::string> {
  protected:
   struct Sample {
@@ -96,11 +101,10 @@ TEST_P(EveryFamily, AloneClaimsItsSamplesInEveryLayout) {
     for (const std::string& layout : layouts_) {
       const Model model = run_all(plan(sample.model, layout));
       EXPECT_EQ(host_.detect(open_model(model)).layout, layout);
-      for (const std::string& other : families()) {
-        if (other == GetParam()) continue;
-        EXPECT_THAT([&] { host_of(other).detect(open_model(model)); }, test::Refuses(Failure::unknown_family))
-            << other << " claims the layout " << layout;
-      }
+      // Any other claim would make this ambiguous, or win.
+      const Detection among_all = all_families().detect(open_model(model));
+      EXPECT_EQ(among_all.family, GetParam());
+      EXPECT_EQ(among_all.layout, layout);
     }
   }
 }

@@ -1,4 +1,3 @@
-#include "registry/recipe.hpp"
 #include "sdk/toy.hpp"
 #include "support/scratch.hpp"
 
@@ -7,15 +6,20 @@ namespace {
 
 std::string example(const std::string& name) { return SOURCE_FOLDER "/sdk/examples/" + name; }
 
-TEST(Examples, TheRecipeAndTheLibraryGiveTheSamePlans) {
-  const kit::Subject library(EXAMPLE_PLUGINS "/notenet.so");
-  const kit::Subject recipe(load_recipe(test::contents_of(example("notenet.json"))));
+TEST(Examples, TheRecipeLooseOrBuiltGivesThePlansOfTheCpp) {
+  const kit::Subject cpp(NOTENET_IN_CPP);
   const kit::Sample sample = kit::read_sample(example("notenet.tsv"));
-  const kit::Converted there = library.convert(sample);
-  EXPECT_EQ(recipe.description(), library.description());
-  EXPECT_EQ(recipe.convert(sample).plan, there.plan);
-  EXPECT_EQ(recipe.convert(there.output, {.target = "original"}).plan,
-            library.convert(there.output, {.target = "original"}).plan);
+  const kit::Converted there = cpp.convert(sample);
+  EXPECT_EQ(there.output.configs.at("config.json"), R"({"width": 8, "bars": 2, "heads": 2})"_json);
+  for (const std::string& path : {example("notenet.json"), std::string(EXAMPLE_PLUGINS "/notenet.so")}) {
+    const kit::Subject recipe(path);
+    Json description = recipe.description();
+    description.erase("recipe");
+    EXPECT_EQ(description, cpp.description());
+    EXPECT_EQ(recipe.convert(sample).plan, there.plan);
+    EXPECT_EQ(recipe.convert(there.output, {.target = "original"}).plan,
+              cpp.convert(there.output, {.target = "original"}).plan);
+  }
 }
 
 TEST(Examples, ThePluginInCTakesItsRouteFromTheRequestAlone) {

@@ -55,10 +55,40 @@ TEST(Kit, TellsAFaultFromARefusal) {
               ThrowsMessage<std::logic_error>(HasSubstr("only plan may ask")));
 }
 
+TEST(Kit, AnswersForFilesBesideTheInputAndInTheBase) {
+  const kit::Subject plugin = toy([](const Input& input) {
+    const Json seen = {input.config("a.json"), input.base_config("a.json"), input.config("b.json"),
+                       input.config_value("a.json", "k"), input.has_base()};
+    return Plan{input.tensors(), {seen.dump()}};
+  });
+  kit::Sample sample = sample_of({{"x", {1}}});
+  sample.configs["a.json"] = {{"k", 1}};
+  EXPECT_EQ(plugin.convert(sample).plan.at("notes").at(0), R"([{"k":1},null,null,1,false])");
+  sample.base = R"({"a.json": {"k": 2}})"_json;
+  EXPECT_EQ(plugin.convert(sample).plan.at("notes").at(0), R"([{"k":1},{"k":2},null,1,true])");
+}
+
+TEST(Kit, RefusesAPlanThatNeedsASettingOrIsInexact) {
+  const kit::Sample sample = sample_of({{"x", {1}}});
+  const kit::Subject needy = toy([](const Input&) { return Plan{.needs = {{"heads", "unknown"}}}; });
+  EXPECT_THAT(needy.refusal(sample, {.inexact = true}), HasSubstr("--set heads"));
+  const kit::Subject inexact = toy(
+      [](const Input& input) { return Plan{.tensors = input.tensors(), .inexact = {"another epsilon"}}; });
+  EXPECT_THAT(inexact.refusal(sample), HasSubstr("another epsilon"));
+  EXPECT_EQ(inexact.refusal(sample, {.inexact = true}), "");
+}
+
 TEST(Kit, ChecksAPlanThatTheSdkDidNotMake) {
   const std::map<std::string, std::string> plans{
       {"neither used nor dropped", R"({"tensors": []})"},
       {"'z' is missing", R"({"tensors": [{"name": "y", "value": {"op": "source", "name": "z"}}]})"},
+      {"does not know its version", R"({"version": 3, "tensors": []})"},
+      {"does not know the field 'inputs'", R"({"inputs": {}, "tensors": []})"},
+      {"does not know the operation 'sqrt'", R"({"tensors": [{"name": "y", "value": {"op": "sqrt"}}]})"},
+      {"does not know the field 'input' of 'source'",
+       R"({"tensors": [{"name": "y", "value": {"op": "source", "name": "x", "input": "base"}}]})"},
+      {"'w' is missing", R"({"tensors": [{"name": "y", "value": {"op": "source", "name": "x"}}],
+                             "tied": [{"name": "z", "to": "w"}]})"},
       {"both used and dropped", R"({"tensors": [{"name": "y", "value": {"op": "source", "name": "x"}}],
                                     "dropped": [{"name": "x", "reason": "why not"}]})"}};
   for (const auto& [words, text] : plans) {

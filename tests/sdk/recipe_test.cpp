@@ -13,7 +13,11 @@ Json recipe_with(const std::string& rules) {
   return recipe;
 }
 
-kit::Subject loaded(const Json& recipe) { return kit::Subject(load_recipe(recipe.dump())); }
+kit::Subject loaded(const Json& recipe) {
+  const auto plugin = load_recipe(recipe.dump());
+  if (const std::string fault = recipe_fault(*plugin); !fault.empty()) throw Error(Failure::plugin, fault);
+  return kit::Subject(plugin);
+}
 
 template <class... Words>
 void expect_refused(const Json& recipe, const Words&... words) {
@@ -62,6 +66,27 @@ TEST(Recipe, SaysAllThatATableCan) {
   }
   EXPECT_EQ(recipe.convert(sample).plan.at("build"), "a Toy");
   EXPECT_THAT(recipe.refusal(sample.set("pos", {12, 7, 2})), HasSubstr("[G*G+1, any, D/2] was expected"));
+}
+
+TEST(Recipe, OfFormat1IsFormat2WithADefaultRoute) {
+  const Json first = recipe_with(one_rule);
+  Json second = first;
+  second["recipe"] = 2;
+  EXPECT_FALSE(loaded(second).description().contains("default_route"));
+  second["default_route"] = {"hub", "a"};
+  EXPECT_EQ(loaded(first).description(), loaded(second).description());
+  const kit::Sample sample = sample_of({{"x", {1}}});
+  EXPECT_EQ(loaded(first).convert(sample).plan, loaded(second).convert(sample).plan);
+}
+
+TEST(Recipe, ReadsNoRuleUntilItsMarksMatch) {
+  const kit::Subject recipe(load_recipe(recipe_with(R"({"rename": "x"})").dump()));
+  EXPECT_EQ(recipe.detect(sample_of({{"other", {1}}})).score, 0);
+  EXPECT_FALSE(recipe.claims(sample_of({{"x", {1}}, {"rival", {1}}})));
+  const auto with_its_place = ThrowsMessage<std::logic_error>(HasSubstr("layout 'a': rule 1 (rename 'x')"));
+  EXPECT_THAT([&] { recipe.detect(sample_of({{"x", {1}}})); }, with_its_place);
+  EXPECT_THAT([&] { recipe.convert(sample_of({{"y", {1}}}), {.target = "a", .source = "hub"}); },
+              with_its_place);
 }
 
 TEST(Recipe, DetectsByItsMarks) {
@@ -149,7 +174,9 @@ TEST(Recipe, RefusesWhatWouldGrowOutOfProportion) {
 TEST(Recipe, RefusesEachKindOfBadFrame) {
   const std::vector<std::array<std::string, 3>> faults{
       {"/recipe", "null", "it is not a recipe"},
-      {"/recipe", "2", "format 2, and this weightport reads format 1. Upgrade"},
+      {"/recipe", "3", "format 3, and this weightport reads formats 1 to 2. Upgrade"},
+      {"/extends", R"("other")", R"(unknown field 'extends'. It needs "recipe": 2)"},
+      {"/layouts/0/tied", "[]", R"(unknown field 'tied'. It needs "recipe": 2)"},
       {"/rules", "[]", "unknown field 'rules'"},
       {"/layouts", "[]", "at least two"},
       {"/layouts/0/rules", R"([{"keep": "x"}])", "the first layout is the hub"},
@@ -163,6 +190,10 @@ TEST(Recipe, RefusesEachKindOfBadFrame) {
     recipe[Json::json_pointer(path)] = Json::parse(value);
     expect_refused(recipe, words);
   }
+  std::string twice = recipe_with(one_rule).dump();
+  twice.insert(twice.find(R"("to")"), R"("to": "b", )");
+  EXPECT_THAT(recipe_fault(*load_recipe(twice)), HasSubstr("'to' stands twice"));
+  EXPECT_THAT([] { load_recipe(std::string(1'000'000, '[')); }, test::Refuses(Failure::plugin, "nested"));
   EXPECT_THAT([] { load_recipe("{\n,"); }, test::Refuses(Failure::plugin, "the recipe", "line 2"));
 }
 

@@ -101,8 +101,11 @@ class WEIGHTPORT_API Host {
   // Loads the plugins. One that is broken is skipped, and listed by plugins().
   explicit Host(const HostOptions& options = {});
 
-  // Reports on the plugins that were loaded and skipped, and where they were looked for.
+  // Reports on the plugins that were loaded and skipped, and where they were looked for. It reads all of
+  // each recipe, to find its faults.
   std::string plugins() const;
+  // A sentence for each plugin that was skipped on loading. It costs nothing.
+  std::vector<std::string> warnings() const;
   // Reports on a checkpoint, whether or not a family claims it.
   std::string inspect(const Checkpoint& input) const;
 

@@ -30,6 +30,14 @@ Host::Host(const HostOptions& options)
 
 std::string Host::plugins() const { return json_text(plugins_report(*state_)); }
 
+std::vector<std::string> Host::warnings() const {
+  std::vector<std::string> sentences;
+  for (const SkippedPlugin& skipped : state_->skipped) {
+    sentences.push_back(text_of("skipped {}: {}", escape(skipped.path.string()), skipped.reason));
+  }
+  return sentences;
+}
+
 std::string Host::inspect(const Checkpoint& input) const {
   const ModelPtr model = Access::model(input);
   return about(model->label(), [&] { return inspection_report(*state_, *model); });

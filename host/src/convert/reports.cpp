@@ -7,6 +7,7 @@
 #include "engine/stream.hpp"
 #include "plan/plan_json.hpp"
 #include "registry/family.hpp"
+#include "registry/recipe.hpp"
 
 namespace weightport {
 namespace {
@@ -139,7 +140,13 @@ Json detection_json(const Detection& detection) {
 
 Json plugins_report(const Registry& registry) {
   Json report{{"plugins", Json::array()}, {"skipped", Json::array()}, {"searched", Json::array()}};
-  for (const Plugin& plugin : registry.plugins) report["plugins"].push_back(plugin_json(plugin));
+  for (const Plugin& plugin : registry.plugins) {
+    if (const std::string fault = recipe_fault(*plugin.entry); !fault.empty()) {
+      report["skipped"].push_back({{"path", plugin.path.string()}, {"reason", fault}});
+    } else {
+      report["plugins"].push_back(plugin_json(plugin));
+    }
+  }
   for (const SkippedPlugin& skipped : registry.skipped) {
     report["skipped"].push_back({{"path", skipped.path.string()}, {"reason", skipped.reason}});
   }

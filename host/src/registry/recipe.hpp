@@ -1,15 +1,19 @@
-// A recipe is a family as a JSON file (docs/plugins.md). It is read into the SDK's own rule tables and put
-// behind the plugin ABI, so the rest of the host cannot tell it from a library.
+// The SDK reads a recipe and puts it behind the plugin ABI, so the rest of the host cannot tell it from a
+// library.
 #pragma once
 
 #include <weightport/plugin.h>
 
 #include <memory>
-#include <string_view>
+#include <string>
 
 namespace weightport {
 
-// Checks every rule. Throws an Error that names the rule.
-std::shared_ptr<const weightport_plugin> load_recipe(std::string_view text);
+// Reads no more than detection needs. Throws Failure::plugin for a fault in that.
+std::shared_ptr<const weightport_plugin> load_recipe(std::string text);
+
+// Reads the rest of a recipe, or of a library that was built from one, and gives the first fault with its
+// place. Empty if there is none, and for any other plugin.
+std::string recipe_fault(const weightport_plugin& plugin);
 
 }  // namespace weightport

@@ -47,9 +47,15 @@ void add_plugin(Registry& registry, const fs::path& path) {
   try {
     Plugin plugin = describe_plugin(
         path, is_recipe(path) ? load_recipe(read_text(path, 16'000'000)) : load_library(path));
-    if (const Plugin* earlier = find_plugin(registry, plugin.name)) {
-      fail(Failure::plugin, "the name '{}' is taken by {}, which was found first", plugin.name,
-           escape(earlier->path.string()));
+    const auto earlier = std::ranges::find(registry.plugins, plugin.name, &Plugin::name);
+    if (earlier != registry.plugins.end()) {
+      const std::string fault = recipe_fault(*earlier->entry);
+      if (fault.empty()) {
+        fail(Failure::plugin, "the name '{}' is taken by {}, which was found first", plugin.name,
+             escape(earlier->path.string()));
+      }
+      registry.skipped.push_back({earlier->path, fault});
+      registry.plugins.erase(earlier);
     }
     registry.plugins.push_back(std::move(plugin));
   } catch (const std::exception& error) {

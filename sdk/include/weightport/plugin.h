@@ -1,7 +1,7 @@
 /* The plugin ABI: all that a plugin and the host know of each other. C99 or C++.
  *
  * A plugin is a shared library that exports weightport_plugin_entry. It sees names, shapes and dtypes and
- * answers in JSON (docs/plugins.md); the host moves the bytes. No exception or allocation crosses this
+ * answers in JSON (docs/abi.md); the host moves the bytes. No exception or allocation crosses this
  * boundary, and all text is UTF-8 that ends in NUL.
  *
  * Growth: a struct with a `size` gains members only at its end, so read a later member only if `size`
@@ -52,8 +52,8 @@ typedef struct weightport_call {
   /* Gives the answer, which the host copies. The last reply counts. */
   void (*reply)(const struct weightport_call* call, const char* text);
 
-  /* Asks a JSON question about the input's values. Only plan may; elsewhere the answer is an error.
-   * The JSON answer is valid until the next question. */
+  /* Asks a JSON question. Plan may ask about the input's values and files, and detect about files; elsewhere
+   * the answer is an error. The JSON answer is valid until the next question. */
   const char* (*ask)(const struct weightport_call* call, const char* question);
 
   void* host; /* not for the plugin */

@@ -30,7 +30,7 @@ struct Converted {
 // The plugin under test.
 class Subject {
  public:
-  // A built library, in any language.
+  // A built library, in any language, or a recipe whose name ends in ".json".
   explicit Subject(const std::string& library);
   explicit Subject(std::shared_ptr<const weightport_plugin> plugin);
 

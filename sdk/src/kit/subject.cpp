@@ -1,5 +1,8 @@
 #include <dlfcn.h>
 
+#include <fstream>
+#include <sstream>
+#include <weightport/sdk/detail/recipe.hpp>
 #include <weightport/test_kit.hpp>
 
 #include "kit/fake_host.hpp"
@@ -7,6 +10,14 @@
 namespace weightport::sdk::kit {
 
 namespace {
+
+std::string text_in(const std::string& path) {
+  const std::ifstream file(path, std::ios::binary);
+  if (!file) throw std::runtime_error(path + ": cannot be read");
+  std::ostringstream text;
+  text << file.rdbuf();
+  return text.str();
+}
 
 // Never unloaded, as by the host.
 std::shared_ptr<const weightport_plugin> load(const std::string& library) {
@@ -82,7 +93,11 @@ void follow_plan(const Sample& sample, Converted& result) {
 
 }  // namespace
 
-Subject::Subject(const std::string& library) : Subject(load(library)) {}
+Subject::Subject(const std::string& library)
+    : Subject(library.ends_with(".json") ? detail::load_recipe(text_in(library)) : load(library)) {
+  if (const std::string fault = detail::recipe_fault(*plugin_); !fault.empty())
+    detail::misuse(library, ": ", fault);
+}
 
 Subject::Subject(std::shared_ptr<const weightport_plugin> plugin) : plugin_(std::move(plugin)) {
   if (plugin_ == nullptr) detail::misuse("weightport_plugin_entry returned null");

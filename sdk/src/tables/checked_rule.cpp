@@ -118,16 +118,46 @@ void check_modifiers(const CheckedRule& rule) {
   }
 }
 
+// Leaves the statement with the shape of one slice.
+Stacking take_stack_axis(Statement& statement) {
+  const auto& [hub, layout] = statement.names;
+  if (std::min(hub.size(), layout.size()) != 1) misuse("a stack needs just one name on one side");
+  if (statement.fill || statement.parts_axis ||
+      std::ranges::count(hub, zeros) + std::ranges::count(layout, zeros) > 0) {
+    misuse("a stack cannot be filled, have a part of zeros, or come in model-parallel parts");
+  }
+  if (!statement.shape.checked()) return {};
+  const std::vector<Dim> axes = statement.shape.axes();
+  if (axes.empty()) misuse("the shape of a stack starts with the number of its tensors");
+  statement.shape = Dims(std::vector(axes.begin() + 1, axes.end()));
+  return {.count = axes.front()};
+}
+
+void find_stacked_index(const CheckedRule& rule, Stacking& stacking) {
+  for (const Side side : {hub_side, layout_side}) {
+    for (size_t i = 0; i < rule.indices.size(); ++i) {
+      if (rule.members.front().pieces[side].front().name.value().uses(i)) continue;
+      stacking.side = side;
+      stacking.index = i;
+      return;
+    }
+  }
+  misuse("the names of one side of a stack must lack an index of the other's");
+}
+
 // Each side's names must tell all that the other's need.
 void check_placeholders(CheckedRule& rule) {
   constexpr size_t most_indices = 8;
   if (rule.indices.size() > most_indices) misuse("it has more than ", most_indices, " indices");
   std::optional<bool> has_rest;
-  for (const std::vector<Piece>& pieces : rule.members.front().pieces) {
-    for (const Piece& piece : pieces) {
+  for (const Side side : {hub_side, layout_side}) {
+    for (const Piece& piece : rule.members.front().pieces[side]) {
       if (!piece.name) continue;
       for (size_t i = 0; i < rule.indices.size(); ++i) {
-        if (!piece.name->uses(i)) misuse("each of its names needs the index {", rule.indices[i], "}");
+        const bool is_stacked = rule.is_stacked_on(side) && rule.stacking->index == i;
+        if (piece.name->uses(i) != is_stacked) continue;
+        misuse("each of its names", is_stacked ? " on one side must lack" : " needs", " the index {",
+               rule.indices[i], "}");
       }
       if (!has_rest) has_rest = piece.name->has_rest();
       if (*has_rest != piece.name->has_rest()) misuse("either all of its names end in {...} or none does");
@@ -154,6 +184,7 @@ void check_fill(CheckedRule& rule, const Fill& fill) {
 void check_symbols(const CheckedRule& rule) {
   const Statement& statement = rule.statement;
   std::vector<Dim> dims = statement.sizes;
+  if (rule.stacking) dims.push_back(rule.stacking->count);
   dims.insert(dims.end(), statement.shape.axes().begin(), statement.shape.axes().end());
   for (const Move& move : statement.moves)
     dims.insert(dims.end(), move.shape.axes().begin(), move.shape.axes().end());
@@ -170,9 +201,17 @@ void check_symbols(const CheckedRule& rule) {
 
 }  // namespace
 
-CheckedRule checked_rule(const Statement& statement) {
-  check_parts(statement);
-  CheckedRule rule{statement};
+std::string rule_name(const Statement& statement) {
+  const std::vector<std::string>& names =
+      statement.names[statement.names[hub_side].empty() ? layout_side : hub_side];
+  return "the rule for " + quote(names.empty() ? "" : names.front());
+}
+
+CheckedRule checked_rule(const Statement& stated) {
+  check_parts(stated);
+  CheckedRule rule{stated};
+  if (stated.stacks) rule.stacking = take_stack_axis(rule.statement);
+  const Statement& statement = rule.statement;
   check_modifiers(rule);
   const auto is_layer = [](const std::vector<std::string>& names) {
     return std::any_of(names.begin(), names.end(),
@@ -184,6 +223,7 @@ CheckedRule checked_rule(const Statement& statement) {
   } else {
     rule.members.push_back(member_of(statement, rule.indices));
   }
+  if (rule.stacking) find_stacked_index(rule, *rule.stacking);
   check_placeholders(rule);
   check_symbols(rule);
   if (statement.fill) check_fill(rule, *statement.fill);
@@ -196,9 +236,7 @@ Table checked_table(const Rules& rules) {
     try {
       table.push_back(checked_rule(statement));
     } catch (const std::logic_error& error) {
-      const std::vector<std::string>& names =
-          statement.names[statement.names[hub_side].empty() ? layout_side : hub_side];
-      misuse("the rule for ", quote(names.empty() ? "" : names.front()), ": ", error.what());
+      misuse(rule_name(statement), ": ", error.what());
     }
   }
   return table;

@@ -25,6 +25,12 @@ struct Member {
   std::optional<size_t> parts_axis;
 };
 
+struct Stacking {
+  Side side = hub_side;  // whose names lack the index
+  size_t index = 0;
+  Dim count{};
+};
+
 // A statement that holds together, with its patterns parsed and every piece's shape worked out.
 struct CheckedRule {
   Statement statement;
@@ -32,13 +38,18 @@ struct CheckedRule {
   std::vector<Member> members{};
   std::optional<Pattern> fill_like{};
   bool has_rest = false;
+  std::optional<Stacking> stacking{};  // the statement's shape is then that of one slice
 
   bool is_one_sided() const;
+  bool is_stacked_on(Side side) const { return stacking && stacking->side == side; }
 };
 
 using Table = std::vector<CheckedRule>;
 
-CheckedRule checked_rule(const Statement& statement);
+// "the rule for 'norm.*'"
+std::string rule_name(const Statement& statement);
+
+CheckedRule checked_rule(const Statement& stated);
 Table checked_table(const Rules& rules);
 
 }  // namespace weightport::sdk::detail

@@ -1,6 +1,13 @@
 #include "tables/matching.hpp"
 
 namespace weightport::sdk::detail {
+namespace {
+
+// A header of a few bytes can claim any height.
+constexpr int64_t tallest_stack = 4096;
+constexpr size_t most_slices = 500'000;
+
+}  // namespace
 
 Matching::Matching(const Table& table, Side side, const Tensors& tensors, const Given& given,
                    const Sizes& earlier)
@@ -8,12 +15,16 @@ Matching::Matching(const Table& table, Side side, const Tensors& tensors, const 
   for (const Named& named : tensors) tensors_.push_back(&named);
   const std::vector<Hit> hits = find_hits();
   choose_variants(hits);
-  check_names(claim(hits));
+  const std::vector<std::string> strays = claim(hits);
+  check_stack_heights(hits);
+  check_names(strays);
+  fit_stack_counts();
   const std::vector<Check> waiting = fit_shapes(shape_checks());
   sizes_.adopt(earlier);
   if (const std::vector<Check> untold = fit_shapes(waiting); !untold.empty()) {
     throw UnknownSize("no tensor tells the symbols in the shape of " + quote(untold.front().tensor->name()));
   }
+  fit_stack_counts();  // again, for a count of several symbols
 }
 
 std::map<std::string, int64_t> Matching::counts() const {
@@ -131,29 +142,94 @@ void Matching::choose_variants(const std::vector<Hit>& hits) {
 }
 
 std::vector<std::string> Matching::claim(const std::vector<Hit>& hits) {
-  std::vector<bool> claimed(tensors_.size());
+  owners_.resize(tensors_.size());
   for (const Hit& hit : hits) {
     const CheckedRule& rule = table_[hit.rule];
-    if (claimed[hit.tensor] || !is_active(rule)) continue;
-    Instance& instance = instances_[hit.rule][hit.place];
-    instance.resize(rule.members.size(), std::vector<const Named*>(rule.statement.names[side_].size()));
-    const Named*& slot = instance[hit.member][hit.piece];
-    if (slot != nullptr) continue;
-    slot = tensors_[hit.tensor];
-    claimed[hit.tensor] = true;
-    for (size_t depth = 0; depth < rule.indices.size() && !rule.is_one_sided(); ++depth) {
-      Counter& counter = counters_[counter_key(rule, hit.place, depth)];
-      const int64_t index = hit.place.indices[depth];
-      if (index >= counter.count) counter.last = slot;
-      counter.count = std::max(counter.count, index + 1);
-      counter.seen.insert(index);
+    if (owners_[hit.tensor] != nullptr || !is_active(rule)) continue;
+    if (rule.is_stacked_on(side_) ? assign_slices(hit) : assign(hit, hit.place, tensors_[hit.tensor])) {
+      owners_[hit.tensor] = &rule;
     }
   }
   std::vector<std::string> strays;
   for (size_t i = 0; i < tensors_.size(); ++i) {
-    if (!claimed[i]) strays.push_back(tensors_[i]->second.name());
+    if (owners_[i] == nullptr) strays.push_back(tensors_[i]->second.name());
   }
   return strays;
+}
+
+bool Matching::assign(const Hit& hit, const Place& place, const Named* named) {
+  const CheckedRule& rule = table_[hit.rule];
+  Instance& instance = instances_[hit.rule][place];
+  if (instance.empty()) {
+    instance.resize(rule.members.size());
+    for (auto& pieces : instance) pieces.resize(rule.statement.names[side_].size());
+  }
+  const Named*& slot = instance[hit.member][hit.piece];
+  if (slot != nullptr) return false;
+  slot = named;
+  for (size_t depth = 0; depth < rule.indices.size() && !rule.is_one_sided(); ++depth) {
+    Counter& counter = counters_[counter_key(rule, place, depth)];
+    const int64_t index = place.indices[depth];
+    if (index >= counter.count) counter.last = named;
+    counter.count = std::max(counter.count, index + 1);
+    counter.seen.insert(index);
+  }
+  return true;
+}
+
+bool Matching::assign_slices(const Hit& hit) {
+  const auto& [name, stack] = *tensors_[hit.tensor];
+  const int64_t height = stack.size(0);
+  if (height < 1 || height > tallest_stack) {
+    refuse(quote(stack.name()), " has shape ", stack.shape(), ", but a stack holds 1 to ", tallest_stack,
+           " tensors");
+  }
+  if (slices_.size() + static_cast<size_t>(height) > most_slices) {
+    refuse("the stacks up to ", quote(stack.name()), " hold more than ", most_slices, " tensors");
+  }
+  const Shape shape(stack.shape().begin() + 1, stack.shape().end());
+  Place place = hit.place;
+  for (int64_t i = 0; i < height; ++i) {
+    place.indices[table_[hit.rule].stacking.value().index] = i;
+    if (!assign(hit, place, &slices_.emplace_back(name, reshape(slice(stack, 0, i, i + 1), shape))))
+      return false;
+  }
+  return true;
+}
+
+void Matching::check_stack_heights(const std::vector<Hit>& hits) const {
+  for (const Hit& hit : hits) {
+    const CheckedRule& rule = table_[hit.rule];
+    if (!rule.is_stacked_on(side_) || owners_[hit.tensor] != &rule) continue;
+    const Tensor& stack = tensors_[hit.tensor]->second;
+    const Counter& counter = counters_.at(counter_key(rule, hit.place, rule.stacking.value().index));
+    if (stack.size(0) == counter.count) continue;
+    refuse(quote(stack.name()), " is a stack of ", stack.size(0), ", but ",
+           quote(counter.last->second.name()), " tells of ", counter.count);
+  }
+}
+
+void Matching::fit_stack_counts() {
+  for (size_t i = 0; i < table_.size(); ++i) {
+    const CheckedRule& rule = table_[i];
+    if (!rule.stacking) continue;
+    for (const auto& [place, instance] : instances_[i]) {
+      if (place.indices[rule.stacking->index] != 0) continue;
+      sizes_.fit_count(count(rule, place, rule.stacking->index), rule.stacking->count,
+                       instance.front().front()->second, {&rule.indices, &place, rule.is_stacked_on(side_)});
+    }
+  }
+}
+
+void Matching::check_not_taken(const CheckedRule& rule, const std::string& name) const {
+  const size_t i = first_from(name);
+  if (i == tensors_.size() || tensors_[i]->first != name || owners_[i] == nullptr) return;
+  const auto other_name = [&](const CheckedRule& each) {
+    const std::vector<std::string>& names = each.statement.names[side_ == hub_side ? layout_side : hub_side];
+    return names.empty() ? std::string("nothing") : quote(names.front());
+  };
+  misuse("two rules read ", quote(tensors_[i]->second.name()), ": one makes ", other_name(*owners_[i]),
+         " of it, and one ", other_name(rule), ". To write a tensor under two names, tie them");
 }
 
 std::string Matching::as_the_input_spells(const std::string& name) const {
@@ -190,7 +266,10 @@ void Matching::note_missing(const CheckedRule& rule, const Place& place, const I
     for (size_t i = 0; i < pieces.size() && !missing.is_full(); ++i) {
       const std::optional<Pattern>& pattern = pieces[i].name;
       if (!pattern || (instance != nullptr && (*instance)[member][i] != nullptr)) continue;
-      missing.names.push_back(as_the_input_spells(name_at(*pattern, rule, place)));
+      const std::string name = name_at(*pattern, rule, place);
+      check_not_taken(rule, name);
+      const std::string spelt = as_the_input_spells(name);
+      if (std::ranges::count(missing.names, spelt) == 0) missing.names.push_back(spelt);
       if (missing.gap.empty()) missing.gap = gap_at(rule, place);
     }
   }
@@ -207,7 +286,8 @@ Matching::Missing Matching::find_missing() const {
       if (found == instances_[i].end() || found->first.indices != place.indices) {
         note_missing(rule, {place.indices, "..."}, nullptr, missing);
       }
-      return !missing.is_full();
+      // Each place of a missing stack gives the same name, so the list would never fill.
+      return !missing.is_full() && !(rule.is_stacked_on(side_) && !missing.names.empty());
     });
   }
   return missing;
@@ -233,7 +313,7 @@ std::vector<Matching::Check> Matching::shape_checks() const {
           if (instance[member][piece] == nullptr) continue;
           checks.push_back({&instance[member][piece]->second,
                             &table_[i].members[member].pieces[side_][piece].shapes.back(),
-                            {&table_[i].indices, &place}});
+                            {&table_[i].indices, &place, table_[i].is_stacked_on(side_)}});
         }
       }
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <string>
@@ -22,6 +23,8 @@ class Matching {
   // `earlier` are the sizes that the source layout told, for those that this side cannot.
   Matching(const Table& table, Side side, const Tensors& tensors, const Given& given,
            const Sizes& earlier = Sizes());
+  Matching(const Matching&) = delete;
+  Matching& operator=(const Matching&) = delete;
 
   const Table& table() const { return table_; }
   Side side() const { return side_; }
@@ -31,6 +34,13 @@ class Matching {
 
   // By the index's name, after those around it with their values: "n", "s=2,b".
   std::map<std::string, int64_t> counts() const;
+
+  // How many values the rule's index number `depth` takes at this place.
+  int64_t count(const CheckedRule& rule, const Place& place, size_t depth) const;
+
+  // How many tensors were cut from stacks.
+  size_t slices() const { return slices_.size(); }
+
   bool is_active(const CheckedRule& rule) const;
   std::string name_at(const Pattern& pattern, const CheckedRule& rule, const Place& place) const;
 
@@ -51,7 +61,6 @@ class Matching {
   };
 
   static std::string counter_key(const CheckedRule& rule, const Place& place, size_t depth);
-  int64_t count(const CheckedRule& rule, const Place& place, size_t depth) const;
   size_t first_from(const std::string& name) const;
   void find_hits_of(size_t rule, size_t member, size_t piece, std::vector<Hit>& hits) const;
 
@@ -65,6 +74,15 @@ class Matching {
 
   // Gives each tensor to its first active rule, and returns the names of those that have none.
   std::vector<std::string> claim(const std::vector<Hit>& hits);
+
+  // False if another tensor has that place.
+  bool assign(const Hit& hit, const Place& place, const Named* named);
+  bool assign_slices(const Hit& hit);
+  void check_stack_heights(const std::vector<Hit>& hits) const;
+  void fit_stack_counts();
+
+  // A name that the input has is missing for `rule` only because an earlier rule took it.
+  void check_not_taken(const CheckedRule& rule, const std::string& name) const;
 
   // A plugin may have tidied the names first, say by taking a prefix off. The nearest tensor then shows how
   // the input would spell this one.
@@ -103,6 +121,8 @@ class Matching {
   Side side_;
   Variants variants_;
   std::vector<const Named*> tensors_;
+  std::vector<const CheckedRule*> owners_;  // by tensor
+  std::deque<Named> slices_;
   std::vector<std::map<Place, Instance>> instances_;  // by rule
   std::map<std::string, Counter> counters_;
   Sizes sizes_;

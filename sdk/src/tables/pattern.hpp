@@ -19,7 +19,7 @@ struct Place {
   std::strong_ordering operator<=>(const Place&) const = default;
 };
 
-// A whole name with placeholders: {n}, {n+1}, {?_n} and a final {...} (docs/plugins.md).
+// A whole name with placeholders: {n}, {n+1}, {?_n} and a final {...} (docs/rules.md).
 class Pattern {
  public:
   // `indices` names the indices of the rule that the pattern belongs to, and gains those that are new.

@@ -58,6 +58,12 @@ Rule Rules::join(Names hub, const std::string& layout, Dims shape) const {
   return add(std::move(hub), {layout}, std::move(shape));
 }
 
+Rule Rules::stack(Names hub, Names layout, Dims shape) const {
+  const Rule rule = add(std::move(hub), std::move(layout), std::move(shape));
+  statements_->back().stacks = true;
+  return rule;
+}
+
 Rule Rules::drop(const std::string& hub, std::string reason, Dims shape) const {
   return add({hub}, {}, std::move(shape)).optional().because(std::move(reason));
 }

@@ -27,19 +27,29 @@ bool Sizes::fit(const Tensor& tensor, const Dims& expected, const Where& where) 
   if (expected.axes().size() != tensor.rank()) refuse_shape(tensor, expected, where);
   bool settled = true;
   for (size_t axis = 0; axis < tensor.rank(); ++axis) {
-    const Polynomial& form = expected.axes()[axis].form();
-    if (form.terms.empty()) continue;
-    const int64_t wanted = capped_product(tensor.size(axis), form.divisor);
-    const std::set<std::string> unknown = unknowns(form, where);
-    if (unknown.size() > 1) {
-      settled = false;
-      continue;
-    }
-    const int64_t guess = unknown.empty() ? 0 : least_reaching(wanted, form, where);
-    if (wanted == too_large || numerator(form, where, guess) != wanted) refuse_shape(tensor, expected, where);
-    if (!unknown.empty()) values_.emplace(*unknown.begin(), Known{guess, " from " + quote(tensor.name())});
+    const Fit result = fit_axis(tensor.size(axis), expected.axes()[axis], tensor, where);
+    if (result == Fit::no) refuse_shape(tensor, expected, where);
+    settled = settled && result == Fit::yes;
   }
   return settled;
+}
+
+void Sizes::fit_count(int64_t count, const Dim& expected, const Tensor& first, const Where& where) {
+  if (fit_axis(count, expected, first, where) != Fit::no) return;
+  refuse(quote(first.name()), where.is_slice ? " is a stack of " : " is the first of ", count, ", but ",
+         dim_text(expected), " were expected", origins({expected}, where));
+}
+
+Sizes::Fit Sizes::fit_axis(int64_t size, const Dim& expected, const Tensor& tensor, const Where& where) {
+  const Polynomial& form = expected.form();
+  if (form.terms.empty()) return Fit::yes;
+  const int64_t wanted = capped_product(size, form.divisor);
+  const std::set<std::string> unknown = unknowns(form, where);
+  if (unknown.size() > 1) return Fit::unknown;
+  const int64_t guess = unknown.empty() ? 0 : least_reaching(wanted, form, where);
+  if (wanted == too_large || numerator(form, where, guess) != wanted) return Fit::no;
+  if (!unknown.empty()) values_.emplace(*unknown.begin(), Known{guess, " from " + quote(tensor.name())});
+  return Fit::yes;
 }
 
 int64_t Sizes::value(const Dim& dim, const Where& where) const {
@@ -120,8 +130,8 @@ std::string Sizes::origins(const Dims& dims, const Where& where) const {
 void Sizes::refuse_shape(const Tensor& tensor, const Dims& expected, const Where& where) const {
   std::vector<std::string> axes;
   for (const Dim& dim : expected.axes()) axes.push_back(dim_text(dim));
-  refuse(quote(tensor.name()), " has shape ", tensor.shape(), ", but [", joined(axes, ", "), "] was expected",
-         origins(expected, where));
+  refuse(where.is_slice ? "each slice of " : "", quote(tensor.name()), " has shape ", tensor.shape(),
+         ", but [", joined(axes, ", "), "] was expected", origins(expected, where));
 }
 
 }  // namespace weightport::sdk::detail

@@ -19,6 +19,7 @@ std::string dim_text(const Dim& dim);
 struct Where {
   const std::vector<std::string>* indices = nullptr;
   const Place* place = nullptr;
+  bool is_slice = false;  // of a stack
 };
 
 // A rule needs a symbol that neither a tensor nor the plugin gave a value.
@@ -36,6 +37,9 @@ class Sizes {
   // Checks a tensor and learns from it. False if some axis has several symbols that are still unknown.
   bool fit(const Tensor& tensor, const Dims& expected, const Where& where);
 
+  // The same for the number of tensors that stand with `first` in a stack.
+  void fit_count(int64_t count, const Dim& expected, const Tensor& first, const Where& where);
+
   // Takes those of another matching's values that this one has not found.
   void adopt(const Sizes& other) { values_.insert(other.values_.begin(), other.values_.end()); }
 
@@ -49,6 +53,9 @@ class Sizes {
     std::string origin;
   };
 
+  enum class Fit : uint8_t { yes, no, unknown };
+
+  Fit fit_axis(int64_t size, const Dim& expected, const Tensor& tensor, const Where& where);
   static std::string spelt(const std::string& symbol, const Where& where);
   std::set<std::string> unknowns(const Polynomial& form, const Where& where) const;
 

@@ -1,6 +1,7 @@
 #include <weightport/sdk/tables.hpp>
 
 #include "tables/model_parallel.hpp"
+#include "tables/other_names.hpp"
 #include "tables/translator.hpp"
 
 namespace weightport::sdk {
@@ -10,6 +11,8 @@ struct Model::Facts {
   std::map<std::string, int64_t> counts;
   Given given;  // with every variant settled
   detail::SetAside set_aside;
+  detail::Copies copies;
+  size_t slices = 0;
 };
 
 Model::Model() : facts_(std::make_shared<const Facts>()) {}
@@ -54,6 +57,19 @@ Tables::Tables(std::string hub, const std::vector<std::pair<std::string, Rules>>
   checked_ = std::make_shared<const Checked>(std::move(checked));
 }
 
+Tables& Tables::tie(const std::string& layout, Tie tie) {
+  if (layout != checked_->hub) checked_->table(layout);
+  if (tie.name == tie.to) detail::misuse(quote(tie.name), " cannot be tied to itself");
+  ties_[layout].push_back(std::move(tie));
+  return *this;
+}
+
+Tables& Tables::optional_prefix(const std::string& layout, std::string prefix) {
+  if (layout != checked_->hub) checked_->table(layout);
+  optional_prefixes_[layout] = std::move(prefix);
+  return *this;
+}
+
 Plan Tables::convert(const Input& input) const { return write(input, read(input)); }
 
 Tensors Tables::whole_tensors(const Input& input) const {
@@ -67,26 +83,50 @@ Tensors Tables::whole_tensors(const Input& input) const {
 Model Tables::read(const Input& input) const { return read(input, whole_tensors(input)); }
 
 Model Tables::read(const Input& input, const Tensors& tensors, const Given& given) const {
-  const bool is_hub = input.source() == checked_->hub;
-  const detail::Matching matching(checked_->table_of_source(input),
-                                  is_hub ? detail::hub_side : detail::layout_side, tensors, given);
-  Model::Facts facts{matching.sizes(), matching.counts(), {matching.variants(), given.sizes}, {}};
-  detail::Translator translator(matching, input,
-                                input.source() == input.target() ? &facts.set_aside : nullptr);
+  const std::string source = input.source();
+  const detail::Table& table = checked_->table_of_source(input);
+  const detail::Side side = source == checked_->hub ? detail::hub_side : detail::layout_side;
+  Model::Facts facts;
+
+  std::optional<Tensors> tidied;  // a copy of them all costs time, so most layouts go without
+  if (ties_.contains(source) || optional_prefixes_.contains(source)) {
+    const std::vector<Tie> ties = ties_.contains(source) ? ties_.at(source) : std::vector<Tie>();
+    tidied = tensors;
+    if (optional_prefixes_.contains(source)) {
+      detail::restore_prefix(*tidied, optional_prefixes_.at(source), table, side, ties);
+    }
+    facts.copies = detail::remove_ties(*tidied, ties, input);
+  }
+  const Tensors& stated = tidied ? *tidied : tensors;
+
+  const detail::Matching matching(table, side, stated, given);
+  facts.sizes = matching.sizes();
+  facts.counts = matching.counts();
+  facts.given = {matching.variants(), given.sizes};
+  facts.slices = matching.slices();
+  detail::Translator translator(matching, input, source == input.target() ? &facts.set_aside : nullptr,
+                                facts.slices);
   Model model;
-  model.tensors = is_hub ? translator.normalise_hub(tensors) : translator.translate(tensors);
+  model.tensors = side == detail::hub_side ? translator.normalise_hub(stated) : translator.translate(stated);
   model.facts_ = std::make_shared<const Model::Facts>(std::move(facts));
   return model;
 }
 
 Plan Tables::write(const Input& input, const Model& model) const {
   const std::string target = input.target();
-  if (target == checked_->hub) return {.tensors = model.tensors};
   const Model::Facts& facts = *model.facts_;
-  const detail::Matching matching(checked_->table(target), detail::hub_side, model.tensors, facts.given,
-                                  facts.sizes);
-  detail::SetAside set_aside = facts.set_aside;
-  return {.tensors = detail::Translator(matching, input, &set_aside).translate(model.tensors)};
+  Plan plan;
+  if (target == checked_->hub) {
+    plan.tensors = model.tensors;
+  } else {
+    const detail::Matching matching(checked_->table(target), detail::hub_side, model.tensors, facts.given,
+                                    facts.sizes);
+    detail::SetAside set_aside = facts.set_aside;
+    plan.tensors = detail::Translator(matching, input, &set_aside, facts.slices + matching.slices())
+                       .translate(model.tensors);
+  }
+  if (ties_.contains(target)) detail::add_ties(plan, ties_.at(target), facts.copies);
+  return plan;
 }
 
 }  // namespace weightport::sdk

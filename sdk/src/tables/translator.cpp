@@ -2,13 +2,13 @@
 
 namespace weightport::sdk::detail {
 
-Translator::Translator(const Matching& matching, const Input& input, SetAside* set_aside)
+Translator::Translator(const Matching& matching, const Input& input, SetAside* set_aside, size_t slices)
     : matching_(matching),
       input_(input),
       set_aside_(set_aside),
       from_(matching.side()),
       to_(from_ == hub_side ? layout_side : hub_side),
-      terms_left_(spare_terms + terms_for_each_input * input.size()) {}
+      terms_left_(spare_terms + terms_for_each_input * (input.size() + slices)) {}
 
 Tensors Translator::translate(const Tensors& tensors) {
   Tensors out = tensors.emptied();
@@ -18,6 +18,13 @@ Tensors Translator::translate(const Tensors& tensors) {
       for (size_t member = 0; member < instance.size(); ++member) {
         translate({table[i], table[i].members[member], place}, instance[member], out);
       }
+    }
+    for (const auto& [name, stack] : std::exchange(stacks_, {})) {
+      if (std::ssize(stack.slices) != stack.height) {
+        refuse(quote(name), " needs ", stack.height, " tensors such as ", quote(stack.slices.front().name()),
+               ", but there are ", stack.slices.size());
+      }
+      add(out, name, concat(stack.slices));
     }
   }
   if (set_aside_ != nullptr && to_ == layout_side) {
@@ -168,6 +175,14 @@ void Translator::leave_out_zeros(const Site& site, size_t index, const Tensor& p
   }
 }
 
+void Translator::add_to_stack(const Site& site, const std::string& name, const Tensor& tensor) {
+  Shape shape = tensor.shape();
+  shape.insert(shape.begin(), 1);
+  Stack& stack = stacks_[name];
+  stack.height = matching_.count(site.rule, site.place, site.rule.stacking.value().index);
+  stack.slices.push_back(reshape(tensor, shape));
+}
+
 void Translator::translate(const Site& site, const std::vector<const Named*>& found, Tensors& out) {
   const std::vector<Piece>& pieces = site.member.pieces[to_];
   if (pieces.empty()) {
@@ -179,10 +194,16 @@ void Translator::translate(const Site& site, const std::vector<const Named*>& fo
   }
   const std::vector<Tensor> parts = cut(site, gather(site, found));
   for (size_t i = 0; i < pieces.size(); ++i) {
-    if (const std::optional<Pattern>& name = pieces[i].name) {
-      add(out, name_of(site, *name), to_ == hub_side ? parts[i] : moved(parts[i], site, pieces[i], false));
-    } else {
+    const std::optional<Pattern>& name = pieces[i].name;
+    if (!name) {
       leave_out_zeros(site, i, parts[i]);
+      continue;
+    }
+    const Tensor part = to_ == hub_side ? parts[i] : moved(parts[i], site, pieces[i], false);
+    if (site.rule.is_stacked_on(to_)) {
+      add_to_stack(site, name_of(site, *name), part);
+    } else {
+      add(out, name_of(site, *name), part);
     }
   }
 }

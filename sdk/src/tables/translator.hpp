@@ -19,8 +19,10 @@ struct SetAside {
 // Takes the tensors of a matching to the other side of its table.
 class Translator {
  public:
-  // `set_aside` is null unless source and target are the same layout.
-  Translator(const Matching& matching, const Input& input, SetAside* set_aside);
+  // `set_aside` is null unless source and target are the same layout. `slices` counts the tensors that
+  // have been cut from the input's stacks.
+  Translator(const Matching& matching, const Input& input, SetAside* set_aside, size_t slices);
+
   Tensors translate(const Tensors& tensors);
 
   // The hub's tensors, in the form in which the hub is written.
@@ -60,6 +62,7 @@ class Translator {
   Tensor gather(const Site& site, const std::vector<const Named*>& found) const;
   std::vector<Tensor> cut(const Site& site, const Tensor& whole) const;
   void leave_out_zeros(const Site& site, size_t index, const Tensor& part) const;
+  void add_to_stack(const Site& site, const std::string& name, const Tensor& tensor);
   void translate(const Site& site, const std::vector<const Named*>& found, Tensors& out);
 
   const Matching& matching_;
@@ -68,6 +71,12 @@ class Translator {
   Side from_;
   Side to_;
   size_t terms_left_;
+
+  struct Stack {
+    int64_t height = 0;
+    std::vector<Tensor> slices;
+  };
+  std::map<std::string, Stack> stacks_;  // those of the rule at hand
 };
 
 }  // namespace weightport::sdk::detail

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+#include <weightport/sdk/dim.hpp>
 #include <weightport/sdk/input.hpp>
 
 namespace weightport::sdk {
@@ -28,14 +29,23 @@ class Fingerprint {
   // Every mark is looked for under `prefix`.
   Fingerprint(const Input& input, std::string layout, std::string prefix = {});
 
+  // An input that has no name with this prefix may lack it in the marks that follow.
+  Fingerprint& optional_prefix(std::string_view prefix);
+
   // The tensor that a mark stands for, if there is one.
   std::optional<Tensor> find(std::string_view mark) const;
-  Fingerprint& has(std::string_view mark);
+
+  // The symbols of `shape` are shared among the marks of one fingerprint.
+  Fingerprint& has(std::string_view mark, const Dims& shape = {});
 
   // A mark of a look-alike; `meaning` says which.
   Fingerprint& lacks(std::string_view mark, std::string_view meaning = {});
 
-  // Any other objection, such as a shape or a value of the configuration.
+  // Objects to a config.json with another `model_type`. Call it last: it reads the file only if all holds so
+  // far.
+  Fingerprint& model_type(const std::vector<std::string>& types);
+
+  // Any other objection.
   Fingerprint& against(std::string objection);
 
   // Words for the user. Several are joined by commas.
@@ -52,6 +62,8 @@ class Fingerprint {
  private:
   const Input* input_;
   std::string prefix_;
+  std::string absent_prefix_;
+  std::vector<std::pair<Tensor, Dims>> shapes_;  // those that fit
   Match match_;
 };
 

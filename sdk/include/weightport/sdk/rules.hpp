@@ -1,5 +1,5 @@
 // A rule table: how one layout differs from the hub layout, stated once and run in either direction.
-// Hub names come first, and shapes are the hub's. docs/plugins.md has the name patterns.
+// Hub names come first, and shapes are the hub's. docs/rules.md has the name patterns.
 #pragma once
 
 #include <array>
@@ -60,6 +60,7 @@ struct Statement {
   std::optional<Fill> fill{};
   bool never_written = false;
   std::optional<size_t> parts_axis{};
+  bool stacks = false;
 };
 
 }  // namespace detail
@@ -113,6 +114,11 @@ class Rules {
   // `shape` is that of the whole, in both.
   Rule split(const std::string& hub, Names layout, Dims shape = {}) const;
   Rule join(Names hub, const std::string& layout, Dims shape = {}) const;
+
+  // The names of one side lack an index of the other's, and hold those tensors along a new axis 0:
+  // stack({"experts.{e}.w"}, {"experts.w"}, {E, F, D}). `shape` starts with their number. Several names on
+  // one side are a split or a join of each, and moves and axes are those of each too.
+  Rule stack(Names hub, Names layout, Dims shape = {}) const;
 
   // A tensor that only the hub has, and one that only the layout has. Either may be absent, and is dropped
   // and reported on the way to the other side.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -8,6 +9,14 @@
 #include <weightport/sdk/rules.hpp>
 
 namespace weightport::sdk {
+
+// A second name of a tensor, in one layout's own names. Where an input has it, it must hold the same values.
+struct Tie {
+  std::string name;
+  std::string to;
+  bool written = false;  // whether files of the layout hold it too; otherwise only the model's class has it
+  bool may_differ = false;  // a model may have a tensor of its own there, which needs a rule
+};
 
 // A checked input in the hub layout, and what its names and shapes told.
 class Model {
@@ -36,6 +45,11 @@ class Tables {
  public:
   Tables(std::string hub, const std::vector<std::pair<std::string, Rules>>& layouts);
 
+  Tables& tie(const std::string& layout, Tie tie);
+
+  // An input of this layout may lack the prefix with which the rules' names start. An output has it.
+  Tables& optional_prefix(const std::string& layout, std::string prefix);
+
   // From the input's source layout to its target.
   Plan convert(const Input& input) const;
 
@@ -54,6 +68,8 @@ class Tables {
   struct Checked;
 
   std::shared_ptr<const Checked> checked_;
+  std::map<std::string, std::vector<Tie>> ties_;  // by layout
+  std::map<std::string, std::string> optional_prefixes_;
 };
 
 }  // namespace weightport::sdk

@@ -12,6 +12,7 @@ namespace weightport::sdk::detail {
 class Exported {
  public:
   explicit Exported(std::unique_ptr<const Family> family);
+  Exported(std::unique_ptr<const Family> family, const Json& further_description);
   Exported(const Exported&) = delete;
   Exported& operator=(const Exported&) = delete;
 

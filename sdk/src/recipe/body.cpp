@@ -1,0 +1,197 @@
+#include "recipe/body.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <functional>
+
+#include "tables/sizes.hpp"
+
+namespace weightport::sdk::recipe {
+namespace {
+
+constexpr size_t most_rows = 256;
+
+void add_blocks(Fields& fields, Blocks& blocks) {
+  for (const auto& [name, rules] : fields.object("blocks")) {
+    if (!rules.is_array()) misuse("the block ", excerpt(name), " must be a list of rules");
+    if (!blocks.emplace(name, &rules.get_ref<const Json::array_t&>()).second) {
+      misuse("there are two blocks named ", excerpt(name));
+    }
+  }
+}
+
+// The blocks point into the recipe and into `parsed`.
+Blocks read_blocks(Fields& fields, std::span<const detail::RecipeFile> shared, std::deque<Json>& parsed) {
+  Blocks blocks;
+  add_blocks(fields, blocks);
+  if (fields.texts("shared").size() != shared.size()) {
+    misuse(
+        "'shared' names other files, which could change. Copy their blocks into 'blocks', or build the "
+        "recipe into a library with weightport_add_plugin");
+  }
+  for (const detail::RecipeFile& file : shared) {
+    within(std::string(file.name), [&] {
+      Fields its(parsed.emplace_back(parse(file.text)));
+      add_blocks(its, blocks);
+      its.refuse_unknown();
+    });
+  }
+  return blocks;
+}
+
+Folder read_folder(const Json& json) {
+  Fields fields(json);
+  Folder folder;
+  folder.weights = fields.text_or("weights", folder.weights);
+  folder.shards = fields.flag_or("shards", folder.shards);
+  for (const auto& [name, contents] : fields.object("files")) {
+    if (!contents.is_object()) misuse("the file ", excerpt(name), " must be a JSON object");
+    folder.files[name] = contents;
+  }
+  for (const Json& item : fields.list("wants", longest_list)) {
+    Fields want(item);
+    folder.wants.push_back({want.text("what"), want.texts("files")});
+    want.refuse_unknown();
+    if (folder.wants.back().files.empty()) misuse("what it wants needs some 'files'");
+  }
+  fields.refuse_unknown();
+  return folder;
+}
+
+Wrapper read_wrapper(const Json& json) {
+  Fields fields(json);
+  Wrapper wrapper{.key = fields.text("key"), .beside = fields.object("beside")};
+  fields.refuse_unknown();
+  return wrapper;
+}
+
+Tie read_tie(const Json& json) {
+  Fields fields(json);
+  Tie tie{fields.text("name"), fields.text("to"), fields.flag_or("written", false),
+          fields.flag_or("may_differ", false)};
+  fields.refuse_unknown();
+  for (const std::string& name : {tie.name, tie.to}) {
+    check_length(name);
+    if (name.find('{') != std::string::npos || name.ends_with(".*"))
+      misuse(excerpt(name), " must be a whole name, not a pattern");
+  }
+  return tie;
+}
+
+Output read_output(Fields& fields) {
+  Output output{.build = fields.text_or("build", ""), .notes = fields.texts("notes")};
+  if (const Json* json = fields.find("folder"))
+    output.folder = within("'folder'", [&] { return read_folder(*json); });
+  if (const Json* json = fields.find("wrapper"))
+    output.wrapper = within("'wrapper'", [&] { return read_wrapper(*json); });
+  return output;
+}
+
+void for_each_layout(Fields& recipe,
+                     const std::function<void(const std::string& name, Fields& fields)>& read) {
+  for (const Json& layout : recipe.list("layouts")) {
+    Fields fields(layout);
+    const std::string name = fields.text("name");
+    within("layout " + excerpt(name), [&] { read(name, fields); });
+  }
+}
+
+Tables read_tables(Fields& recipe, const std::string& hub, RuleReader& reader) {
+  std::vector<std::pair<std::string, Rules>> layouts;
+  for_each_layout(recipe, [&](const std::string& name, Fields& fields) {
+    const Json::array_t& rules = fields.list("rules");
+    if ((name == hub) != rules.empty()) {
+      misuse("the first layout is the hub and has no 'rules'; every other one needs them");
+    }
+    if (name != hub) layouts.emplace_back(name, reader.read(rules));
+  });
+  return {hub, layouts};
+}
+
+// Each {key} of the target's configuration becomes its value.
+std::string with_values(std::string text, const Json& values) {
+  for (const auto& [key, value] : values.items()) {
+    const std::string slot = "{" + key + "}";
+    if (const size_t at = text.find(slot); at != std::string::npos) {
+      text.replace(at, slot.size(),
+                   value.is_boolean() ? (value.get<bool>() ? "True" : "False") : detail::json_text(value));
+    }
+  }
+  return text;
+}
+
+Plan plan_with(const Body& body, const Input& input, const Given& given) {
+  const Model model = body.tables.read(input, body.tables.whole_tensors(input), given);
+  Plan plan = body.tables.write(input, model);
+  const Output& output = body.outputs.at(input.target());
+  plan.folder = output.folder;
+  plan.wrapper = output.wrapper;
+  plan.notes = output.notes;
+  plan.build = output.build;
+  const ConfigTable& table = body.configuration.table;
+  const auto is_kept = [](const ConfigColumn& column) {
+    return !column.file.empty() || !column.wrapped.empty();
+  };
+  if (!table.rows.empty() || std::ranges::any_of(table.columns, is_kept)) {
+    plan.config = configure(table_for(body.configuration, model), input, model);
+    plan.build = with_values(plan.build, plan.config->values());
+  }
+  return plan;
+}
+
+}  // namespace
+
+Body read_body(const Json& recipe, const Outline& outline, std::span<const detail::RecipeFile> shared) {
+  Fields fields(recipe);
+  std::deque<Json> shared_json;
+  RuleReader reader(read_blocks(fields, shared, shared_json));
+  Body body{read_tables(fields, outline.description.layouts.front().name, reader), {}, {}, {}};
+
+  for_each_layout(fields, [&](const std::string& name, Fields& layout) {
+    for (const Json& tie : layout.list("tied", longest_list))
+      within("'tied'", [&] { body.tables.tie(name, read_tie(tie)); });
+    if (layout.find("optional_prefix") != nullptr)
+      body.tables.optional_prefix(name, layout.text("optional_prefix"));
+    const Output& output = body.outputs[name] = read_output(layout);
+    const ConfigColumn column = within("'config'", [&] { return read_column(name, layout.find("config")); });
+    if (!column.wrapped.empty() && !output.wrapper)
+      misuse("its configuration is 'wrapped', so it needs a 'wrapper'");
+    body.configuration.table.columns.push_back(column);
+  });
+  read_rows(fields.list("config", most_rows), reader, body.configuration);
+
+  for (const Option& option : outline.description.options) {
+    if (reader.symbols().contains(option.name)) {
+      body.settable_sizes.push_back(option.name);
+    } else if (std::ranges::count(body.configuration.table.rows, option.name, &ConfigRow::setting) == 0) {
+      misuse("the option ", excerpt(option.name),
+             " is not a symbol in any rule's shape, nor the setting of a configuration row");
+    }
+  }
+  return body;
+}
+
+Plan plan_of(const Body& body, const Input& input) {
+  Given given;
+  std::vector<std::string> unset;
+  for (const std::string& symbol : body.settable_sizes) {
+    std::optional<int64_t> size = input.positive_setting(symbol);
+    if (const Json value = size ? Json() : stated(body.configuration.table, input, symbol);
+        value.is_number_integer() && value > 0) {
+      size = value.get<int64_t>();
+    }
+    if (size) {
+      given.sizes[symbol] = *size;
+    } else {
+      unset.push_back("--set " + symbol + "=N");
+    }
+  }
+  try {
+    return plan_with(body, input, given);
+  } catch (const detail::UnknownSize& error) {
+    if (unset.empty()) throw;
+    refuse(error.what(), ". Give ", detail::joined(unset, " or "));
+  }
+}
+
+}  // namespace weightport::sdk::recipe

@@ -1,0 +1,45 @@
+// The part of a recipe that is read at every start of the host: its description and its marks.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+#include <weightport/sdk/family.hpp>
+
+#include "recipe/json.hpp"
+
+namespace weightport::sdk::recipe {
+
+inline constexpr int64_t newest_format = 2;
+inline constexpr size_t longest_list = 64;
+
+// Those fields of the recipe and of its layouts that are passed over until they are needed.
+inline constexpr std::array<std::string_view, 8> body_fields{"blocks", "shared", "config",  "rules",
+                                                             "tied",   "folder", "wrapper", "notes"};
+
+struct Mark {
+  std::string name;
+  Dims shape{};
+};
+
+struct LayoutMarks {
+  std::vector<Mark> has;
+  std::vector<std::string> lacks;
+  std::vector<std::string> model_types;
+  std::string optional_prefix;
+};
+
+struct Outline {
+  Description description;
+  std::vector<LayoutMarks> marks;  // by layout, the hub first
+};
+
+// A recipe of any format as one of the newest.
+Json migrated(Json recipe);
+
+Outline read_outline(const Json& recipe);
+
+Match best_match(const Outline& outline, const Input& input);
+
+}  // namespace weightport::sdk::recipe
