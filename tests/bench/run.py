@@ -52,9 +52,17 @@ def usage(measured: Measurement) -> tuple[str, str]:
     return f"{measured.seconds:.3f} s", f"{measured.peak_megabytes:.0f} MB"
 
 
+def against_earlier(found: dict[str, Measurement]) -> tuple[str, ...]:
+    if "earlier" not in found:
+        return ()
+    seconds, memory = usage(found["earlier"])
+    return (f"{found['ours'].seconds / found['earlier'].seconds:.2f} × the earlier {seconds}, {memory}",)
+
+
 @dataclass(frozen=True)
 class Bench:
     program: Path
+    earlier: Path | None
     layouts: Path
     folder: Path
     rounds: int
@@ -86,8 +94,14 @@ class Bench:
 
     def plan(self, source: Path, arguments: Command) -> Path:
         plan = self.folder / "plan.json"
-        plan.write_bytes(subprocess.check_output([self.program, "plan", source, "--json", *arguments]))
+        # A later release reads an earlier one's plans, but not the reverse.
+        program = self.earlier or self.program
+        plan.write_bytes(subprocess.check_output([program, "plan", source, "--json", *arguments]))
         return plan
+
+    def ours(self, *arguments: str | Path) -> dict[str, tuple[Command, int]]:
+        programs = {"ours": self.program, "earlier": self.earlier}
+        return {name: ([path, *arguments], self.rounds) for name, path in programs.items() if path}
 
     def against_cp(
         self, name: str, source: Path, output: str, arguments: Command, torch: bool = False
@@ -95,7 +109,7 @@ class Bench:
         result = self.scratch / f"output{output}"
         commands: dict[str, tuple[Command, int]] = {
             "cp": (["cp", "--reflink=never", source, result], self.rounds),
-            "ours": ([self.program, "convert", source, result, *arguments], self.rounds),
+            **self.ours("convert", source, result, *arguments),
         }
         if torch:
             script: Command = [
@@ -111,7 +125,7 @@ class Bench:
         seconds, memory = usage(ours)
         cells = [name, f"{source.stat().st_size / 1e9:.2f} GB", usage(copy)[0], seconds]
         cells += [f"{ours.seconds / copy.seconds:.2f}", memory]
-        print_row(*cells, *(usage(found["torch"]) if "torch" in found else ()))
+        print_row(*cells, *(usage(found["torch"]) if "torch" in found else ()), *against_earlier(found))
 
     def conversions(self) -> None:
         print_head("work", "input", "cp", "weightport", "× cp", "memory", "PyTorch", "its memory")
@@ -143,8 +157,8 @@ class Bench:
                 self.against_cp(f"{count:,} small tensors", source, ".safetensors", ["--target", "as-is"])
 
     def alone(self, name: str, *arguments: str | Path) -> None:
-        found = interleaved({name: ([self.program, *arguments], self.rounds)}, self.scratch)
-        print_row(name, *usage(found[name]))
+        found = interleaved(self.ours(*arguments), self.scratch)
+        print_row(name, *usage(found["ours"]), *against_earlier(found))
 
     def commands(self) -> None:
         print_head("command", "time", "memory")
@@ -177,11 +191,13 @@ def main() -> None:
     parser.add_argument(
         "--folder", type=Path, default=ROOT / "build", help="on the disk to measure; needs 11 GB"
     )
+    parser.add_argument("--earlier", type=Path, help="another build of weightport, to time in the same turns")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--torch-rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        bench = Bench(options.program, options.layouts, Path(folder), options.rounds, options.torch_rounds)
+        rounds = options.rounds, options.torch_rounds
+        bench = Bench(options.program, options.earlier, options.layouts, Path(folder), *rounds)
         for table in options.table or tables:
             getattr(bench, table)()
 
