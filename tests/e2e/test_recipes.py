@@ -1,4 +1,4 @@
-"""Recipes as the manual shows them: one that extends a bundled family, and the example that writes a folder."""
+"""The manual's recipes: one that extends a bundled family, and the example that writes a folder."""
 
 import json
 import re

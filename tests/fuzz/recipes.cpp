@@ -60,19 +60,16 @@ constexpr const char* rules_that_join = R"({"rename":"e","to":"x","shape":["V","
 {"join":["b.0.w","b.1.w"],"to":"j","shape":[24,"D"]},{"when":"big","rules":[{"keep":"g","shape":["D"]}]},
 {"drop":"m","because":"y","shape":["D"],"never_written":true,"optional":true})";
 
-constexpr const char *recipe_of_format_2 = R"({"recipe":2,"name":"r","version":"1","options":[{"name":"H"}],
+constexpr const char* recipe_of_format_2 =
+    R"json({"recipe":2,"name":"r","version":"1","options":[{"name":"H"}],
 "blocks":{"s":[{"stack":"b.{n}.w","to":["p","q"],"shape":["N","2*R","C"],"moves":["transpose"]}]},
 "layouts":[{"name":"a","has":[{"name":"e","shape":[6,"D"]}],"model_type":"m","tied":[{"name":"h","to":"e"}],
 "config":{"model_type":"m","architecture":"M","exclusive":{"z":1}},"folder":{"wants":[{"what":"t","files":["t"]}]}},
 {"name":"b","has":["m.x"],"optional_prefix":"m.","tied":[{"name":"y","to":"m.x","written":true}],"build":"M({d})",
-                     "wrapper" : {"key" : "k"}, "config" : {"wrapped" : "args"}, "rules" : [
-                       {"rename" : "e", "to" : "m.x", "shape" : [ "V", "D" ]},
-                       {"use" : "s", "under" : [ "", "m." ], "with" : {"C" : "D"}}
-                     ]
-}],
+"wrapper":{"key":"k"},"config":{"wrapped":"args"},
+"rules":[{"rename":"e","to":"m.x","shape":["V","D"]},{"use":"s","under":["","m."],"with":{"C":"D"}}]}],
 "config":[{"key":"d","size":"D"},{"key":"l","count":"n"},{"key":"o.h","setting":"H","divides":"D"},
-{"keys":{"a":{"name":"f","if_absent":1},"b":{"fixed":1}}}]
-})";
+{"keys":{"a":{"name":"f","if_absent":1},"b":{"fixed":1}}}]})json";
 
 }  // namespace
 

@@ -67,8 +67,7 @@ class HopPlanner {
     // An extension need not know how its owner's layout is configured.
     const Hop& last = hops.back();
     const Plugin* owner = plugin_of_layout(*planning_.registry, last.plugin->family(), last.target);
-    if (owner != last.plugin)
-      plan = continued(std::move(plan), {owner, last.target, last.target});
+    if (owner != last.plugin) plan = continued(std::move(plan), {owner, last.target, last.target});
     return plan;
   }
 

@@ -9,7 +9,7 @@
 
 namespace weightport {
 
-// What a plugin is told of the request and of what stands around the weights (docs/plugin-abi.md).
+// What a plugin is told of the request and of what stands around the weights (docs/abi.md).
 Json plugin_context(const Weights& weights, const Request& request);
 
 // The index and `configs` outlive the result.

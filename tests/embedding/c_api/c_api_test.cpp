@@ -182,6 +182,21 @@ TEST_F(CApi, AFailureHasAKindAndNullsItsResult) {
   EXPECT_TRUE(ends_with(weightport_detect(host, input, nullptr, nullptr), WEIGHTPORT_FAILURE_UNKNOWN_FAMILY));
 }
 
+TEST_F(CApi, AnyOptionCanBeGivenByName) {
+  const auto plan_with = [&](const char* option) {
+    const std::array<const char*, 3> named{"target=as-is", option, nullptr};
+    const weightport_options by_name{.size = sizeof by_name, .named = named.data()};
+    weightport_conversion_free(conversion);
+    return weightport_plan(host, input, &by_name, &conversion);
+  };
+  ASSERT_TRUE(succeeds(plan_with("dtype=bf16")));
+  ASSERT_TRUE(succeeds(weightport_write(conversion, output.c_str(), nullptr, &report)));
+  const nlohmann::json written = take_json(report);
+  EXPECT_EQ(written.at("target"), "as-is");
+  EXPECT_EQ(written.at("dtype"), "BF16");
+  EXPECT_TRUE(ends_with(plan_with("bsae=model/"), WEIGHTPORT_FAILURE_USAGE, "bsae"));
+}
+
 TEST_F(CApi, MistakenArgumentsAreUsageErrors) {
   const auto refuses = [&](const weightport_options& mistaken, const std::string& word) {
     weightport_conversion* result = nullptr;
