@@ -7,3 +7,5 @@ find_package(Deflate REQUIRED)
 find_package(DLPack REQUIRED)
 find_package(Msgpack REQUIRED)
 find_package(LibTorch REQUIRED)
+# Debian 12 has none. Without it, all works but quantising and decoding GGUF's block types.
+find_package(Ggml)

@@ -17,6 +17,7 @@ weightport_install(weightport_host lib EXPORT weightport)
 weightport_install(weightport_cli bin)
 weightport_install(weightport_compute lib/weightport)
 weightport_install(weightport_fetch lib/weightport)
+install(PROGRAMS "${WEIGHTPORT_HELPER_DIRECTORY}/weightport-ggml.so" DESTINATION lib/weightport OPTIONAL)
 
 weightport_targets_in(plugin_targets "${PROJECT_SOURCE_DIR}/plugins")
 foreach(target IN LISTS plugin_targets)

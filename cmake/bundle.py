@@ -5,7 +5,6 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -86,9 +85,10 @@ def licence_of_distribution(name: str) -> Licence:
 
 def licences_of(files: Iterable[Path]) -> Iterator[Licence]:
     """Those of the conda and Debian packages that own the files."""
-    prefix = Path(sys.prefix).resolve()
     unowned = {file.resolve() for file in files}
-    for path in sorted(prefix.glob("conda-meta/*.json")):
+    records = {path for file in unowned for above in file.parents for path in above.glob("conda-meta/*.json")}
+    for path in sorted(records):
+        prefix = path.parents[1]
         record = json.loads(path.read_text())
         if owned := unowned & {prefix / name for name in record["files"]}:
             unowned -= owned

@@ -6,6 +6,8 @@ debian_packages=(
   libdlpack-dev zlib1g-dev libdeflate-dev libcurl4-openssl-dev libtorch-dev libgtest-dev libgmock-dev
   libmsgpack-cxx-dev python3-dev python3-venv openssl libssl-dev
 )
+# In environments of its own, since it wants another BLAS than LibTorch.
+llama_cpp='llama.cpp=9222=cpu*'
 linters=('ruff==0.17.*' 'mypy==2.5.*')
 
 fail() {
@@ -72,6 +74,9 @@ enter_environment() {
   elif [[ -n $conda ]]; then
     route=conda environment=$root/build/env
     conda_environment build/env --file environment.yml
+    # The product takes one small library of it, which needs none of its 900 MB of dependencies.
+    conda_environment build/ggml --no-deps "$llama_cpp"
+    export Ggml_ROOT=$root/build/ggml
   elif type -P apt-get >/dev/null; then
     route=apt environment=$root/build/venv
     install_debian_packages
@@ -118,7 +123,11 @@ install_requirements() {
 install_test_packages() {
   install_python_tools
   case $route in
-    conda) once "$environment/requirements" "$(cat tests/requirements*.txt | cksum)" install_requirements ;;
+    conda)
+      once "$environment/requirements" "$(cat tests/requirements*.txt | cksum)" install_requirements
+      conda_environment build/llama "$llama_cpp"
+      export WEIGHTPORT_LLAMA_CPP=$root/build/llama
+      ;;
     apt) echo "dev: Debian has no PyTorch that is new enough, so the tests that need it will skip" >&2 ;;
   esac
 }

@@ -38,9 +38,11 @@ HEADERS = (
 MANYLINUX_OF_GLIBCXX = {(3, 4, 24): (2, 28), (3, 4, 28): (2, 31), (3, 4, 29): (2, 34), (3, 4, 30): (2, 35)}
 
 
-def compiled_in() -> list[Path]:
+def compiled_in(build: Path) -> list[Path]:
     folders = (Path(sys.prefix, "include"), Path("/usr/include"))
-    return [next(filter(Path.exists, (folder / name for folder in folders))) for name in HEADERS]
+    ggml = re.findall(r"^Ggml_LIBRARY:FILEPATH=(/.*)", (build / "CMakeCache.txt").read_text(), re.MULTILINE)
+    headers = [next(filter(Path.exists, (folder / name for folder in folders))) for name in HEADERS]
+    return [*headers, *map(Path, ggml)]
 
 
 def owned_by_nobody(entry: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -52,7 +54,7 @@ def owned_by_nobody(entry: tarfile.TarInfo) -> tarfile.TarInfo:
 def make_archive(build: Path, work: Path, dist: Path) -> None:
     tree = work / f"weightport-{VERSION}-linux-{platform.machine()}"
     output_of("cmake", "--install", build, "--prefix", tree)
-    write_licences(tree, licences_of([*bundle_libraries(tree, FROM_ANY_SYSTEM), *compiled_in()]))
+    write_licences(tree, licences_of([*bundle_libraries(tree, FROM_ANY_SYSTEM), *compiled_in(build)]))
     with tarfile.open(dist / f"{tree.name}.tar.gz", "w:gz", compresslevel=6) as archive:
         archive.add(tree, tree.name, filter=owned_by_nobody)
     print("the archive needs glibc {}.{}".format(*newest_needed(tree, "GLIBC")))
@@ -115,7 +117,9 @@ def make_wheel(build: Path, work: Path, dist: Path, older_python: Path | None) -
     # A wheel holds no links, so the name that the linker uses would be a second copy of the library.
     (package / "lib/libweightport.so").unlink()
     libraries = bundle_libraries(package, FROM_PYTHONS_SYSTEM)
-    write_licences(package, [*licences_of([*libraries, *compiled_in()]), licence_of_distribution("nanobind")])
+    write_licences(
+        package, [*licences_of([*libraries, *compiled_in(build)]), licence_of_distribution("nanobind")]
+    )
 
     metadata = tree / f"weightport-{VERSION}.dist-info/WHEEL"
     fields = re.sub(r"(Root-Is-Purelib|Tag): .*\n", "", metadata.read_text()).strip()

@@ -11,7 +11,17 @@ set_property(SOURCE src/base/installation.cpp
              PROPERTY COMPILE_DEFINITIONS WEIGHTPORT_VERSION="${PROJECT_VERSION}")
 # The compiler vectorises these loops; short of AVX-512, only if it may compute a value that a branch discards.
 # A fused multiply-add must not change their rounding.
-set_property(SOURCE src/engine/cast.cpp PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math -ffp-contract=off)
+set_property(SOURCE src/engine/cast.cpp src/arithmetic/affine.cpp src/arithmetic/blockwise.cpp
+                    src/arithmetic/elementwise.cpp
+             PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math -ffp-contract=off)
+
+# The library is loaded when it is first needed, from beside the helper programs.
+if(Ggml_FOUND)
+  set_property(SOURCE src/arithmetic/ggml.cpp PROPERTY COMPILE_DEFINITIONS WEIGHTPORT_HAS_GGML)
+  set_property(SOURCE src/arithmetic/ggml.cpp PROPERTY COMPILE_OPTIONS -isystem "${Ggml_INCLUDE_DIR}")
+  configure_file("${Ggml_LIBRARY}" "${WEIGHTPORT_HELPER_DIRECTORY}/weightport-ggml.so" COPYONLY
+                 FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+endif()
 
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.cpp)
 add_library(weightport_host SHARED ${api_sources})

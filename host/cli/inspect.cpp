@@ -46,7 +46,7 @@ void print_amounts(const Json& report) {
 }
 
 // Training tools leave whole configurations in a single value.
-Lines entry_lines(const Json& entries) {
+Lines entry_lines(const Json& entries, std::size_t most) {
   constexpr std::size_t longest = 100;
   Lines lines;
   for (const auto& item : entries.items()) {
@@ -54,7 +54,7 @@ Lines entry_lines(const Json& entries) {
     lines.push_back(
         text_of("{} = {:.{}}{}", item.key(), value, longest, value.size() > longest ? "..." : ""));
   }
-  return first_few(lines, 12);
+  return first_few(lines, most);
 }
 
 void print_tensors(const Json& tensors) {
@@ -95,8 +95,8 @@ int run(const Inspect& command) {
   print_family(report);
   print_amounts(report);
   print_field("Left out", left_out_text(member(report, "left_out")));
-  print_list("Values", entry_lines(member(report, "values")));
-  print_list("Metadata", entry_lines(member(report, "metadata")));
+  print_list("Values", entry_lines(member(report, "values"), 12));
+  print_list("Metadata", entry_lines(member(report, "metadata"), 80));
   print_list("Globals", first_few(shown_items(member(report, "globals")), 40));
   print();
   print_tensors(report.at("tensors"));

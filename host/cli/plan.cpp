@@ -30,6 +30,8 @@ std::string expression_text(const Json& expression) {
   if (op == "source") return join({shown(expression, "input"), shown(expression, "name")}, ":");
   if (op == "fill")
     return text_of("fill({})", expression.contains("value") ? shown(expression, "value") : "0");
+  if (op == "literal")
+    return expression.at("values").size() == 1 ? shown(expression.at("values")[0]) : "literal";
   if (op == "concat")
     return text_of("concat({}; axis {})", inputs_text(expression), shown(expression, "axis"));
   if (op == "custom") return text_of("{}({})", shown(expression, "step"), inputs_text(expression));
@@ -41,7 +43,7 @@ std::string expression_text(const Json& expression) {
   if (op == "reshape") return operand + " | reshape " + numbers("shape");
   if (op == "resize")
     return text_of("{} | resize {} {}", operand, numbers("size"), shown(expression, "mode"));
-  return join({operand, "|", op, shown(expression, "dtype")}, " ");
+  return join({operand, "|", op, shown(expression, "dtype"), shown(expression, "result")}, " ");
 }
 
 // The plan without its tensors, which become `rows` as they are read: as a tree they take 20 times their

@@ -16,11 +16,14 @@ Lines file_names(const Json& paths) {
 std::string written_text(const Json& report) {
   const std::string target = shown(report, "target");
   const std::string dtype = shown(report, "dtype");
+  const std::string quantize = shown(report, "quantize");
   return text_of(
       "{}: {}", shown(report, "output"),
       join({target.empty() || target == "as-is" ? target : "layout " + target,
             count_text(report.value("tensors", std::uint64_t{0}), "tensor"),
-            size_text(report.value("bytes", std::uint64_t{0})), dtype.empty() ? "" : "cast to " + dtype}));
+            size_text(report.value("bytes", std::uint64_t{0})),
+            report.value("dequantized", false) ? "dequantised" : "", dtype.empty() ? "" : "cast to " + dtype,
+            quantize.empty() ? "" : "quantised to " + quantize}));
 }
 
 void print_conversion(const Json& report) {

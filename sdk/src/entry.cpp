@@ -19,6 +19,7 @@ std::string description_text(const Description& description, const Json& further
               {"asks_for_files", true}};
   for (const Layout& layout : description.layouts) {
     out["layouts"].push_back({{"name", layout.name}, {"extension", layout.extension}});
+    if (!layout.quantizations.empty()) out["layouts"].back()["quantizations"] = layout.quantizations;
   }
   if (const auto route = default_route_of(description); !route.empty()) out["default_route"] = route;
   if (!description.extends.empty()) out["extends"] = description.extends;

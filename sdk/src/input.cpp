@@ -73,7 +73,19 @@ Json Input::config_value(std::string_view file, std::string_view key) const {
 
 const Json& Input::value(std::string_view name) const { return member(member(context(), "values"), name); }
 
-const Json& Input::metadata(std::string_view key) const { return member(member(context(), "metadata"), key); }
+const Json& Input::metadata(std::string_view key) const {
+  const Json& brief = member(member(context(), "metadata"), key);
+  if (!brief.is_object()) return brief;
+  const auto [entry, is_new] = files_.try_emplace(sentence("metadata/", key));
+  if (is_new) entry->second = std::move(ask({{"ask", "metadata"}, {"key", key}})["metadata"]);
+  return entry->second;
+}
+
+std::vector<std::string> Input::metadata_keys() const {
+  std::vector<std::string> keys;
+  for (const auto& entry : member(context(), "metadata").items()) keys.push_back(entry.key());
+  return keys;
+}
 
 std::optional<std::map<std::string, Shape>> Input::template_shapes() const {
   // A plugin that takes a template asks in every detect, which should not cost it a parse.
@@ -132,6 +144,12 @@ Json Input::ask_about(const char* what, const Tensor& tensor, const Tensor* othe
   Json answer = ask(question);
   if (answer.contains("error")) throw std::runtime_error(text_or_empty(member(answer, "error")));
   return std::move(answer[what]);
+}
+
+std::optional<std::string_view> Input::read_file(const std::string& name, bool in_base) const {
+  size_t size = 0;
+  const char* bytes = call_.read_file(&call_, name.c_str(), in_base ? 1 : 0, &size);
+  return bytes == nullptr ? std::nullopt : std::optional(std::string_view(bytes, size));
 }
 
 const Json& Input::json_file(const char* place, std::string_view name) const {

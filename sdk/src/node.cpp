@@ -38,7 +38,7 @@ Json expression_json(const Node& node) {
   if (node.op == "fill" || node.op == "custom" || node.op == "cast") fields.emplace("dtype", node.dtype);
   if (node.op == "fill" || node.op == "custom" || node.op == "reshape") fields.emplace("shape", node.shape);
 
-  if (node.op == "concat" || node.op == "custom") {
+  if (node.op == "concat" || node.op == "custom" || node.operands.size() > 1) {
     Json& inputs = fields["inputs"] = Json::array();
     for (const auto& operand : node.operands) inputs.push_back(expression_json(*operand));
   } else if (!node.operands.empty()) {

@@ -62,6 +62,7 @@ Json all_but_tensors(const Plan& plan, const std::vector<const Output*>& outputs
     add_needs(plan.wrapper->needs, plan.needs, out["wrapper"]);
   }
   if (plan.folder) out["folder"] = folder_json(*plan.folder);
+  if (plan.fixes_types) out["fixes_types"] = true;
   if (!plan.build.empty()) out["build"] = plan.build;
   return out;
 }
@@ -83,7 +84,12 @@ std::string PlanWriter::text_of(const Plan& plan, const Input& input) {
   // The tensors are written as text, since a tree of them would take far longer.
   std::string out = json_text(head);
   out.back() = ',';
-  out += R"("tensors":[)";
+  for (const auto& [key, typed] : plan.typed_metadata) {
+    out += key == plan.typed_metadata.begin()->first ? R"("typed_metadata":{)" : ",";
+    out += sentence(json_string(key), R"(:{"type":)", json_string(typed.type), R"(,"value":)");
+    out.append(json_text(typed.value)) += '}';
+  }
+  out += plan.typed_metadata.empty() ? R"("tensors":[)" : R"(},"tensors":[)";
   for (const Output* output : outputs) {
     out.append(output == outputs.front() ? "" : ",").append(R"({"name":)").append(json_string(output->first));
     out += R"(,"value":)";

@@ -1,4 +1,4 @@
-#include <weightport/sdk/tensor.hpp>
+#include <weightport/sdk/arithmetic.hpp>
 
 namespace weightport::sdk {
 
@@ -179,7 +179,7 @@ Tensor fill(std::string dtype, Shape shape, double value, std::string reason) {
 
 Tensor cast(const Tensor& tensor, const std::string& dtype) {
   if (dtype == tensor.dtype()) return tensor;
-  if (!tensor.dtype().starts_with("F") && tensor.dtype() != "BF16") {
+  if ((!tensor.dtype().starts_with("F") && tensor.dtype() != "BF16") || is_packed(tensor.dtype())) {
     refuse(quote(tensor.name()), " is ", tensor.dtype(), ", but a floating-point type was expected");
   }
   detail::Node node = detail::unary("cast", tensor, tensor.shape());

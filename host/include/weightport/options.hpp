@@ -29,7 +29,9 @@ struct Request {
   std::optional<Checkpoint> template_checkpoint;  // gives the names and shapes that the output must have
   std::filesystem::path base;                     // the folder of the model that the input came from
   bool inexact = false;                           // convert even where the target computes something else
-  std::filesystem::path plan;                     // a saved plan, in place of all but `base`
+  std::string quantize;        // one of the target layout's quantisations, such as "q4_k_m"
+  bool dequantize = false;     // give quantised weights as plain floats
+  std::filesystem::path plan;  // a saved plan, in place of all but `base`
 };
 
 // One machine's share of a sharded output folder.
@@ -96,12 +98,16 @@ void for_each_option(JobOptions& options, const Visit& visit) {
   visit({detect, "base", "--base", "FOLDER", "The model that the input came from, for its tokenizer and configuration"},
         request.base);
   visit({plan, "dtype", "--dtype", "f16|bf16|f32", "Cast floating-point tensors"}, request.dtype);
+  visit({plan, "quantize", "--quantize", "TYPE", "Quantise, as q4_k_m or q8_0 for GGUF and q4 or q8 for MLX"},
+        request.quantize);
+  visit({plan, "dequantize", "--dequantize", "", "Turn FP8, MXFP4, MLX's and GGUF's quantised weights into floats"},
+        request.dequantize);
   visit({plan, "inexact", "--inexact", "", "Convert even where the target would compute something else"},
         request.inexact);
   visit({plan, "plan", "--plan", "FILE", "Follow a saved plan, from 'plan --json'"}, request.plan);
   visit({write, "overwrite", "-f,--force", "", "Replace an output that exists"}, writing.overwrite);
   visit({write, "sync", "--sync", "", "Make the output durable before it takes its name"}, writing.sync);
-  visit({write, "threads", "--threads", "N", "How many threads move bytes"}, writing.threads);
+  visit({write, "threads", "--threads", "N", "How many threads move and compute"}, writing.threads);
   visit({write, "max_shard_size", "--max-shard-size", "SIZE", "Write shards and an index: 5GB, 500MiB"},
         writing.max_shard_size);
   visit({share, "part", "--part", "K/N", "Write share K of N of a sharded output folder"}, writing.part);

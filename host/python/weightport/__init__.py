@@ -34,6 +34,8 @@ class Options(TypedDict, total=False):
     family: str | None
     source: str | None  # the input's layout
     dtype: Literal["f16", "bf16", "f32"] | None  # cast floating-point tensors
+    quantize: str | None  # one of the target layout's quantisations, such as "q4_k_m"
+    dequantize: bool | None  # give quantised weights as plain floats
     settings: Mapping[str, object] | None  # what the tensors cannot tell: {"heads": 8}, {"heads": [5, 10]}
     template: _Input | None  # gives the names and shapes that the output must have
     base: _Path | None  # the folder of the model that the input came from

@@ -4,7 +4,8 @@ from functools import partial
 from typing import Any
 
 from . import _native
-from ._frameworks import Framework, Tensor
+from ._errors import Error, Failure
+from ._frameworks import DTYPES, Framework, Tensor
 from ._tree import Leaf
 
 Expression = dict[str, Any]
@@ -74,6 +75,9 @@ class Weights(Mapping[str, Tensor]):
 
     def __getitem__(self, name: str) -> Tensor:
         dtype, shape = self._outputs[name]
+        if dtype not in DTYPES:
+            advice = f"which no {self._framework.name} tensor holds; pass dequantize=True"
+            raise Error(Failure.UNSUPPORTED, f"{name!r} is {dtype}, {advice}")
         read = partial(self._framework.make, name, dtype, shape, partial(self._conversion.read, name))
         if not self._inputs:
             return read()

@@ -55,7 +55,7 @@ void Conversion::read(std::string_view name, std::span<std::byte> out, const Mon
       fail(Failure::usage, "{} has {} bytes, and the buffer for it has {}", quote(name), total_bytes(value),
            out.size());
     }
-    Workers workers(0, monitor);
+    Workers workers(threads_for(value), monitor);
     workers.begin("convert", out.size());
     stream_values(value, workers,
                   [&](auto /*index*/, std::uint64_t offset, std::span<const std::byte> bytes) {

@@ -67,7 +67,7 @@ Conversion Host::load_plan(const Checkpoint& input, std::string_view plan) const
 std::string Host::convert(const std::string& source, const std::filesystem::path& output,
                           const Request& request, const WriteOptions& write, const OpenOptions& open) const {
   if (!output.empty()) check_output_early(source, output, write);
-  const Job job = plan_job(state_, source, request, open);
+  const Job job = plan_job(state_, source, request, open, output);
   return json_text(about(
       job.label(), [&] { return write_job(job, output.empty() ? default_output(job, {}) : output, write); }));
 }

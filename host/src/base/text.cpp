@@ -60,6 +60,10 @@ std::string quote_some(const std::vector<std::string>& names, std::size_t most) 
   return result;
 }
 
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words, [&](std::string_view word) { return text.find(word) != text.npos; });
+}
+
 bool is_utf8(std::string_view text) {
   for (const auto* next = text.begin(); next != text.end();) {
     if (is_invalid(utf::utf_traits<char>::decode(next, text.end()))) return false;

@@ -32,6 +32,7 @@ std::string quote(std::string_view name);
 // "'a', 'b', 'c' and 7 more".
 std::string quote_some(const std::vector<std::string>& names, std::size_t most = 3);
 
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> words);
 bool is_utf8(std::string_view text);
 std::string lower_case(std::string_view text);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
+
 namespace weightport {
 namespace {
 
@@ -11,10 +13,6 @@ bool is_any_of(std::string_view text, Words words) { return std::ranges::find(wo
 
 bool starts_with_any(std::string_view text, Words words) {
   return std::ranges::any_of(words, [&](std::string_view word) { return text.starts_with(word); });
-}
-
-bool mentions_any(std::string_view text, Words words) {
-  return std::ranges::any_of(words, [&](std::string_view word) { return text.find(word) != text.npos; });
 }
 
 std::string_view torch_name_of(DType dtype) {
@@ -125,7 +123,7 @@ std::vector<PipelineComponent> pipeline_components(const Json& index) {
     if (entry.key().starts_with('_') || !entry->is_array() || entry->size() != 2 ||
         !entry->back().is_string())
       continue;
-    const bool is_weightless = mentions_any(entry->back().get_ref<const std::string&>(),
+    const bool is_weightless = contains_any(entry->back().get_ref<const std::string&>(),
                                             {"Scheduler", "Tokenizer", "Processor", "Extractor", "Guidance"});
     components.push_back({entry.key(), !is_weightless});
   }

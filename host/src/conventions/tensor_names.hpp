@@ -2,10 +2,8 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
-#include <weightport/tensor.hpp>
 
 namespace weightport {
 
@@ -14,9 +12,6 @@ std::string_view leading_wrapper(std::string_view name);
 
 // The name without the wrappers that may stand anywhere in it, if it has any.
 std::optional<std::string> without_inner_wrappers(std::string_view name);
-
-// A tensor by which others must be scaled to give the model's values, or null.
-const TensorInfo* find_quantisation_scale(std::span<const TensorInfo> tensors);
 
 // What a loader takes from this entry of a header, if the tensors mean something else without it.
 std::string_view use_of_metadata(std::string_view key);

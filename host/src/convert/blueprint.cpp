@@ -4,10 +4,10 @@
 #include <deque>
 
 #include "base/checked.hpp"
-#include "base/installation.hpp"
 #include "base/python_json.hpp"
 #include "conventions/model_folders.hpp"
 #include "convert/earlier_output.hpp"
+#include "convert/metadata.hpp"
 #include "formats/limits.hpp"
 #include "formats/table.hpp"
 
@@ -61,29 +61,24 @@ std::string index_text(const Plan& plan, const std::vector<Shard>& shards) {
   return json_text({{"metadata", {{"total_size", total}}}, {"weight_map", std::move(places)}}, 2) + "\n";
 }
 
-// No path or time, so that the same input gives the same bytes anywhere.
-std::map<std::string, std::string> output_metadata(const Plan& plan) {
-  std::map<std::string, std::string> metadata = plan.model->weights.metadata;
-  for (const auto& alias : plan.model->aliases) metadata.erase(alias.first);
-  metadata.try_emplace("format", "pt");
-  metadata["weightport.version"] = host_version();
-  if (const Route& route = plan.route; !route.family.empty()) {
-    metadata["format"] = "pt";
-    metadata["weightport.family"] = route.family;
-    metadata["weightport.plugin_version"] = route.plugin_version;
-    metadata["weightport.source"] = route.source;
-    metadata["weightport.target"] = route.target;
-    metadata.erase("weightport.settings");
-    if (!plan.settings.empty()) metadata["weightport.settings"] = json_text(plan.settings);
+void check_format_fits(const Plan& plan, const Format& format, PlanOutcome& outcome) {
+  if (!format.layout.empty() && !plan.route.family.empty() && plan.route.target != format.layout) {
+    fail(Failure::usage, "a {} file holds the layout '{}', not {}. Give --target {}, or write another format",
+         format.name, format.layout, quote(plan.route.target), format.layout);
   }
-  for (const auto& [key, value] : plan.metadata) {
-    if (value.is_null()) {
-      metadata.erase(key);
-    } else {
-      metadata[key] = value.is_string() ? value.get<std::string>() : json_text(value);
-    }
+  if (plan.metadata_needed && !format.keeps_header) {
+    fail(Failure::unsupported, "a {} file has no header to hold {}: {}. Write .safetensors", format.name,
+         quote(plan.metadata_needed->name), escape(plan.metadata_needed->reason));
   }
-  return metadata;
+  if (!format.layout.empty()) return;
+  if (!plan.typed_metadata.empty()) {
+    fail(Failure::usage, "a {} file cannot hold the metadata of the layout {}. Write .gguf", format.name,
+         quote(plan.route.target));
+  }
+  if (const std::size_t count = output_typed_metadata(plan).size(); count > 0) {
+    outcome.notes.push_back(
+        text_of("a {} file has no place for the input's {} entries of metadata", format.name, count));
+  }
 }
 
 // A shared tensor that the input's header noted is noted again, and not written twice.
@@ -108,6 +103,7 @@ PlannedFolder folder_of_plan(const Job& job, const Plan& plan) {
   if (plan.folder) return *plan.folder;
   const auto& files = plan.model->weights.files;
   if (!plan.route.family.empty() || files.empty()) return {.weights = "model" + usual_extension(job, plan)};
+  if (!plan.model->weights.typed_metadata.empty()) return {.weights = "model." + plan.model->weights.format};
   const UsualWeights usual = usual_weights_for(files.front()->path().filename().native());
   return {.weights = std::string(usual.name), .shards = usual.shards};
 }
@@ -176,7 +172,9 @@ class BlueprintBuilder {
 
   void draw_weights(const Plan& plan, bool target_loads_shards, OutputPlace& place, PlanOutcome& outcome) {
     const Format& format = writer_for(place.weights_name);
-    const auto frame = std::make_shared<FileContents>(FileContents{.metadata = output_metadata(plan)});
+    check_format_fits(plan, format, outcome);
+    const auto frame = std::make_shared<FileContents>(FileContents{
+        .metadata = output_metadata(plan, format), .typed_metadata = output_typed_metadata(plan)});
     if (plan.route.family.empty() && !plan.model->weights.module_metadata.is_null()) {
       frame->module_metadata = &plan.model->weights.module_metadata;
     }
@@ -185,34 +183,35 @@ class BlueprintBuilder {
       frame->wrapper = {plan.wrapper->key, plan.wrapper->beside};
       drawing_.has_wrapper = true;
     }
-    if (plan.metadata_needed && !format.keeps_header) {
-      fail(Failure::unsupported, "a {} file has no header to hold {}: {}. Write .safetensors", format.name,
-           quote(plan.metadata_needed->name), escape(plan.metadata_needed->reason));
-    }
 
     const bool loads_shards = !frame->wrapper && target_loads_shards;
-    const std::uint64_t usual_limit = is_folder_ && loads_shards ? usual_shard_size : largest_size;
+    const bool has_index = format.read_splits == nullptr;
+    const std::uint64_t usual_limit =
+        is_folder_ && loads_shards && has_index ? usual_shard_size : largest_size;
     std::vector<Shard> shards = cut_into_shards(plan.tensors, place.weights_name,
                                                 max_shard_size_ == 0 ? usual_limit : max_shard_size_);
     if (shards.size() > 1 && !loads_shards) {
       fail(Failure::unsupported, "its library loads {} from one file. Leave out --max-shard-size",
            plan.route.family.empty() ? "it" : "the layout " + quote(plan.route.target));
     }
-    if (shards.size() == 1 && format.keeps_header && plan.route.family.empty())
+    if (shards.size() == 1 && format.keeps_header && format.layout.empty() && plan.route.family.empty())
       note_aliases(plan, shards[0], frame->metadata);
     for (const Shard& shard : shards) {
       const auto tensors = std::span(plan.tensors).subspan(shard.first, shard.count);
+      const FileContents::Split split{static_cast<std::size_t>(&shard - shards.data()), shards.size(),
+                                      plan.tensors.size()};
       drawing_.blueprint.files.push_back({.name = placed(shard.name, outcome),
                                           .tensors = tensors,
                                           .values = std::span(plan.values).subspan(shard.first, shard.count),
-                                          .lay_out = [&format, frame, tensors] {
+                                          .lay_out = [&format, frame, tensors, split] {
                                             FileContents contents = *frame;
                                             contents.tensors = tensors;
+                                            contents.split = split;
                                             return format.lay_out(contents);
                                           }});
       place.stay.insert(shard.name);
     }
-    if (shards.size() > 1) {
+    if (shards.size() > 1 && has_index) {
       drawing_.blueprint.texts.push_back(
           {placed(index_name(place.weights_name), outcome), index_text(plan, shards)});
     }

@@ -14,6 +14,7 @@ struct PlanOutcome {
   std::vector<std::filesystem::path> files;
   std::vector<std::filesystem::path> kept;  // the input's own, in an output that is the input's folder
   SideFiles side;
+  std::vector<std::string> notes;
 };
 
 struct Drawing {

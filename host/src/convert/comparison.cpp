@@ -5,6 +5,8 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "arithmetic/ggml.hpp"
+#include "arithmetic/packed.hpp"
 #include "engine/digests.hpp"
 #include "output/write.hpp"
 
@@ -23,6 +25,34 @@ struct Chosen {
 };
 
 bool has_any(const NonFinite& counts) { return counts.nans + counts.infinities > 0; }
+
+bool are_comparable(DType a, DType b) {
+  const auto is_real = [](DType dtype) {
+    return dtype != DType::c64 && (!is_packed(dtype) || is_decodable(dtype));
+  };
+  return a == b || (is_real(a) && is_real(b));
+}
+
+// Tensors of one packed dtype are compared as bytes first, and decoded only to measure how they differ.
+std::vector<Discrepancy> compare_chosen(std::span<Expression> a, std::span<Expression> b, Tolerance tolerance,
+                                        Workers& workers) {
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (a[i].dtype == b[i].dtype) continue;
+    a[i] = as_numbers(std::move(a[i]));
+    b[i] = as_numbers(std::move(b[i]));
+  }
+  std::vector<Discrepancy> errors = compare_values(a, b, tolerance, workers);
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    const DType dtype = a[i].dtype;
+    if (errors[i].elements == 0 || !is_decodable(dtype) || (is_decoded_by_ggml(dtype) && !has_ggml()))
+      continue;
+    const Expression ours = as_numbers(a[i]);
+    const Expression theirs = as_numbers(b[i]);
+    errors[i] = compare_values({&ours, 1}, {&theirs, 1}, tolerance, workers).front();
+    if (tolerance.is_exact() && errors[i].elements == 0) errors[i] = {.elements = 1, .first = 0};
+  }
+  return errors;
+}
 
 Differences::Pair pair_of(const std::string& prefix, TensorInfo a, const TensorInfo& b) {
   a.name.insert(0, prefix);
@@ -129,7 +159,7 @@ void compare_tensors(const Plan& a, const Model& b, Tolerance tolerance, const M
     if (!match) {
       only_a.add(ours, a.values[i]);
     } else if (const Tensor& theirs = *match.mapped();
-               theirs.shape != ours.shape || (theirs.dtype == DType::c64) != (ours.dtype == DType::c64)) {
+               theirs.shape != ours.shape || !are_comparable(ours.dtype, theirs.dtype)) {
       found.different.push_back(pair_of(prefix, ours, theirs));
     } else {
       both_a.add(ours, a.values[i]);
@@ -141,9 +171,9 @@ void compare_tensors(const Plan& a, const Model& b, Tolerance tolerance, const M
   }
   found.compared += a.tensors.size() - only_a.infos.size();
 
-  Workers workers(0, monitor);
+  Workers workers(threads_for(a.values), monitor);
   workers.begin("compare", total_bytes(both_a.values));
-  add_values(both_a, both_b, compare_values(both_a.values, both_b.values, tolerance, workers), prefix, found);
+  add_values(both_a, both_b, compare_chosen(both_a.values, both_b.values, tolerance, workers), prefix, found);
   add_unmatched(only_a, only_b, prefix, workers, found);
   // Where bytes differ, the tensors that hold them say more than a wrong checksum would.
   check_input(a.model->weights.files, found.same() ? both_a.values : std::span<const Expression>(), workers);

@@ -3,11 +3,12 @@
 #include "base/error.hpp"
 #include "base/fields.hpp"
 #include "base/python_json.hpp"
+#include "formats/limits.hpp"
 
 namespace weightport {
 
 Json read_config(const FileSource& folder, std::string_view name) {
-  return parse_python_json(read_text(*folder.open(name), 256'000'000), folder.path_of(name).native());
+  return parse_python_json(read_text(*folder.open(name), largest_config), folder.path_of(name).native());
 }
 
 const Json& Configs::find(const std::string& name, bool in_base, Broken broken) {
@@ -23,6 +24,20 @@ const Json& Configs::find(const std::string& name, bool in_base, Broken broken) 
     fail(error.kind(), "{}\n  That configuration stands beside the weights. Mend it, or move it away",
          error.what());
   }
+}
+
+std::optional<std::string> Configs::read_bytes(const std::string& name, bool in_base) {
+  const FileSourcePtr& folder = in_base ? base_ : input_;
+  // The name may come from a stranger's file.
+  if (!stays_inside(name)) fail(Failure::misfit, "{} is no file in the model's folder", quote(name));
+  if (!folder || !folder->has(name)) return std::nullopt;
+  paths_read_.push_back(folder->path_of(name));
+  if (folder->leads_outside(name)) {
+    fail(Failure::misfit,
+         "{} is a link that leads out of its folder, and is not copied. Replace it with the file",
+         escape(paths_read_.back().string()));
+  }
+  return read_text(*folder->open(name), largest_config);
 }
 
 Json Configs::answer(const Json& question, Broken broken) {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,10 @@ class Configs {
 
   // Detection goes on past a broken file. A plan does not: had it been read, that might have been another.
   enum class Broken { skip, refuse };
+  // Null where there is none.
+  const Json& find(const std::string& name, bool in_base, Broken broken);
+  // Any file whole, for a plugin that puts what it holds into the output.
+  std::optional<std::string> read_bytes(const std::string& name, bool in_base);
   // Answers a plugin's "json" question.
   Json answer(const Json& question, Broken broken);
   // config.json and params.json, for a plugin that does not ask.
@@ -33,8 +38,6 @@ class Configs {
   const std::vector<std::filesystem::path>& paths_read() const { return paths_read_; }
 
  private:
-  const Json& find(const std::string& name, bool in_base, Broken broken);
-
   FileSourcePtr input_;
   FileSourcePtr base_;
   std::map<std::pair<bool, std::string>, Json> known_;

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "convert/settings.hpp"
+#include "formats/table.hpp"
 #include "plan/plan_json.hpp"
 #include "registry/family.hpp"
 
@@ -16,16 +17,20 @@ void check_combination(const Request& request) {
     fail(Failure::usage, "the dtype to cast to must be f16, bf16 or f32, not {}", name_of(*request.dtype));
   }
   const bool names_route = !request.family.empty() || !request.source.empty() || request.template_checkpoint;
+  if (request.target == as_is && !request.quantize.empty()) {
+    fail(Failure::usage, "--target as-is cannot quantise: a model's family chooses the type of each tensor");
+  }
   if (request.target == as_is && names_route) {
     fail(Failure::usage,
          "--target as-is changes the format alone, so it takes no family, source or template");
   }
   if (!request.plan.empty() &&
-      (names_route || !request.target.empty() || request.dtype || !request.settings.empty())) {
-    fail(Failure::usage,
-         "--target, --family, --source, --half, --dtype, --template and --set cannot go with --plan: the "
-         "plan has "
-         "settled them. Give them to 'weightport plan', or edit the plan");
+      (names_route || !request.target.empty() || request.dtype || !request.settings.empty() ||
+       !request.quantize.empty() || request.dequantize)) {
+    fail(
+        Failure::usage,
+        "--target, --family, --source, --half, --dtype, --quantize, --dequantize, --template and --set "
+        "cannot go with --plan: the plan has settled them. Give them to 'weightport plan', or edit the plan");
   }
 }
 
@@ -96,11 +101,26 @@ Job empty_job(std::shared_ptr<const Registry> registry, const Request& request) 
   return job;
 }
 
-Job planned(Job job, const ModelPtr& model) {
+// From such a format to itself, with nothing asked that takes a family, any model will do.
+std::string implied_target(const Model& model, const Request& request, const std::filesystem::path& output) {
+  const Format* format = find_writer(output);
+  if (!request.target.empty() || format == nullptr) return request.target;
+  const bool needs_family = request.dtype || !request.quantize.empty() || !request.settings.empty() ||
+                            !request.family.empty() || !request.source.empty();
+  return std::string(!format->layout.empty() && model.weights.format == format->name && !needs_family
+                         ? as_is
+                         : format->layout);
+}
+
+Job planned(Job job, const ModelPtr& model, const std::filesystem::path& output = {}) {
+  job.planning.request.target = implied_target(*model, job.planning.request, output);
   about(model->label(), [&] {
     job.plan = is_pipeline(*model) ? plan_pipeline(job.planning, model) : plan_model(job.planning, model);
     refuse_what_is_open(job.plan, job.planning.request.inexact);
     refuse_unknown_settings(job);
+    if (job.planning.request.dequantize &&
+        std::ranges::none_of(plans_with_tensors(job.plan), &Plan::is_dequantised))
+      job.plan.warnings.emplace_back("--dequantize has no effect: no weight is quantised");
   });
   return job;
 }
@@ -132,9 +152,9 @@ Job plan_job(std::shared_ptr<const Registry> registry, const ModelPtr& model, co
 }
 
 Job plan_job(std::shared_ptr<const Registry> registry, const std::string& source, const Request& request,
-             const OpenOptions& open) {
+             const OpenOptions& open, const std::filesystem::path& output) {
   Job job = empty_job(std::move(registry), request);
-  if (request.plan.empty()) return planned(std::move(job), open_input(source, open));
+  if (request.plan.empty()) return planned(std::move(job), open_input(source, open), output);
   const Json saved = saved_plan_of(job);
   const Selection selection =
       about_plan(request.plan, [&] { return selection_in(saved, UnknownFields::refuse); });
@@ -151,6 +171,7 @@ Job load_job(std::shared_ptr<const Registry> registry, const ModelPtr& model, st
 
 // A saved plan has its cast only in its expressions.
 std::optional<DType> dtype_of(const Job& job, const Plan& plan) {
+  if (plan.fixes_types) return plan.dtype;
   if (!job.is_saved) return job.planning.request.dtype;
   const auto cast = std::ranges::find_if(plan.values, is_cast);
   if (cast == plan.values.end() || !is_requestable(cast->dtype)) return std::nullopt;

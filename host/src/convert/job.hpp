@@ -15,8 +15,9 @@ struct Job {
 
 // These throw for what the request lacks, has in excess, or would get wrong.
 Job plan_job(std::shared_ptr<const Registry> registry, const ModelPtr& model, const Request& request);
+// The output's extension may imply the target.
 Job plan_job(std::shared_ptr<const Registry> registry, const std::string& source, const Request& request,
-             const OpenOptions& open);
+             const OpenOptions& open, const std::filesystem::path& output = {});
 Job load_job(std::shared_ptr<const Registry> registry, const ModelPtr& model, std::string_view saved_plan);
 
 // What one of its plans was cast to.

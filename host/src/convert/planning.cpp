@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "conventions/tensor_names.hpp"
+#include "convert/dequantising.hpp"
 #include "convert/recognition.hpp"
 #include "plan/plan_json.hpp"
 #include "plan/questions.hpp"
@@ -55,20 +56,39 @@ std::string in_inputs_names(std::string_view message, const TensorIndex& index) 
   return text;
 }
 
+// JSON would hand over other bytes than those that the file has.
+Json whole_value(const std::string& key, const TypedValue& typed) {
+  Json value = typed.value();
+  for (const Json& item : value) {
+    if (item.is_string() && !is_utf8(item.get_ref<const std::string&>()))
+      fail(Failure::unsupported, "{} holds {}, which is not UTF-8", quote(key),
+           quote(item.get<std::string>()));
+  }
+  return value;
+}
+
 class HopPlanner {
  public:
   HopPlanner(Planning& planning, ModelPtr model, Configs& configs)
       : planning_(planning), model_(std::move(model)), configs_(configs) {}
 
-  Plan plan(const std::vector<Hop>& hops) {
-    const TensorIndex inputs = TensorIndex::unwrapped(model_->weights.tensors);
-    Plan plan = plan_hop(hops.front(), inputs, nullptr);
-    for (const Hop& hop : std::span(hops).subspan(1)) plan = continued(std::move(plan), hop);
+  Plan plan(std::vector<Hop> hops) {
     // An extension need not know how its owner's layout is configured.
-    const Hop& last = hops.back();
-    const Plugin* owner = plugin_of_layout(*planning_.registry, last.plugin->family(), last.target);
-    if (owner != last.plugin) plan = continued(std::move(plan), {owner, last.target, last.target});
-    return plan;
+    const std::string target = hops.back().target;
+    const Plugin* owner = plugin_of_layout(*planning_.registry, hops.back().plugin->family(), target);
+    if (owner != hops.back().plugin) hops.push_back({owner, target, target});
+    last_ = &hops.back();
+
+    const TensorIndex inputs = TensorIndex::unwrapped(model_->weights.tensors);
+    std::optional<Plan> plan;
+    // A layout with quantisations of its own has no place for another's scales.
+    if (planning_.request.dequantize || !find_layout(*owner, target)->quantizations.empty()) {
+      plan = plan_dequantising(model_, inputs, configs_,
+                               planning_.request.dequantize ? Dequantise::all : Dequantise::fp8);
+    }
+    for (const Hop& hop : hops)
+      plan = plan ? continued(std::move(*plan), hop) : plan_hop(hop, inputs, nullptr);
+    return std::move(*plan);
   }
 
  private:
@@ -90,7 +110,10 @@ class HopPlanner {
     request.target = hop.target;
     Json context = plugin_context(model_->weights, request);
     if (!planning_.sees_configs) context["values"] = Json::object();
-    if (earlier == nullptr) return context;
+    if (&hop == last_ && request.dtype) context["request"]["dtype"] = name_of(*request.dtype);
+    if (&hop == last_ && !request.quantize.empty())
+      context["request"]["quantize"] = lower_case(request.quantize);
+    if (earlier == nullptr || earlier->route.source.empty()) return context;
     context["parts"] = 0;
     if (earlier->wrapper) context["values"].update(earlier->wrapper->beside);
     return context;
@@ -99,7 +122,15 @@ class HopPlanner {
   Plan plan_hop(const Hop& hop, const TensorIndex& inputs, const Plan* earlier) {
     const Plugin& plugin = *hop.plugin;
     PluginInput shown = show_to_plugins(inputs, context_for(hop, earlier), configs_, Configs::Broken::refuse);
-    shown.about_values = [&](const Json& question) {
+    shown.read_file = [&](const std::string& name, bool in_base) {
+      return configs_.read_bytes(name, in_base);
+    };
+    shown.about_values = [&](const Json& question) -> Json {
+      if (Fields fields(question, Failure::plugin); fields.text("ask") == "metadata") {
+        const TypedMetadata& entries = model_->weights.typed_metadata;
+        const auto found = entries.find(fields.text("key"));
+        return {{"metadata", found == entries.end() ? Json() : whole_value(found->first, found->second)}};
+      }
       const std::string key = json_text({model_->label(), plugin.name, hop.source, question});
       const auto known = planning_.answers.find(key);
       return known != planning_.answers.end()
@@ -129,10 +160,14 @@ class HopPlanner {
   Planning& planning_;
   ModelPtr model_;
   Configs& configs_;
+  const Hop* last_ = nullptr;
 };
 
-Plan plan_format_change(const ModelPtr& model, const Request& request) {
-  Plan plan = plan_as_is(model);
+Plan plan_format_change(const ModelPtr& model, const Request& request, Configs& configs) {
+  std::optional<Plan> plain;
+  if (request.dequantize)
+    plain = plan_dequantising(model, TensorIndex(model->weights.tensors), configs, Dequantise::all);
+  Plan plan = plain ? std::move(*plain) : plan_as_is(model);
   for (const auto& entry : model->weights.metadata) {
     if (const std::string_view use = use_of_metadata(entry.first); !use.empty() && !request.inexact) {
       plan.metadata_needed = {entry.first, text_of("{}, and only --inexact leaves it out", use)};
@@ -141,11 +176,9 @@ Plan plan_format_change(const ModelPtr& model, const Request& request) {
   return plan;
 }
 
-Plan plan_by_family(Planning& planning, const ModelPtr& model) {
+Plan plan_by_family(Planning& planning, const ModelPtr& model, Configs& configs) {
   const Registry& registry = *planning.registry;
   const Request& request = planning.request;
-  Configs configs(planning.sees_configs ? model->weights.source : nullptr,
-                  planning.sees_configs ? planning.base : nullptr);
   const Survey survey = survey_model(registry, *model, request, configs);
   const Detection match = recognise(registry, *model, request, survey);
   const std::string target = choose_target(registry, match, request);
@@ -161,7 +194,12 @@ Plan plan_by_family(Planning& planning, const ModelPtr& model) {
   }
   for (const std::string& fault : survey.faults)
     plan.notes.push_back(fault + ". It had no say in this conversion");
-  std::ranges::copy(configs.paths_read(), std::back_inserter(planning.paths_read));
+  if (plan.fixes_types) {
+    plan.dtype = request.dtype;
+    plan.quantize = lower_case(request.quantize);
+  } else if (!request.quantize.empty() && plan.needs.empty()) {
+    fail(Failure::plugin, "the layout '{}' offers --quantize, and its plugin has not followed it", target);
+  }
   return plan;
 }
 
@@ -170,7 +208,11 @@ Plan plan_by_family(Planning& planning, const ModelPtr& model) {
 Plan plan_model(Planning& planning, const ModelPtr& model) {
   const Request& request = planning.request;
   require_whole(model->weights);
-  Plan plan = request.target == as_is ? plan_format_change(model, request) : plan_by_family(planning, model);
+  Configs configs(planning.sees_configs ? model->weights.source : nullptr,
+                  planning.sees_configs ? planning.base : nullptr);
+  Plan plan = request.target == as_is ? plan_format_change(model, request, configs)
+                                      : plan_by_family(planning, model, configs);
+  std::ranges::copy(configs.paths_read(), std::back_inserter(planning.paths_read));
   if (request.dtype) cast_outputs(plan, *request.dtype);
   return plan;
 }

@@ -76,7 +76,7 @@ Json plugin_context(const Weights& weights, const Request& request) {
           {{"name", tensor.name}, {"dtype", name_of(tensor.dtype)}, {"shape", tensor.shape}});
     }
   }
-  return {{"metadata", weights.metadata},
+  return {{"metadata", brief_metadata(weights)},
           {"values", weights.values},
           {"parts", weights.parts},
           {"request", std::move(asked)}};

@@ -16,6 +16,10 @@ Json plugin_json(const Plugin& plugin) {
   Json options = Json::array();
   for (const PluginOption& option : plugin.options)
     options.push_back({{"name", option.name}, {"help", option.help}});
+  Json quantizations = Json::object();
+  for (const PluginLayout& layout : plugin.layouts) {
+    if (!layout.quantizations.empty()) quantizations[layout.name] = layout.quantizations;
+  }
   return {{"name", plugin.name},
           {"version", plugin.version},
           {"summary", plugin.summary},
@@ -23,6 +27,7 @@ Json plugin_json(const Plugin& plugin) {
           {"kind", is_recipe(plugin.path) ? "recipe" : "library"},
           {"extends", plugin.extends.empty() ? Json() : Json(plugin.extends)},
           {"layouts", layout_names(plugin)},
+          {"quantizations", std::move(quantizations)},
           {"default_route", plugin.default_route.empty() ? Json() : Json(plugin.default_route)},
           {"options", std::move(options)}};
 }
@@ -99,6 +104,7 @@ Json outcome_json(const Job& job, const PlanOutcome& outcome) {
   const Plan& plan = *outcome.plan;
   std::vector<std::string> notes = plan.notes;
   std::ranges::copy(prefix_notes(plan), std::back_inserter(notes));
+  std::ranges::copy(outcome.notes, std::back_inserter(notes));
   std::ranges::copy(outcome.side.notes, std::back_inserter(notes));
   std::vector<std::string> warnings = plan.warnings;
   for (const std::string& sentence : plan.inexact) warnings.push_back("the output is inexact: " + sentence);
@@ -125,6 +131,8 @@ Json outcome_json(const Job& job, const PlanOutcome& outcome) {
        {"tensors", plan.tensors.size()},
        {"bytes", total_bytes(plan.values)},
        {"dtype", dtype ? Json(name_of(*dtype)) : Json()},
+       {"quantize", plan.quantize.empty() ? Json() : Json(plan.quantize)},
+       {"dequantized", plan.is_dequantised},
        {"left_out", left_out_json(plan.model->weights)},
        {"assumed", plan.folder && names_folder(outcome.output) ? assumed_json(*plan.folder) : Json::array()},
        {"build", plan.build.empty() ? Json() : Json(plan.build)}});
@@ -156,10 +164,14 @@ Json plugins_report(const Registry& registry) {
 
 std::string inspection_report(const Registry& registry, const Model& model) {
   const Weights& weights = model.weights;
-  Json report{{"input", model.label()},       {"format", weights.format},
-              {"files", Json::array()},       {"found_under", weights.found_under},
-              {"parts", weights.parts},       {"left_out", left_out_json(weights)},
-              {"metadata", weights.metadata}, {"values", weights.values},
+  Json report{{"input", model.label()},
+              {"format", weights.format},
+              {"files", Json::array()},
+              {"found_under", weights.found_under},
+              {"parts", weights.parts},
+              {"left_out", left_out_json(weights)},
+              {"metadata", brief_metadata(weights)},
+              {"values", weights.values},
               {"globals", weights.globals}};
   for (const auto& file : weights.files) report["files"].push_back(file->path().string());
   add_family(registry, model, report);

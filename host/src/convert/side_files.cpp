@@ -6,6 +6,7 @@
 #include "base/checked.hpp"
 #include "base/python_json.hpp"
 #include "conventions/model_folders.hpp"
+#include "conventions/quantisation.hpp"
 #include "convert/configs.hpp"
 #include "formats/file_names.hpp"
 #include "formats/table.hpp"
@@ -47,8 +48,9 @@ class CopyFinder {
     const std::string file = path.filename();
     if (is_training_state(file)) return "it is a trainer's state";
     if (!is_weights_file(file)) return "";
+    const auto parsed = parse_weights_name(file);
     const bool is_copy =
-        is_foreign_weights(file) ||
+        !parsed || parsed->is_for_a_runtime() ||
         (path.has_parent_path() ? !modules_.contains(top_folder_of(name)) && is_as_large(path)
                                 : is_loaders_name(file) || is_as_large(path));
     return is_copy ? "it is another copy of the weights" : "";
@@ -140,9 +142,10 @@ class Gatherer {
       Json after = before;
       forget_weights_name(after);
       if (dtype) set_config_dtype(after, *dtype);
+      if (plan_.is_dequantised) forget_quantisation(after);
       if (after != before) text = python_json_text(after);
     } catch (const Error& error) {
-      if (dtype)
+      if (dtype || plan_.is_dequantised)
         fail(error.kind(), "{}\n  A cast must change the dtype in that file. Mend it, or move it away",
              error.what());
     }
@@ -214,7 +217,9 @@ class Gatherer {
   void note_what_is_lacking(const PlannedFolder& folder) {
     std::string lacking;
     const auto lack = [&](const std::string& what) { lacking += (lacking.empty() ? "" : ", ") + what; };
-    if (plan_.route.family.empty() && !plan_.tensors.empty() && !has_config()) lack("a configuration");
+    if (plan_.route.family.empty() && !plan_.tensors.empty() && !has_config() &&
+        plan_.model->weights.typed_metadata.empty())
+      lack("a configuration");
     for (const WantedFiles& want : folder.wants) {
       if (std::ranges::none_of(want.files, [&](const std::string& name) { return has(name); }))
         lack(want.what);

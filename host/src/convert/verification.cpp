@@ -5,6 +5,7 @@
 
 #include "base/python_json.hpp"
 #include "convert/comparison.hpp"
+#include "convert/metadata.hpp"
 #include "convert/recognition.hpp"
 #include "convert/side_files.hpp"
 #include "plan/plan_json.hpp"
@@ -19,11 +20,6 @@ bool have_same_names(const Weights& a, const Weights& b) {
                             &TensorIndex::Entry::name, &TensorIndex::Entry::name);
 }
 
-std::string recorded(const Model& model, const char* key) {
-  const auto entry = model.weights.metadata.find(key);
-  return entry == model.weights.metadata.end() ? "" : entry->second;
-}
-
 // Empty is the default route.
 std::string infer_target(const Registry& registry, const Model& input, const Model& output,
                          const Request& request) {
@@ -32,31 +28,37 @@ std::string infer_target(const Registry& registry, const Model& input, const Mod
   if (!source) return request.family.empty() ? std::string(as_is) : "";
 
   std::string target;
-  if (recorded(output, "weightport.family") == source->family &&
-      recorded(output, "weightport.source") == source->layout) {
-    target = recorded(output, "weightport.target");
+  if (recorded(output, "family") == source->family && recorded(output, "source") == source->layout) {
+    target = recorded(output, "target");
     // A change of format would only have carried this over from the input.
     const auto is_new = [&](const char* key) { return recorded(input, key) != recorded(output, key); };
-    if (is_new("weightport.source") || is_new("weightport.target") || is_new("weightport.settings"))
-      return target;
+    if (is_new("source") || is_new("target") || is_new("settings")) return target;
   } else if (const auto found = detect_or_nothing(registry, output, {.family = source->family})) {
     target = found->layout;
   }
-  const bool asks_for_plugin =
-      !request.family.empty() || !request.source.empty() || !request.settings.empty();
+  const bool asks_for_plugin = !request.family.empty() || !request.source.empty() ||
+                               !request.settings.empty() || !request.quantize.empty() ||
+                               !recorded(output, "dtype").empty();
   if ((target.empty() || target == source->layout) && !asks_for_plugin &&
-      have_same_names(input.weights, output.weights)) {
+      (request.dequantize || have_same_names(input.weights, output.weights))) {
     return std::string(as_is);
   }
   return target;
 }
 
 void add_recorded_settings(const Model& output, Request& request) {
-  const Json settings = Json::parse(recorded(output, "weightport.settings"), nullptr, false);
+  const Json settings = Json::parse(recorded(output, "settings"), nullptr, false);
   if (!settings.is_object()) return;
   for (auto entry = settings.begin(); entry != settings.end(); ++entry) {
     if (entry->is_string()) request.settings.try_emplace(entry.key(), *entry);
   }
+}
+
+void add_recorded_types(const Model& output, Request& request) {
+  request.dequantize = request.dequantize || !recorded(output, "dequantize").empty();
+  if (request.dtype || !request.quantize.empty()) return;
+  request.dtype = find_dtype(recorded(output, "dtype"));
+  request.quantize = recorded(output, "quantize");
 }
 
 // The dtype of all the output's floating-point tensors, if a cast is what would give them that.
@@ -160,6 +162,28 @@ void compare_side_files(const Job& job, const Plan& plan, const FileSource& outp
   }
 }
 
+// It holds the configuration and the tokenizer.
+void compare_metadata(const Plan& plan, const Model& output, Differences& found) {
+  auto expected = output_typed_metadata(plan);
+  const auto add = [&](std::string_view key, const TypedValue* wanted, const TypedValue* there) {
+    const auto text = [](const TypedValue* value) {
+      return value == nullptr ? "nothing" : text_of("{} {}", value->type(), json_text(value->brief()));
+    };
+    const bool looks_same = text(wanted) == text(there);
+    found.different_files.push_back({"metadata", looks_same ? text_of("{} has other contents", quote(key))
+                                                            : text_of("{}: {} expected, {} found", quote(key),
+                                                                      text(wanted), text(there))});
+  };
+  const auto is_text = [&](const std::string& key) {
+    return plan.metadata.contains(key) || plan.model->weights.metadata.contains(key);
+  };
+  for (const auto& [key, value] : output.weights.typed_metadata) {
+    const auto match = expected.extract(key);
+    if (match ? *match.mapped() != value : !is_text(key)) add(key, match ? match.mapped() : nullptr, &value);
+  }
+  for (const auto& [key, value] : expected) add(key, value, nullptr);
+}
+
 }  // namespace
 
 Job job_for_output(const std::shared_ptr<const Registry>& registry, const ModelPtr& input,
@@ -168,6 +192,7 @@ Job job_for_output(const std::shared_ptr<const Registry>& registry, const ModelP
   request.inexact = true;
   if (!request.plan.empty()) return plan_job(registry, input, request);
   const std::vector<Counterparts> pairs = counterparts_of(input, output);
+  for (const Counterparts& pair : pairs) add_recorded_types(*pair.output, request);
   if (request.target.empty()) {
     // Several targets are the families' default routes.
     std::set<std::string> targets;
@@ -178,11 +203,11 @@ Job job_for_output(const std::shared_ptr<const Registry>& registry, const ModelP
   }
   for (const Counterparts& pair : pairs) {
     const bool is_carried_over =
-        recorded(*pair.output, "weightport.target") != request.target && !request.target.empty();
+        recorded(*pair.output, "target") != request.target && !request.target.empty();
     if (request.target != as_is && !is_carried_over) add_recorded_settings(*pair.output, request);
   }
   Job job = plan_job(registry, input, request);
-  if (request.dtype) return job;
+  if (request.dtype || job.plan.fixes_types) return job;
   const std::vector<const Plan*> plans = plans_with_tensors(job.plan);
   for (const Counterparts& pair : pairs) {
     const auto plan =
@@ -202,6 +227,8 @@ Comparison verify_job(const Job& job, const Model& output, const Monitor& monito
     compare_tensors(plan, *open_subfolder(output, {.path = plan.name}), {}, monitor, found);
     compare_side_files(job, plan, *output.weights.source, monitor, found);
   }
+  if (!output.weights.typed_metadata.empty() || !job.plan.typed_metadata.empty())
+    compare_metadata(job.plan, output, found);
   if (is_folder) compare_side_files(job, job.plan, *output.weights.source, monitor, found);
 
   const Route& route = job.plan.route;
@@ -212,6 +239,7 @@ Comparison verify_job(const Job& job, const Model& output, const Monitor& monito
                  {"source", route.source},
                  {"target", route.target},
                  {"dtype", dtype ? Json(name_of(*dtype)) : Json()},
+                 {"quantize", job.plan.quantize.empty() ? Json() : Json(job.plan.quantize)},
                  {"different_files", reasons_json(found.different_files, "name")},
                  {"unchecked_files", reasons_json(found.unchecked_files, "name")},
                  {"notes", Json::array()}});

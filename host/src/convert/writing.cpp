@@ -10,6 +10,7 @@
 #include "convert/reports.hpp"
 #include "convert/settings.hpp"
 #include "engine/gather.hpp"
+#include "engine/stream.hpp"
 #include "formats/table.hpp"
 #include "output/parts.hpp"
 #include "plan/plan_json.hpp"
@@ -21,7 +22,8 @@ namespace fs = std::filesystem;
 
 void require_folder(const fs::path& output) {
   refuse_url(output, "the output");
-  if (!names_folder(output))
+  const Format* format = find_writer(output);
+  if (!names_folder(output) && (format == nullptr || format->read_splits == nullptr))
     fail(Failure::usage, "parts are written to a folder: end the output's name with /");
 }
 
@@ -42,6 +44,7 @@ std::string fingerprint_of(const Job& job, const Blueprint& blueprint) {
   std::array<std::byte, 1024> buffer{};
   for (const Plan* plan : plans_with_tensors(job.plan)) {
     add(json_text(plan->model->weights.metadata));
+    for (const auto& [key, value] : plan->model->weights.typed_metadata) add(key + value.encoded());
     for (const Tensor& tensor : plan->model->weights.tensors) {
       const auto sample = std::span(buffer).first(std::min<std::uint64_t>(buffer.size(), byte_size(tensor)));
       gather_range(lower(source_of(tensor)), 0, sample);
@@ -142,7 +145,9 @@ Json write_job(const Job& job, const fs::path& output, const WriteOptions& optio
   add_warnings(report, idle_setting_warnings(job, {names_folder(output), drawing.has_wrapper}));
 
   const OutputRules rules{options.overwrite, options.sync, paths_read(job, blueprint)};
-  Workers workers(options.threads, options.monitor);
+  unsigned threads = 0;
+  for (const DataFile& file : blueprint.files) threads = std::max(threads, threads_for(file.values));
+  Workers workers(options.threads == 0 ? threads : options.threads, options.monitor);
   if (!options.part && !options.finish) {
     add_warnings(report, write_whole(blueprint, dropped_inputs(job.plan), rules, workers).warnings());
     return report;

@@ -179,7 +179,7 @@ CastOutcome cast_values(DType from, const std::byte* in, DType to, std::byte* ou
 }
 
 void values_as_doubles(DType dtype, std::span<const std::byte> in, double* out) {
-  switch (dtype) {
+  switch (stored_dtype(dtype)) {
     case DType::c64: return widen<float>(in, out);
     case DType::i64: return widen<std::int64_t>(in, out);
     case DType::i32: return widen<std::int32_t>(in, out);

@@ -15,7 +15,8 @@ enum class CastOutcome { sound, nan, overflow };
 [[nodiscard]] CastOutcome cast_values(DType from, const std::byte* in, DType to, std::byte* out,
                                       std::size_t count, Simd simd = best_simd());
 
-// The values of any dtype, one for each element and two for a complex one. `out` has room for them.
+// The values of any dtype, one for each element, two for a complex one, and one for each byte of a packed
+// one. `out` has room for them.
 void values_as_doubles(DType dtype, std::span<const std::byte> in, double* out);
 
 // Of a type that can be cast to. The sign of a zero does not count.

@@ -75,7 +75,7 @@ bool weigh(double a, double b, double error, Tolerance tolerance, Discrepancy& f
 void compare_batch(const Values& a, const Values& b, std::uint64_t first, Tolerance tolerance,
                    Discrepancy& found) {
   if (a == b && !has_non_finite(a.dtype, a.bytes)) return;
-  const bool by_bytes = a.dtype == b.dtype && tolerance.absolute == 0 && tolerance.relative == 0;
+  const bool by_bytes = a.dtype == b.dtype && (tolerance.is_exact() || is_packed(a.dtype));
   const Numbers ours(a);
   const Numbers theirs(b);
   for (std::size_t i = 0, count = a.count(); i < count; ++i) {

@@ -14,6 +14,8 @@ namespace weightport {
 struct Tolerance {
   double absolute = 0;
   double relative = 0;
+
+  bool is_exact() const { return absolute == 0 && relative == 0; }
 };
 
 struct NonFinite {
@@ -30,7 +32,8 @@ struct Discrepancy {
   NonFinite in_b;
 };
 
-// Compares a[i] with b[i], which have the same shape, and are both complex or both real.
+// Compares a[i] with b[i], which have the same shape, and are both complex or both real. Packed ones have one
+// dtype, and their bytes must be equal.
 std::vector<Discrepancy> compare_values(std::span<const Expression> a, std::span<const Expression> b,
                                         Tolerance tolerance, Workers& workers);
 

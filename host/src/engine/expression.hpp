@@ -12,7 +12,7 @@ namespace weightport {
 
 struct Expression;
 
-// One of the operations of docs/plans.md, with its arguments. plan/operations.cpp defines them all.
+// One of the operations of docs/plans.md, with its arguments. plan/ defines them all.
 struct Operation {
   Operation() = default;
   Operation(const Operation&) = delete;
@@ -21,11 +21,13 @@ struct Operation {
 
   virtual std::string_view name() const = 0;
   // Its arguments as members of a JSON object.
-  virtual std::string arguments(const Expression& node) const = 0;
+  virtual std::string arguments(const Expression& /*node*/) const { return ""; }
   // As the free function `lower`, for a node that is not empty.
   virtual Mosaic lower(const Expression& node) const = 0;
   // Throws if something that running it takes is not installed.
   virtual void check_tools() const {}
+  // Whether it takes more time than moving its bytes does.
+  virtual bool is_costly() const { return false; }
 };
 
 // A checked expression: every operand fits, and the dtype and shape are the inferred ones.
@@ -44,6 +46,8 @@ inline Expression source_of(const Tensor& tensor) {
 // A mosaic with the expression's row-major bytes, though perhaps another shape. Nothing is read or
 // computed yet. The expression outlives it.
 Mosaic lower(const Expression& expression);
+// The same in its own stored_shape.
+Mosaic lower_in_shape(const Expression& expression);
 
 // Calls `visit` with the expression and with each one inside it.
 template <class Visit>

@@ -1,9 +1,11 @@
 #include "engine/gather.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 #include "engine/cast.hpp"
+#include "engine/computation.hpp"
 #include "engine/strided_copy.hpp"
 #include "engine/tiling.hpp"
 
@@ -56,6 +58,7 @@ class PieceReader {
  public:
   PieceReader(const Piece& piece, Scratch& scratch)
       : piece_(piece),
+        computation_(dynamic_cast<const Computation*>(piece.storage.get())),
         scratch_(scratch),
         stored_size_(static_cast<std::int64_t>(element_size(piece.dtypes.front()))),
         final_size_(static_cast<std::int64_t>(element_size(piece.dtypes.back()))) {}
@@ -65,6 +68,10 @@ class PieceReader {
     const Run run = longest_run(axes, stored_size_);
     const auto outer = std::span(axes).first(run.first_axis);
     const auto inner = std::span(axes).subspan(run.first_axis);
+    if (computation_ != nullptr) {
+      if (count_of(axes) * stored_size_ > slab_bytes) return read_in_halves(offset, axes, out);
+      if (!outer.empty() && compute_at_once(offset, axes, out)) return;
+    }
     if (piece_.dtypes.size() == 1 && is_dense(inner, &CopyAxis::from) && is_dense(inner, &CopyAxis::to)) {
       read_runs(offset, outer, run.elements, out);
     } else if (std::max(count_of(outer) * run.elements, count_of(axes)) * stored_size_ > slab_bytes) {
@@ -78,9 +85,30 @@ class PieceReader {
   void read_runs(std::uint64_t offset, std::span<const CopyAxis> outer, std::int64_t elements,
                  std::byte* out) const {
     for_each_position(outer, [&](std::int64_t from, std::int64_t to) {
-      piece_.storage->read_at(offset + (from * stored_size_),
-                              {out + (to * stored_size_), static_cast<std::size_t>(elements * stored_size_)});
+      const std::uint64_t start = offset + (from * stored_size_);
+      const std::span run(out + (to * stored_size_), static_cast<std::size_t>(elements * stored_size_));
+      if (computation_ == nullptr) return piece_.storage->read_at(start, run);
+      fill_by_boxes(computation_->dtype, computation_->shape, start, run,
+                    [&](const Box& box, std::byte* place) { compute(box, place); });
     });
+  }
+
+  void compute(const Box& box, std::byte* out) const {
+    if (!scratch_.inner) scratch_.inner = std::make_unique<Scratch>();
+    computation_->fill(box, out, *scratch_.inner);
+    if (std::exchange(scratch_.inner->cast_found_nan, false)) scratch_.cast_found_nan = true;
+  }
+
+  // A view of many short runs costs one computation, if the box around it holds little else.
+  bool compute_at_once(std::uint64_t offset, CopyAxes axes, std::byte* out) {
+    const std::optional<Box> box =
+        box_around(computation_->shape, static_cast<std::int64_t>(offset) / stored_size_, axes);
+    const auto count = static_cast<std::int64_t>(box ? element_count(box->size) : 0);
+    if (!box || count > 2 * count_of(axes)) return false;
+    std::byte* values = spare(count * stored_size_);
+    compute(*box, values);
+    arrange(values, std::move(axes), out);
+    return true;
   }
 
   // The outermost axis is cut, to keep reads long, unless that would leave less than a square.
@@ -109,7 +137,11 @@ class PieceReader {
     std::byte* values = spare(count_of(outer) * run.elements * stored_size_);
     read_runs(offset, outer, run.elements, values);
     make_dense(std::span(axes).first(run.first_axis), &CopyAxis::from, run.elements);
+    arrange(values, std::move(axes), out);
+  }
 
+  // Casts the values, and puts them in their places.
+  void arrange(std::byte* values, CopyAxes axes, std::byte* out) {
     const std::int64_t count = count_of(axes);
     if (piece_.dtypes.size() > 1 && !is_dense(axes, &CopyAxis::from)) {
       // What lies in the gaps is not ours, and its overflow must not refuse the cast.
@@ -147,15 +179,16 @@ class PieceReader {
   }
 
   const Piece& piece_;
+  const Computation* computation_;  // null where its bytes are stored
   Scratch& scratch_;
   std::int64_t stored_size_;
   std::int64_t final_size_;
 };
 
 // Row-major elements [begin, end) of the axes from `axis` on are up to two ragged ends and a box between.
-void gather_elements(const Mosaic& mosaic, const Shape& strides, Box box, std::size_t axis,
-                     std::int64_t begin, std::int64_t end, std::byte* out, Scratch& scratch) {
-  if (axis == strides.size()) return gather_box(mosaic, box, out, scratch);
+void fill_elements(const Shape& strides, Box box, std::size_t axis, std::int64_t begin, std::int64_t end,
+                   const std::function<void(const Box&)>& fill) {
+  if (axis == strides.size()) return fill(box);
   const std::int64_t stride = strides[axis];
   while (begin < end) {
     const std::int64_t inside = begin % stride;
@@ -164,12 +197,11 @@ void gather_elements(const Mosaic& mosaic, const Shape& strides, Box box, std::s
     box.start[axis] = begin / stride;
     box.size[axis] = std::max<std::int64_t>(whole, 1);
     if (whole > 0) {
-      gather_box(mosaic, box, out, scratch);
+      fill(box);
     } else {
-      gather_elements(mosaic, strides, box, axis + 1, inside, inside + count, out, scratch);
+      fill_elements(strides, box, axis + 1, inside, inside + count, fill);
     }
     begin += count;
-    out += count * element_size(mosaic.dtype);
   }
 }
 
@@ -191,13 +223,25 @@ void gather_box(const Mosaic& mosaic, const Box& box, std::byte* out, Scratch& s
   }
 }
 
+void gather_range(const Mosaic& mosaic, std::uint64_t offset, std::span<std::byte> out, Scratch& scratch) {
+  fill_by_boxes(mosaic.dtype, mosaic.shape, offset, out,
+                [&](const Box& box, std::byte* place) { gather_box(mosaic, box, place, scratch); });
+}
+
 void gather_range(const Mosaic& mosaic, std::uint64_t offset, std::span<std::byte> out) {
-  if (out.empty()) return;
-  const std::size_t size = element_size(mosaic.dtype);
   Scratch scratch;
-  gather_elements(mosaic, row_major_strides(mosaic.shape), {Shape(mosaic.shape.size()), mosaic.shape}, 0,
-                  static_cast<std::int64_t>(offset / size),
-                  static_cast<std::int64_t>((offset + out.size()) / size), out.data(), scratch);
+  gather_range(mosaic, offset, out, scratch);
+}
+
+void fill_by_boxes(DType dtype, const Shape& shape, std::uint64_t offset, std::span<std::byte> out,
+                   const std::function<void(const Box& box, std::byte* out)>& fill) {
+  if (out.empty()) return;
+  const std::size_t size = element_size(dtype);
+  std::byte* place = out.data();
+  fill_elements(row_major_strides(shape), {Shape(shape.size()), shape}, 0,
+                static_cast<std::int64_t>(offset / size),
+                static_cast<std::int64_t>((offset + out.size()) / size),
+                [&](const Box& box) { fill(box, std::exchange(place, place + byte_size(dtype, box.size))); });
 }
 
 }  // namespace weightport

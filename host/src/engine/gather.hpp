@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <functional>
+#include <memory>
 
 #include "engine/buffer.hpp"
 #include "engine/mosaic.hpp"
@@ -11,7 +13,9 @@ namespace weightport {
 // from box to box, since new memory costs a fault for each page.
 struct Scratch {
   std::array<Buffer, 2> buffers;
-  bool cast_found_nan = false;  // since its owner last cleared this
+  std::array<Buffer, 3> operands;  // of a computation
+  std::unique_ptr<Scratch> inner;  // for the computations that this one's reading runs
+  bool cast_found_nan = false;     // since its owner last cleared this
 };
 
 // Reads a box of a mosaic into `out`, row-major.
@@ -19,6 +23,11 @@ struct Scratch {
 void gather_box(const Mosaic& mosaic, const Box& box, std::byte* out, Scratch& scratch);
 
 // Reads whole elements of a mosaic's row-major bytes, from `offset` on.
+void gather_range(const Mosaic& mosaic, std::uint64_t offset, std::span<std::byte> out, Scratch& scratch);
 void gather_range(const Mosaic& mosaic, std::uint64_t offset, std::span<std::byte> out);
+
+// Cuts a range of row-major bytes into a few boxes, and calls `fill` with each and its place in `out`.
+void fill_by_boxes(DType dtype, const Shape& shape, std::uint64_t offset, std::span<std::byte> out,
+                   const std::function<void(const Box& box, std::byte* out)>& fill);
 
 }  // namespace weightport

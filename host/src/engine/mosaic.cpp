@@ -2,23 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/gather.hpp"
+#include "engine/computation.hpp"
 
 namespace weightport {
 namespace {
-
-// A mosaic's row-major bytes, to view in a shape that its own strides cannot take.
-class MosaicStorage final : public Storage {
- public:
-  explicit MosaicStorage(Mosaic mosaic) : mosaic_(std::move(mosaic)) {}
-  std::uint64_t size() const override { return byte_size(mosaic_.dtype, mosaic_.shape); }
-  void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
-    gather_range(mosaic_, offset, out);
-  }
-
- private:
-  Mosaic mosaic_;
-};
 
 // The strides with which a view takes another shape, if each new axis lies within a run of old ones that
 // steps evenly.
@@ -54,13 +41,15 @@ Mosaic mosaic_of(DType dtype, const Shape& shape, Shape strides, StoragePtr stor
 }
 
 Mosaic mosaic_of(const Tensor& tensor) {
-  Mosaic mosaic = mosaic_of(tensor.dtype, tensor.shape, tensor.strides, tensor.storage);
+  Mosaic mosaic = is_packed(tensor.dtype)
+                      ? mosaic_of(as_stored(tensor))
+                      : mosaic_of(tensor.dtype, tensor.shape, tensor.strides, tensor.storage);
   Piece& piece = mosaic.pieces.front();
   piece.offset = tensor.offset;
   piece.name = tensor.name;
   // An axis of length 1 may have any stride, even one that overflows when it is multiplied.
-  for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
-    if (tensor.shape[axis] == 1) piece.strides[axis] = 0;
+  for (std::size_t axis = 0; axis < mosaic.shape.size(); ++axis) {
+    if (mosaic.shape[axis] == 1) piece.strides[axis] = 0;
   }
   return mosaic;
 }
@@ -74,12 +63,18 @@ Mosaic reshaped(Mosaic mosaic, const Shape& shape) {
     mosaic.shape = shape;
     return mosaic;
   }
-  const std::string_view name = first.name;
-  const DType dtype = mosaic.dtype;
-  Mosaic view =
-      mosaic_of(dtype, shape, row_major_strides(shape), std::make_shared<MosaicStorage>(std::move(mosaic)));
-  view.pieces.front().name = name;
-  return view;
+  // Its own strides cannot take the shape, but those of a row-major copy can.
+  const auto copy = [mosaic](const Box& box, std::byte* out, Scratch& scratch) {
+    gather_box(mosaic, box, out, scratch);
+  };
+  return reshaped(computed_mosaic(mosaic.dtype, mosaic.shape, first.name, copy), shape);
+}
+
+Mosaic casted(Mosaic mosaic, DType dtype) {
+  if (mosaic.dtype == dtype) return mosaic;
+  mosaic.dtype = dtype;
+  for (Piece& piece : mosaic.pieces) piece.dtypes.push_back(dtype);
+  return mosaic;
 }
 
 std::optional<Piece> clip(const Piece& piece, const Box& box) {

@@ -22,7 +22,7 @@ struct Piece {
   StoragePtr storage;
   std::uint64_t offset = 0;   // of the box's first element, in bytes
   std::vector<DType> dtypes;  // as stored, and then after each cast
-  std::string_view name;      // of the input tensor, for a message; empty for a computed one
+  std::string_view name;      // of the input tensor that it comes from, for a message; or empty
 };
 
 // Pieces that cover a tensor exactly. None is empty.
@@ -39,6 +39,7 @@ Mosaic mosaic_of(DType dtype, const Shape& shape, Shape strides, StoragePtr stor
 
 // The same row-major elements in another shape.
 Mosaic reshaped(Mosaic mosaic, const Shape& shape);
+Mosaic casted(Mosaic mosaic, DType dtype);
 
 // The share of a piece that lies in a box, if any, placed relative to that box.
 std::optional<Piece> clip(const Piece& piece, const Box& box);

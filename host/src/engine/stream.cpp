@@ -89,6 +89,16 @@ void deliver(const Tile& tile, const std::byte* bytes, const Sink& sink) {
 
 }  // namespace
 
+unsigned threads_for(std::span<const Expression> values) {
+  bool is_costly = false;
+  for (const Expression& value : values) {
+    for_each_node(value, [&](const Expression& node) {
+      is_costly = is_costly || (node.operation && node.operation->is_costly());
+    });
+  }
+  return is_costly ? usable_cores() : 0;
+}
+
 std::uint64_t total_bytes(std::span<const Expression> values) {
   std::uint64_t total = 0;
   for (const Expression& value : values) total = checked_add(total, byte_size(value.dtype, value.shape));

@@ -19,6 +19,9 @@ void stream_values(std::span<const Expression> values, Workers& workers, const S
 // Has each storage that the values were read from check its bytes.
 void check_sources(std::span<const Expression> values, Workers& workers);
 
+// For Workers: every core where computing the values sets the time, and otherwise 0.
+unsigned threads_for(std::span<const Expression> values);
+
 std::uint64_t total_bytes(std::span<const Expression> values);
 
 }  // namespace weightport

@@ -18,14 +18,13 @@ constexpr unsigned most_threads = 64;
 constexpr std::uint64_t bytes_worth_a_thread = 1 << 20;
 constexpr std::chrono::milliseconds report_interval{10};
 
-// Not the machine's count: a cluster job is given a few of its cores.
+}  // namespace
+
 unsigned usable_cores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? static_cast<unsigned>(CPU_COUNT(&cores))
                                                          : most_useful_threads;
 }
-
-}  // namespace
 
 Workers::Workers(unsigned threads, Monitor monitor)
     : size_(threads == 0 ? std::min(usable_cores(), most_useful_threads) : std::min(threads, most_threads)),

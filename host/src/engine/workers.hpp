@@ -10,6 +10,9 @@
 
 namespace weightport {
 
+// Not the machine's count: a cluster job is given a few of its cores.
+unsigned usable_cores();
+
 // The threads of one job, and its progress. The thread that made them works too, and it alone calls
 // the monitor.
 class Workers {

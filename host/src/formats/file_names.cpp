@@ -92,6 +92,8 @@ bool WeightsName::has_usual_stem() const {
          (stem == "model" && extension == ".safetensors");
 }
 
+bool WeightsName::is_for_a_runtime() const { return !formats()[format]->layout.empty(); }
+
 std::optional<WeightsName> parse_weights_name(const std::string& file) {
   const std::string lower = lower_case(file);
   std::string_view rest = lower;
@@ -107,14 +109,21 @@ std::optional<WeightsName> parse_weights_name(const std::string& file) {
   return name;
 }
 
+std::string renumbered(const WeightsName& shard, std::size_t number) {
+  const std::size_t end = lower_case(shard.file).rfind("-of-");
+  const std::size_t start = shard.file.find_last_not_of("0123456789", end - 1) + 1;
+  const std::size_t width = shard.file[start] == '0' ? end - start : 1;
+  return text_of("{}{:0{}}{}", shard.file.substr(0, start), number, width, shard.file.substr(end));
+}
+
 bool is_foreign_weights(std::string_view file) {
   const std::string lower = lower_case(file);
   std::string_view rest = lower;
   if (WeightsName ignored; !take_index(rest, ignored)) return false;
   if (rest.starts_with("openvino_")) return rest.ends_with(".bin") || rest.ends_with(".xml");
-  const auto endings = {".h5",       ".hdf5", ".keras",  ".onnx",       ".onnx_data", ".onnx.data",
-                        ".ort",      ".gguf", ".ggml",   ".ot",         ".tflite",    ".mlmodel",
-                        ".pdparams", ".nemo", ".distcp", ".ckpt.index", ".ckpt.meta", "saved_model.pb"};
+  const auto endings = {".h5",   ".hdf5",   ".keras",      ".onnx",      ".onnx_data",    ".onnx.data",
+                        ".ort",  ".ggml",   ".ot",         ".tflite",    ".mlmodel",      ".pdparams",
+                        ".nemo", ".distcp", ".ckpt.index", ".ckpt.meta", "saved_model.pb"};
   return std::ranges::any_of(endings, [&](std::string_view ending) { return rest.ends_with(ending); }) ||
          rest.find(".data-0") != std::string_view::npos;  // a shard of a TensorFlow checkpoint
 }

@@ -28,6 +28,8 @@ struct WeightsName {
   }
   // Whether transformers or diffusers looks for this stem.
   bool has_usual_stem() const;
+  // As GGUF is: see Format::layout.
+  bool is_for_a_runtime() const;
   // The same for all copies of one model.
   std::string_view model() const { return has_usual_stem() ? std::string_view("model") : stem; }
 };
@@ -35,7 +37,10 @@ struct WeightsName {
 // Nothing unless it is a model's file in a format that is read, or an index of such files.
 std::optional<WeightsName> parse_weights_name(const std::string& file);
 
-// A copy of the weights for another runtime: ONNX, GGUF, Keras and the like.
+// The name of another shard of the same set.
+std::string renumbered(const WeightsName& shard, std::size_t number);
+
+// A copy of the weights in a format that is not read: ONNX, Keras and the like.
 bool is_foreign_weights(std::string_view file);
 
 // What a trainer saves beside a model in order to resume: optimizer.pt, rng_state_0.pth, training_args.bin.

@@ -23,6 +23,15 @@ Candidates candidates_among(const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     if (auto candidate = parse_weights_name(name)) candidates.push_back(std::move(*candidate));
   }
+  if (!std::ranges::all_of(candidates, &WeightsName::is_for_a_runtime)) {
+    std::erase_if(candidates, std::mem_fn(&WeightsName::is_for_a_runtime));
+    return candidates;
+  }
+  // The first split stands for all, as an index would.
+  const bool has_first =
+      std::ranges::any_of(candidates, [](const WeightsName& name) { return name.shard <= 1; });
+  std::erase_if(candidates, [&](const WeightsName& name) { return has_first && name.shard > 1; });
+  for (WeightsName& name : candidates) name.shard_count = 0;
   return candidates;
 }
 

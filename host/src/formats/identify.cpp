@@ -20,7 +20,6 @@ struct Mistake {
 };
 
 constexpr auto mistakes = std::to_array<Mistake>({
-    {"GGUF", "a GGUF model, which is not read. Use the safetensors or PyTorch weights that it was made from"},
     {"\x89HDF", "an HDF5 (Keras) file, which is not read. Save its arrays as npz or safetensors"},
     {"TFL3", "a TensorFlow Lite model, which is not read. Use the weights that it was made from", 4},
     {"\x93NUMPY", "a single NumPy array, which has no name. Save it with numpy.savez"},

@@ -20,6 +20,8 @@ inline constexpr std::uint64_t largest_safetensors_header = 100'000'000;  // the
 inline constexpr std::uint64_t largest_shard_index = 100'000'000;
 inline constexpr std::uint64_t largest_config = 256'000'000;
 inline constexpr std::uint64_t largest_npy_header = 1'000'000;
+inline constexpr std::uint64_t largest_typed_metadata = 256'000'000;
+inline constexpr std::uint64_t most_items_in_list = 10'000'000;  // in typed metadata
 
 // A pickle or msgpack file, apart from its arrays' bytes.
 inline constexpr int deepest_tree = 1000;

@@ -198,7 +198,7 @@ FileLayout lay_out_npz(const FileContents& contents) {
   return lay_out_zip(std::move(records), contents.tensors);
 }
 
-bool npy_holds(DType dtype) { return !spelling_of(dtype).numpy_code.empty(); }
+bool npy_holds(DType dtype) { return !is_packed(dtype) && !spelling_of(dtype).numpy_code.empty(); }
 
 }  // namespace
 

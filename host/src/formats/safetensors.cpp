@@ -16,6 +16,8 @@ namespace {
 constexpr std::string_view metadata_key = "__metadata__";
 constexpr std::size_t length_size = 8;
 
+bool safetensors_holds(DType dtype) { return !is_packed(dtype) || !ggml_code_of(dtype); }
+
 // Collects the tensors, with offsets that count from the start of the data and no storage yet.
 class HeaderReader {
  public:
@@ -75,7 +77,7 @@ class HeaderReader {
     if (event.key == "dtype") {
       if (dtype_ || event.kind != Kind::text) fail_entry("needs one dtype, as text");
       dtype_ = find_dtype(event.text);
-      if (!dtype_) in_tensor(name_, [&] { fail_dtype(event.text); });
+      if (!dtype_ || !safetensors_holds(*dtype_)) in_tensor(name_, [&] { fail_dtype(event.text); });
     } else if (event.key == "shape" || event.key == "data_offsets") {
       std::optional<Shape>& field = event.key == "shape" ? shape_ : range_;
       if (field || event.kind != Kind::array) fail_entry(text_of("needs one list as its {}", event.key));
@@ -259,6 +261,7 @@ extern constexpr Format safetensors_format{.name = "safetensors",
                                            .is_file = is_safetensors,
                                            .read_file = read_safetensors,
                                            .writer = lay_out_safetensors,
+                                           .holds = safetensors_holds,
                                            .keeps_header = true};
 
 }  // namespace weightport

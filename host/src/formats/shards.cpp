@@ -26,14 +26,6 @@ void check_all_present(const ShardIndex& index, const FileSource& folder) {
   }
 }
 
-// The name of another shard of the same set.
-std::string renumbered(const WeightsName& shard, std::size_t number) {
-  const std::size_t end = lower_case(shard.file).rfind("-of-");
-  const std::size_t start = shard.file.find_last_not_of("0123456789", end - 1) + 1;
-  const std::size_t width = shard.file[start] == '0' ? end - start : 1;
-  return text_of("{}{:0{}}{}", shard.file.substr(0, start), number, width, shard.file.substr(end));
-}
-
 // Shards' names tell how many there are. A set counts from 1, or from 0 to either N - 1 or N.
 void check_none_omitted(const ShardIndex& index, const FileSource& folder) {
   std::set<std::tuple<std::string, std::string, std::size_t>> seen;

@@ -11,6 +11,7 @@ namespace weightport {
 // Safetensors is tried first, because its header's length may begin as any other format does.
 #define WEIGHTPORT_FORMATS(ROW) \
   ROW(safetensors_format)       \
+  ROW(gguf_format)              \
   ROW(pytorch_format)           \
   ROW(pytorch_legacy_format)    \
   ROW(pytorch_tar_format)       \
@@ -30,18 +31,27 @@ std::span<const Format* const> formats() {
 FileLayout Format::lay_out(const FileContents& contents) const {
   for (const TensorInfo& tensor : contents.tensors) {
     if (holds(tensor.dtype)) continue;
-    fail(Failure::unsupported,
-         "{} is {} ({}), which {} cannot hold. Add --dtype f32, or write another format", quote(tensor.name),
-         name_of(tensor.dtype), spelling_of(tensor.dtype).name, name);
+    if (is_packed(tensor.dtype)) {
+      fail(Failure::unsupported, "{} is {}, which {} cannot hold. Add --dequantize, or write another format",
+           quote(tensor.name), name_of(tensor.dtype), name);
+    }
+    fail(Failure::unsupported, "{} is {} ({}), which {} cannot hold. {}", quote(tensor.name),
+         name_of(tensor.dtype), spelling_of(tensor.dtype).name, name,
+         is_floating(tensor.dtype) ? "Add --dtype f32, or write another format" : "Write another format");
   }
   return writer(contents);
 }
 
-const Format& writer_for(const std::filesystem::path& output) {
+const Format* find_writer(const std::filesystem::path& output) {
   const std::string extension = lower_case(output.extension().string());
   for (const Format* format : formats()) {
-    if (!extension.empty() && std::ranges::count(format->extensions, extension) > 0) return *format;
+    if (!extension.empty() && std::ranges::count(format->extensions, extension) > 0) return format;
   }
+  return nullptr;
+}
+
+const Format& writer_for(const std::filesystem::path& output) {
+  if (const Format* format = find_writer(output)) return *format;
   fail(Failure::usage,
        "{}: the output's extension chooses its format. Use one of {}, or end a folder's name with /",
        escape(output.string()), written_extensions());

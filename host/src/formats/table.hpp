@@ -26,17 +26,23 @@ struct Format {
   Extensions extensions{};            // a folder is searched for these, and an output may have them
   Extensions read_only_extensions{};  // a folder is searched for these too
 
-  // A format that is one file is told by its content,
+  // A format that is one file is told by its content.
   bool (*is_file)(Probe& file) = nullptr;
   Weights (*read_file)(Probe& file, const std::string& select) = nullptr;
-  // and one that is a folder by the sorted names of the files in it. Its reader fills Weights::files.
+  // The first of several splits may name the rest itself, with no index. This reader fills Weights::files.
+  Weights (*read_splits)(const FileSource& folder, const FilePtr& file) = nullptr;
+  // A format that is a folder is told by the sorted names of the files in it. Its reader fills
+  // Weights::files.
   bool (*is_folder)(const FileSource& folder, std::span<const std::string> files) = nullptr;
   Weights (*read_folder)(const FileSource& folder, const std::string& select) = nullptr;
 
   FileLayout (*writer)(const FileContents& contents) = nullptr;
-  bool (*holds)(DType dtype) = [](DType /*dtype*/) { return true; };
+  bool (*holds)(DType dtype) = [](DType dtype) { return !is_packed(dtype); };
   bool keeps_header = false;   // FileContents::metadata
   bool keeps_wrapper = false;  // FileContents::wrapper and module_metadata
+  // The one layout that it is for, which its extension therefore implies. Such a format is a runtime's own:
+  // it keeps typed metadata, and is a folder's weights only where there are no others.
+  std::string_view layout{};
 
   // Throws Failure::unsupported, naming the tensor, for what the format cannot hold.
   FileLayout lay_out(const FileContents& contents) const;
@@ -45,7 +51,8 @@ struct Format {
 // In the order in which they are tried on a file, and preferred among a folder's copies of one model.
 std::span<const Format* const> formats();
 
-// The format that the extension names, in either case. Otherwise throws Failure::usage.
+// The format that the extension names, in either case. Otherwise null, and Failure::usage.
+const Format* find_writer(const std::filesystem::path& output);
 const Format& writer_for(const std::filesystem::path& output);
 
 // For help and messages: ".safetensors, .pth, ...", and "safetensors, pytorch, ...".

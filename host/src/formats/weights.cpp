@@ -13,6 +13,18 @@
 namespace weightport {
 namespace {
 
+// For a reader that opens its files itself.
+template <class Read>
+Weights read_checked(const Format& format, std::string_view name, const Read& read) {
+  return in_file(name, [&] {
+    Weights weights = read();
+    weights.format = format.name;
+    check_names(weights.tensors);
+    check_joint_expansion(weights);
+    return weights;
+  });
+}
+
 // A weights file, or an index with its shards.
 Weights read_named(const FileSource& source, const std::filesystem::path& name, const std::string& select) {
   if (name.has_parent_path()) {
@@ -24,6 +36,13 @@ Weights read_named(const FileSource& source, const std::filesystem::path& name, 
     in_file(probe.input().name, [&] { refuse_selection(select); });
     return read_shards(source, file);
   }
+  for (const Format* format : formats()) {
+    if (format->read_splits == nullptr || !format->is_file(probe)) continue;
+    return read_checked(*format, probe.input().name, [&] {
+      refuse_selection(select);
+      return format->read_splits(source, file);
+    });
+  }
   Weights weights = read_input(probe, select);
   weights.files.push_back(file);
   weights.incomplete = why_file_is_incomplete(source, name);
@@ -34,13 +53,7 @@ Weights read_folder(const FileSource& folder, const std::string& select) {
   const std::vector<std::string> files = folder.files();
   for (const Format* format : formats()) {
     if (format->is_folder == nullptr || !format->is_folder(folder, files)) continue;
-    return in_file(folder.path().native(), [&] {
-      Weights weights = format->read_folder(folder, select);
-      weights.format = format->name;
-      check_names(weights.tensors);
-      check_joint_expansion(weights);
-      return weights;
-    });
+    return read_checked(*format, folder.path().native(), [&] { return format->read_folder(folder, select); });
   }
   const FolderChoice choice = in_file(folder.path().native(), [&] { return choose_weights(folder, files); });
   Weights weights = choice.files.size() > 1 ? read_parts(folder, choice.files, select)
@@ -70,6 +83,12 @@ Weights read_weights(const FileSourcePtr& folder, const std::string& select) {
   return completed(read_folder(*folder, select), folder, select);
 }
 
+Json brief_metadata(const Weights& weights) {
+  Json entries = weights.metadata;
+  for (const auto& [key, value] : weights.typed_metadata) entries[key] = value.brief();
+  return entries;
+}
+
 void require_whole(const Weights& weights) {
   if (weights.incomplete.empty()) return;
   fail(Failure::damaged, "{}. To convert just what is here, add --select .", weights.incomplete);
@@ -97,7 +116,7 @@ Json module_metadata_under(const Json& module_metadata, std::string_view prefix)
 std::map<std::string, std::string> shared_names(const Weights& weights) {
   std::map<std::string, std::string> names;
   const auto is_note = [](const std::string& key) {
-    return key == "format" || key.starts_with("weightport.");
+    return key == "format" || key.starts_with(provenance_prefix);
   };
   if (std::ranges::all_of(weights.metadata, [&](const auto& entry) { return is_note(entry.first); }))
     return {};

@@ -8,9 +8,12 @@
 
 #include "base/json.hpp"
 #include "formats/file_source.hpp"
+#include "formats/typed_metadata.hpp"
 #include "tensor/tensor.hpp"
 
 namespace weightport {
+
+inline constexpr std::string_view provenance_prefix = "weightport.";
 
 // Something in the input that is not among the weights: an optimizer, an epoch, a configuration.
 struct LeftOut {
@@ -25,7 +28,8 @@ struct Weights {
   std::vector<Tensor> tensors;
   std::string found_under;  // the keys that lead to the weights, joined by "."; empty for the whole tree
   std::vector<LeftOut> left_out;
-  std::map<std::string, std::string> metadata;  // a safetensors header's
+  std::map<std::string, std::string> metadata;  // a safetensors header's, or a GGUF file's provenance
+  TypedMetadata typed_metadata;
   // A state dict's `_metadata`, by which PyTorch's modules tell the version that saved them; or null.
   Json module_metadata;
   Json values = Json::object();      // the small plain values that were left out, by name
@@ -44,6 +48,9 @@ struct Weights {
 // Every error names the file.
 Weights read_weights(const std::filesystem::path& path, const std::string& select);
 Weights read_weights(const FileSourcePtr& folder, const std::string& select);
+
+// Both kinds of metadata as one object, with long values in brief.
+Json brief_metadata(const Weights& weights);
 
 // Refuses a piece of a model, such as one shard. Whatever converts the weights calls this first.
 void require_whole(const Weights& weights);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/json.hpp"
+#include "formats/typed_metadata.hpp"
 #include "tensor/dtype.hpp"
 
 namespace weightport {
@@ -28,6 +29,16 @@ struct FileContents {
   std::map<std::string, std::string> metadata;
   std::optional<Wrapper> wrapper;
   const Json* module_metadata = nullptr;  // as in Weights
+  std::map<std::string_view, const TypedValue*> typed_metadata;
+
+  struct Split {
+    std::size_t number = 0;  // from 0
+    std::size_t count = 1;
+    std::size_t tensors = 0;  // of all the splits
+
+    bool operator==(const Split&) const = default;
+  };
+  Split split;
 };
 
 struct Extent {

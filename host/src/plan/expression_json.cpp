@@ -76,7 +76,9 @@ std::string expression_text(const Expression& expression,
     operands += (operands.empty() ? "" : ", ") + expression_text(operand, source_fields);
   }
   const Operation& operation = *expression.operation;
-  std::string text = text_of(R"({{"op": "{}", {})", operation.name(), operation.arguments(expression));
+  const std::string arguments = operation.arguments(expression);
+  std::string text =
+      text_of(R"({{"op": "{}"{}{})", operation.name(), arguments.empty() ? "" : ", ", arguments);
   const Operands kind = operation_named(operation.name()).operands;
   if (kind == Operands::one) text += R"(, "of": )" + operands;
   if (kind == Operands::list) text += R"(, "inputs": [)" + operands + "]";

@@ -1,5 +1,6 @@
-// Each operation of docs/plans.md is one struct here, and a row of `operation_kinds`. Its constructor reads
-// and checks it, `arguments` writes it, and `lower` says where its bytes are.
+// Each operation of docs/plans.md that moves values, or holds them whole, is one struct here and a row of
+// `operation_kinds`. Its constructor reads and checks it, `arguments` writes it, and `lower` says where its
+// bytes are.
 #include "plan/operations.hpp"
 
 #include <algorithm>
@@ -22,7 +23,7 @@ bool is_cast_target(DType dtype) { return is_floating(dtype) && element_size(dty
 
 // Whether a constant can be written in this dtype. Floating-point types round it.
 bool holds(DType dtype, double value) {
-  if (dtype == DType::f8_e8m0) return false;  // it has no zero
+  if (dtype == DType::f8_e8m0 || is_packed(dtype)) return false;  // the first has no zero
   if (value == 0 || is_cast_target(dtype)) return true;
   if (is_floating(dtype) || dtype == DType::c64 || value != std::trunc(value)) return false;
   if (dtype == DType::boolean) return value == 1;
@@ -55,7 +56,19 @@ std::string result_fields(const Expression& node) {
   return text_of(R"("dtype": "{}", "shape": {})", name_of(node.dtype), shape_text(node.shape));
 }
 
-Mosaic lower_in_shape(const Expression& node) { return reshaped(lower(node), node.shape); }
+void require_whole_blocks(const Expression& node, bool keeps_blocks = true) {
+  if (keeps_blocks && has_whole_rows(node.dtype, node.shape)) return;
+  fail(Failure::bad_plan, "it would cut through the blocks of {}. Dequantize it first", name_of(node.dtype));
+}
+
+// A length along an axis, in what the engine moves.
+std::int64_t stored_length(const Expression& node, std::size_t axis, std::int64_t length) {
+  return axis + 1 == node.shape.size() ? stored_shape(node.dtype, {length})[0] : length;
+}
+
+Mosaic empty_mosaic_of(const Expression& node) {
+  return {stored_dtype(node.dtype), stored_shape(node.dtype, node.shape)};
+}
 
 // A step that `run` computes in memory when the first of its bytes is needed.
 Mosaic computed(const Expression& step, std::function<void(std::span<DenseTensor>, DenseTensor&)> run) {
@@ -87,16 +100,18 @@ struct Slice final : Operation {
       fail(Failure::bad_plan, "the slice {}:{} does not lie within axis {} of {}", start, stop, axis,
            shape_text(node.shape));
     }
+    require_whole_blocks(node, axis + 1 < node.shape.size() || has_whole_rows(node.dtype, {start}));
     node.shape[axis] = stop - start;
+    require_whole_blocks(node);
   }
   std::string_view name() const override { return "slice"; }
   std::string arguments(const Expression& node) const override {
     return text_of(R"("axis": {}, "start": {}, "stop": {})", axis, start, start + node.shape[axis]);
   }
   Mosaic lower(const Expression& node) const override {
-    Box box{Shape(node.shape.size()), node.shape};
-    box.start[axis] = start;
-    Mosaic result{node.dtype, node.shape};
+    Mosaic result = empty_mosaic_of(node);
+    Box box{Shape(node.shape.size()), result.shape};
+    box.start[axis] = stored_length(node, axis, start);
     for (const Piece& piece : lower_in_shape(node.operands[0]).pieces) {
       if (std::optional<Piece> clipped = clip(piece, box)) result.pieces.push_back(std::move(*clipped));
     }
@@ -118,6 +133,7 @@ struct Concat final : Operation {
         fail(Failure::bad_plan, "{} {} and {} {} cannot be joined on axis {}", name_of(node.dtype),
              shape_text(node.shape), name_of(operand.dtype), shape_text(operand.shape), axis);
       }
+      require_whole_blocks(operand);
       length = checked_add(length, operand.shape[axis]);
     }
     node.shape[axis] = static_cast<std::int64_t>(length);
@@ -125,14 +141,14 @@ struct Concat final : Operation {
   std::string_view name() const override { return "concat"; }
   std::string arguments(const Expression& /*node*/) const override { return text_of(R"("axis": {})", axis); }
   Mosaic lower(const Expression& node) const override {
-    Mosaic result{node.dtype, node.shape};
+    Mosaic result = empty_mosaic_of(node);
     std::int64_t start = 0;
     for (const Expression& input : node.operands) {
       for (Piece& piece : lower_in_shape(input).pieces) {
         piece.box.start[axis] += start;
         result.pieces.push_back(std::move(piece));
       }
-      start += input.shape[axis];
+      start += stored_length(node, axis, input.shape[axis]);
     }
     return result;
   }
@@ -148,6 +164,7 @@ struct Permute final : Operation {
       fail(Failure::bad_plan, "{} is not an order of the axes of {}", shape_text(axes),
            shape_text(node.shape));
     }
+    require_whole_blocks(node, !is_packed(node.dtype) || axes.empty() || axes.back() == all.back());
     node.shape = reordered(node.shape);
   }
   Shape reordered(const Shape& values) const {
@@ -161,7 +178,7 @@ struct Permute final : Operation {
   }
   Mosaic lower(const Expression& node) const override {
     Mosaic result = lower_in_shape(node.operands[0]);
-    result.shape = node.shape;
+    result.shape = reordered(result.shape);
     for (Piece& piece : result.pieces) {
       piece.box = {reordered(piece.box.start), reordered(piece.box.size)};
       piece.strides = reordered(piece.strides);
@@ -232,11 +249,7 @@ struct Cast final : Operation {
     return text_of(R"("dtype": "{}")", name_of(node.dtype));
   }
   Mosaic lower(const Expression& node) const override {
-    Mosaic mosaic = weightport::lower(node.operands[0]);
-    if (mosaic.dtype == node.dtype) return mosaic;
-    mosaic.dtype = node.dtype;
-    for (Piece& piece : mosaic.pieces) piece.dtypes.push_back(node.dtype);
-    return mosaic;
+    return casted(weightport::lower(node.operands[0]), stored_dtype(node.dtype));
   }
 };
 
@@ -288,6 +301,8 @@ struct Custom final : Operation {
     node.dtype = fields.dtype("dtype");
     node.shape = fields.integers("shape");
     check_fits_in_memory(node);
+    if (is_packed(node.dtype) || std::ranges::any_of(node.operands, is_packed, &Expression::dtype))
+      fail(Failure::bad_plan, "a custom step takes and gives no packed dtype");
     if (!scope.runner) fail(Failure::bad_plan, "there can be no custom step here");
     runner = scope.runner(fields.text_or("plugin", ""));
   }
@@ -301,15 +316,6 @@ struct Custom final : Operation {
         node, [this](auto inputs, DenseTensor& output) { runner.run(step, step_arguments, inputs, output); });
   }
 };
-
-template <class Kind>
-std::shared_ptr<const Operation> read_as(Fields& fields, Expression& node, const Scope& scope) {
-  if constexpr (std::is_constructible_v<Kind, Fields&, Expression&>) {
-    return std::make_shared<const Kind>(fields, node);
-  } else {
-    return std::make_shared<const Kind>(fields, node, scope);
-  }
-}
 
 constexpr std::array operation_kinds{
     OperationKind{"slice", Operands::one, read_as<Slice>},
@@ -325,9 +331,11 @@ constexpr std::array operation_kinds{
 }  // namespace
 
 const OperationKind& operation_named(std::string_view name) {
-  const auto* const found = std::ranges::find(operation_kinds, name, &OperationKind::name);
-  if (found == operation_kinds.end()) fail(Failure::bad_plan, "unknown op {}", quote(name));
-  return *found;
+  for (const auto kinds : {std::span<const OperationKind>(operation_kinds), computing_operations()}) {
+    if (const auto found = std::ranges::find(kinds, name, &OperationKind::name); found != kinds.end())
+      return *found;
+  }
+  fail(Failure::bad_plan, "unknown op {}", quote(name));
 }
 
 Expression cast_expression(Expression value, DType dtype) {

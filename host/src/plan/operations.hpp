@@ -39,10 +39,23 @@ struct OperationKind {
   std::shared_ptr<const Operation> (*read)(Fields& fields, Expression& node, const Scope& scope);
 };
 
+template <class Kind>
+std::shared_ptr<const Operation> read_as(Fields& fields, Expression& node, const Scope& scope) {
+  if constexpr (std::is_constructible_v<Kind, Fields&, Expression&>) {
+    return std::make_shared<const Kind>(fields, node);
+  } else {
+    return std::make_shared<const Kind>(fields, node, scope);
+  }
+}
+
 // Throws Failure::bad_plan.
 const OperationKind& operation_named(std::string_view name);
+std::span<const OperationKind> computing_operations();
 
 Expression cast_expression(Expression value, DType dtype);
 bool is_cast(const Expression& value);
+
+// A packed value dequantised, where that can be done; any other as it is.
+Expression as_numbers(Expression value);
 
 }  // namespace weightport

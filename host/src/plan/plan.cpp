@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 #include "conventions/model_folders.hpp"
-#include "conventions/tensor_names.hpp"
+#include "conventions/quantisation.hpp"
 
 namespace weightport {
 namespace {
@@ -57,6 +57,7 @@ Plan compose(Plan first, Plan second) {
   put_new_before(second.warnings, first.warnings);
   put_new_before(second.notes, first.notes);
   second.metadata.merge(first.metadata);
+  second.is_dequantised = first.is_dequantised;
   if (first.folder && second.folder) {
     // The second plugin took these from the first's configuration, as if the input had told them.
     std::erase_if(first.folder->assumed,
@@ -68,10 +69,17 @@ Plan compose(Plan first, Plan second) {
 }
 
 void cast_outputs(Plan& plan, DType dtype) {
+  if (plan.folder && plan.folder->config.is_object()) set_config_dtype(plan.folder->config, dtype);
+  if (plan.fixes_types) return;
+  const auto packed = std::ranges::find_if(plan.tensors, is_packed, &TensorInfo::dtype);
+  if (packed != plan.tensors.end()) {
+    fail(Failure::misfit, "it is quantised: {} is {}. Add --dequantize, or convert without a cast",
+         quote(packed->name), name_of(packed->dtype));
+  }
   if (const TensorInfo* scale = find_quantisation_scale(plan.tensors)) {
     fail(Failure::misfit,
          "it is quantised: its weights come with scales, such as {}, and a cast would give other values than "
-         "the model's. Convert without a cast",
+         "the model's. Add --dequantize, or convert without a cast",
          quote(scale->name));
   }
   for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
@@ -80,7 +88,6 @@ void cast_outputs(Plan& plan, DType dtype) {
     tensor.dtype = dtype;
     plan.values[i] = cast_expression(std::move(plan.values[i]), dtype);
   }
-  if (plan.folder && plan.folder->config.is_object()) set_config_dtype(plan.folder->config, dtype);
   for (Plan& output : plan.outputs) cast_outputs(output, dtype);
 }
 

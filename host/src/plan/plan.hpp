@@ -75,12 +75,17 @@ struct Plan {
   std::vector<TensorInfo> tensors;
   std::vector<Expression> values;           // one for each of `tensors`
   std::map<std::string, std::string> tied;  // names that are not stored, each with the output that it is
+  bool is_dequantised = false;
+  bool fixes_types = false;  // its plugin has followed the next two, so no cast comes after it
+  std::optional<DType> dtype;
+  std::string quantize;
   std::vector<Reasoned> dropped;
   std::vector<Reasoned> needs;
   std::vector<std::string> inexact;
   std::vector<std::string> warnings;
   std::vector<std::string> notes;
   std::map<std::string, Json> metadata;  // null removes the input's entry
+  TypedMetadata typed_metadata;
   std::optional<Reasoned> metadata_needed;
   std::optional<PlannedWrapper> wrapper;
   std::optional<PlannedFolder> folder;
@@ -99,7 +104,8 @@ std::vector<Expression> sources_of(std::span<const Tensor> tensors);
 // One plan that does both. `second` was read against the outputs of `first`.
 Plan compose(Plan first, Plan second);
 
-// Casts the floating-point outputs. Throws Failure::misfit for quantised weights.
+// Casts the floating-point outputs, unless the plan fixes their types. Throws Failure::misfit for quantised
+// weights.
 void cast_outputs(Plan& plan, DType dtype);
 
 // The dtypes that a request can cast to.

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "base/text.hpp"
 #include "plan/expression_json.hpp"
 #include "plan/plan_json.hpp"
@@ -50,6 +52,10 @@ Json all_but_tensors(const Plan& plan) {
   put_unless_empty(json, "inexact", plan.inexact);
   put_unless_empty(json, "warnings", plan.warnings);
   put_unless_empty(json, "metadata", plan.metadata);
+  put_unless_empty(json, "quantize", plan.quantize);
+  if (plan.dtype) json["dtype"] = name_of(*plan.dtype);
+  if (plan.fixes_types) json["fixes_types"] = true;
+  if (plan.is_dequantised) json["dequantized"] = true;
   put_unless_empty(json, "build", plan.build);
   put_unless_empty(json, "needs", reasons_json(plan.needs, "setting"));
   put_unless_empty(json, "unconverted", reasons_json(plan.unconverted, "name"));
@@ -83,7 +89,12 @@ Json reasons_json(const std::vector<Reasoned>& reasons, const char* name_key) {
 std::string plan_text(const Plan& plan) {
   std::string text = json_text(all_but_tensors(plan), 2);
   text.resize(text.rfind('\n'));
-  text += ",\n  \"tensors\": [";
+  const char* lead = ",\n  \"typed_metadata\": {\n";
+  for (const auto& [key, value] : plan.typed_metadata) {
+    text += text_of(R"({}    {}: {{"type": "{}", "value": {}}})", std::exchange(lead, ",\n"), json_text(key),
+                    value.type(), json_text(value.value()));
+  }
+  text += plan.typed_metadata.empty() ? ",\n  \"tensors\": [" : "\n  },\n  \"tensors\": [";
   const auto source = [&](const Tensor& tensor) { return source_fields(plan, tensor); };
   for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
     const TensorInfo& tensor = plan.tensors[i];

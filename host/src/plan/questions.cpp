@@ -20,7 +20,7 @@ Expression subject_of(const Json& json, const TensorIndex& inputs) {
 
 std::vector<double> values_of(const Expression& subject, Workers& workers) {
   const std::uint64_t count = element_count(subject.shape);
-  if (count > most_values_asked || subject.dtype == DType::c64) {
+  if (count > most_values_asked || subject.dtype == DType::c64 || is_packed(subject.dtype)) {
     fail(Failure::bad_plan, "it asked for the values of {} {}; the limit is {} real numbers",
          name_of(subject.dtype), shape_text(subject.shape), most_values_asked);
   }
@@ -40,8 +40,8 @@ Json answer_about_values(const Json& question, const TensorIndex& inputs) {
   const std::string kind = fields.text("ask");
   const Expression subject = subject_of(fields.require("of"), inputs);
   Workers workers(0, {});
-  if (kind == "values") return {{kind, values_of(subject, workers)}};
-  if (kind == "zero") return {{kind, is_zero(subject, workers)}};
+  if (kind == "values") return {{kind, values_of(as_numbers(subject), workers)}};
+  if (kind == "zero") return {{kind, is_zero(as_numbers(subject), workers)}};
   if (kind == "equal")
     return {{kind, is_identical(subject, subject_of(fields.require("to"), inputs), workers)}};
   fail(Failure::bad_plan, "unknown question {}", quote(kind));

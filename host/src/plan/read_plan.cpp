@@ -102,6 +102,10 @@ Plan read_all_but_tensors(Fields& fields, UnknownFields unknown) {
                 .source = fields.text_or("source", ""),
                 .target = fields.text_or("target", as_is)},
       .settable = fields.texts("settable"),
+      .is_dequantised = fields.flag_or("dequantized", false),
+      .fixes_types = fields.flag_or("fixes_types", false),
+      .dtype = fields.find("dtype") == nullptr ? std::nullopt : std::optional(fields.dtype("dtype")),
+      .quantize = fields.text_or("quantize", ""),
       .dropped = read_reasons(fields, "dropped", "name", unknown),
       .needs = read_reasons(fields, "needs", "setting", unknown),
       .inexact = fields.texts("inexact"),
@@ -122,6 +126,11 @@ Plan read_all_but_tensors(Fields& fields, UnknownFields unknown) {
   for (const auto& [key, value] : fields.object("metadata")) {
     if (value.is_object()) fail(Failure::bad_plan, "the metadata entry {} cannot be an object", quote(key));
     plan.metadata[key] = value;
+  }
+  for (const auto& [key, entry] : fields.object("typed_metadata")) {
+    plan.typed_metadata.emplace(key, read_object(entry, quote(key), unknown, [](Fields& found) {
+                                  return TypedValue::of(found.text("type"), found.require("value"));
+                                }));
   }
   for (const auto& [key, value] : fields.object("settings")) {
     if (!value.is_string()) fail(Failure::bad_plan, "the setting {} must be text", quote(key));

@@ -10,6 +10,8 @@ namespace {
 // The host's end of one call. Its own failures wait here, since no exception may pass through a plugin.
 struct Exchange {
   const Answerer& answerer;
+  const FileReader& reader;
+  std::optional<std::string> file;
   std::string reply;
   std::string answer;
   std::exception_ptr failure;
@@ -37,6 +39,20 @@ const char* answer_question(const weightport_call* call, const char* question) n
   }
 }
 
+const char* read_for_plugin(const weightport_call* call, const char* name, int in_base,
+                            std::size_t* size) noexcept {
+  auto& exchange = *static_cast<Exchange*>(call->host);
+  exchange.file.reset();
+  try {
+    if (!exchange.reader) fail(Failure::plugin, "only plan may read a file");
+    exchange.file = exchange.reader(name == nullptr ? "" : name, in_base != 0);
+  } catch (...) {
+    exchange.failure = std::current_exception();
+  }
+  *size = exchange.file ? exchange.file->size() : 0;
+  return exchange.file ? exchange.file->c_str() : nullptr;
+}
+
 [[noreturn]] void blame(const Plugin& plugin, std::string_view function, std::string_view what) {
   fail(Failure::plugin, "the plugin '{}' ({}) failed in {}: {}", plugin.name, escape(plugin.path.string()),
        function, escape(what));
@@ -45,15 +61,17 @@ const char* answer_question(const weightport_call* call, const char* question) n
 // Makes one call and returns the reply.
 std::string run_call(const Plugin& plugin, std::string_view function,
                      std::span<const weightport_tensor_info> tensors, const std::string& context,
-                     const Answerer& answerer, const std::function<int(const weightport_call*)>& invoke) {
-  Exchange exchange{.answerer = answerer};
+                     const Answerer& answerer, const FileReader& reader,
+                     const std::function<int(const weightport_call*)>& invoke) {
+  Exchange exchange{.answerer = answerer, .reader = reader};
   const weightport_call call{.size = sizeof(weightport_call),
                              .tensors = tensors.data(),
                              .tensor_count = tensors.size(),
                              .context = context.c_str(),
                              .reply = take_reply,
                              .ask = answer_question,
-                             .host = &exchange};
+                             .host = &exchange,
+                             .read_file = read_for_plugin};
   int outcome = WEIGHTPORT_FAILED;
   try {
     outcome = invoke(&call);
@@ -159,7 +177,7 @@ PluginInput::PluginInput(const TensorIndex& index, const Json& context_object)
 Detection call_detect(const Plugin& plugin, const PluginInput& input) {
   const Answerer none;
   const std::string reply = run_call(
-      plugin, "detect", input.tensors, context_for(plugin, input), answerer_of(input.about_files, none),
+      plugin, "detect", input.tensors, context_for(plugin, input), answerer_of(input.about_files, none), {},
       [&](const auto* call) { return plugin.entry->detect(plugin.entry->self, call); });
   try {
     return read_detection(plugin, parse_json(reply, "its reply", Failure::plugin));
@@ -170,7 +188,7 @@ Detection call_detect(const Plugin& plugin, const PluginInput& input) {
 
 std::string call_plan(const Plugin& plugin, const PluginInput& input) {
   return run_call(plugin, "plan", input.tensors, context_for(plugin, input),
-                  answerer_of(input.about_files, input.about_values),
+                  answerer_of(input.about_files, input.about_values), input.read_file,
                   [&](const auto* call) { return plugin.entry->plan(plugin.entry->self, call); });
 }
 
@@ -181,7 +199,7 @@ void call_convert(const Plugin& plugin, const std::string& step, const std::stri
   for (DenseTensor& input : inputs) views.push_back(dlpack_view(input));
   DLTensor result = dlpack_view(output);
   const std::string context = text_of(R"({{"step": {}, "arguments": {}}})", json_text(step), arguments);
-  run_call(plugin, "convert", {}, context, {}, [&](const auto* call) {
+  run_call(plugin, "convert", {}, context, {}, {}, [&](const auto* call) {
     return plugin.entry->convert(plugin.entry->self, call, views.data(), views.size(), &result);
   });
 }

@@ -55,7 +55,8 @@ void read_description(Plugin& plugin, const Json& description) {
     if (find_layout(plugin, name) != nullptr) fail(Failure::plugin, "two layouts are named '{}'", name);
     if (!extension.starts_with('.'))
       fail(Failure::plugin, "the extension {} lacks its dot", quote(extension));
-    plugin.layouts.push_back({name, "." + plain_name(extension.substr(1))});
+    plugin.layouts.push_back({name, "." + plain_name(extension.substr(1)), layout.texts("quantizations")});
+    std::ranges::for_each(plugin.layouts.back().quantizations, plain_name);
   }
   if (plugin.layouts.empty()) fail(Failure::plugin, "there are no layouts");
   for (const Json& item : fields.list("options")) {

@@ -72,6 +72,20 @@ bool is_asked(const Registry& registry, const Plugin& plugin, const Request& req
        details, search_account(registry));
 }
 
+// Without --target, the quantisation's name tells the layout.
+std::string target_to_quantize(const Registry& registry, const Detection& match, const Request& request) {
+  std::string choices;
+  for (const std::string& name : family_layouts(registry, match.family)) {
+    const auto& offered = find_layout(*plugin_of_layout(registry, match.family, name), name)->quantizations;
+    if ((request.target.empty() || request.target == name) &&
+        std::ranges::count(offered, lower_case(request.quantize)) > 0)
+      return name;
+    if (!offered.empty()) choices += text_of("\n  the layout '{}' takes {}", name, quote_some(offered, 40));
+  }
+  fail(Failure::usage, "{} has no layout {}that takes --quantize {}{}", match.family,
+       request.target.empty() ? "" : quote(request.target) + " ", quote(request.quantize), choices);
+}
+
 }  // namespace
 
 bool is_claim(const Detection& detection) { return detection.score >= least_score; }
@@ -131,6 +145,7 @@ Detection clear_match(const Registry& registry, const Survey& survey, const Requ
 
 std::string choose_target(const Registry& registry, const Detection& match, const Request& request) {
   const std::vector<std::string>& usual = find_plugin(registry, match.family)->default_route;
+  if (!request.quantize.empty()) return target_to_quantize(registry, match, request);
   if (request.target.empty()) {
     if (!usual.empty() && usual[0] == match.layout) return usual[1];
     fail(Failure::ambiguous,

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,6 +21,7 @@ namespace weightport {
 struct PluginLayout {
   std::string name;
   std::string extension;
+  std::vector<std::string> quantizations;
 };
 
 struct PluginOption {
@@ -50,6 +52,7 @@ const PluginLayout* find_layout(const Plugin& plugin, std::string_view name);
 std::vector<std::string> layout_names(const Plugin& plugin);
 
 using Answerer = std::function<Json(const Json& question)>;
+using FileReader = std::function<std::optional<std::string>(const std::string& name, bool in_base)>;
 
 // What detect and plan are shown. It points into the index's tensors.
 struct PluginInput {
@@ -61,6 +64,7 @@ struct PluginInput {
   std::function<const std::string&()> context_with_configs;
   Answerer about_files;
   Answerer about_values;
+  FileReader read_file;
 };
 
 // These throw Failure::misfit where the plugin refuses, and Failure::plugin where it fails.

@@ -86,7 +86,8 @@ bool same_in_halves(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 bool have_same_values(const Tensor& a, const Tensor& b) {
-  return a.dtype == b.dtype && a.shape == b.shape && (element_count(a.shape) == 0 || same_in_halves(a, b));
+  return a.dtype == b.dtype && a.shape == b.shape &&
+         (element_count(a.shape) == 0 || same_in_halves(as_stored(a), as_stored(b)));
 }
 
 }  // namespace weightport

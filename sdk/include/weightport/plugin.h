@@ -18,7 +18,7 @@
 extern "C" {
 #endif
 
-/* Version 2 has the structs of 1. It lets a plugin ask for files, and reply with a plan of version 2. */
+/* Version 2 lets a plugin ask for files, and reply with a plan of version 2. */
 #define WEIGHTPORT_ABI_VERSION 2
 
 /* What a plugin's function returns. With either of the last two, it replies with a sentence for the user. */
@@ -31,7 +31,7 @@ enum weightport_outcome {
 /* Passed in arrays, so it never grows. */
 typedef struct weightport_tensor_info {
   const char* name;
-  const char* dtype; /* as safetensors spells it: "F32", "BF16", "I64", "BOOL" */
+  const char* dtype; /* as safetensors or ggml spells it: "F32", "BF16", "BOOL", "Q4_K" */
   const int64_t* shape;
   size_t rank;
 } weightport_tensor_info;
@@ -57,6 +57,10 @@ typedef struct weightport_call {
   const char* (*ask)(const struct weightport_call* call, const char* question);
 
   void* host; /* not for the plugin */
+
+  /* From version 2, in plan only. The bytes of a file beside the input or, if `in_base`, in --base; null if
+   * there is none. They are valid until the next file is read. `name` may lead into a subfolder. */
+  const char* (*read_file)(const struct weightport_call* call, const char* name, int in_base, size_t* size);
 } weightport_call;
 
 /* It and all that it points to are the plugin's, and must stay valid: a plugin is never unloaded.

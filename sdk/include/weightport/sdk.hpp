@@ -2,6 +2,7 @@
 // weightport::sdk are spread over the files below may change, and so may all of weightport::sdk::detail.
 #pragma once
 
+#include <weightport/sdk/arithmetic.hpp>
 #include <weightport/sdk/config.hpp>
 #include <weightport/sdk/config_table.hpp>
 #include <weightport/sdk/detail/entry.hpp>

@@ -19,6 +19,8 @@ struct Request {
   std::string source{};  // empty to detect it
   std::map<std::string, std::string> settings{};
   bool inexact = false;  // as --inexact
+  std::string dtype{};   // "F16", for a plugin that fixes types
+  std::string quantize{};
 };
 
 struct Converted {

@@ -1,5 +1,7 @@
 #include "kit/fake_host.hpp"
 
+#include <weightport/sdk/arithmetic.hpp>
+
 namespace weightport::sdk::detail {
 
 namespace {
@@ -15,7 +17,15 @@ void check_fields(const Json& expression, const std::string& op) {
       {"permute", {"of", "axes"}},
       {"reshape", {"of", "shape"}},
       {"cast", {"of", "dtype"}},
-      {"resize", {"of", "size", "mode", "antialias", "scales"}}};
+      {"resize", {"of", "size", "mode", "antialias", "scales"}},
+      {"literal", {"shape", "values"}},
+      {"add", {"inputs"}},
+      {"multiply", {"inputs"}},
+      {"exp", {"of"}},
+      {"quantize", {"of", "dtype"}},
+      {"dequantize", {"of"}},
+      {"pack_mxfp4", {"inputs"}},
+      {"quantize_affine", {"of", "bits", "group", "result"}}};
   if (!known.contains(op)) misuse("the test kit does not know the operation ", quote(op));
   for (const auto& [key, value] : expression.items()) {
     if (key != "op" && !known.at(op).contains(key))
@@ -34,13 +44,24 @@ Tensor evaluate(const Json& json, const Tensors& inputs, std::set<std::string>& 
   check_fields(json, op);
   if (op == "source") return inputs.require(*used.insert(text("name")).first);
   if (op == "fill") return sdk::fill(text("dtype"), numbers("shape"), json.value("value", 0.0));
+  if (op == "literal") return literal(json.at("values").get<std::vector<float>>(), numbers("shape"));
 
   std::vector<Tensor> operands;
   for (const Json& each : member(json, "inputs")) operands.push_back(evaluate(each, inputs, used));
   if (op == "concat") return concat(operands, axis());
   if (op == "custom") return custom(text("step"), operands, text("dtype"), numbers("shape"));
+  if (op == "add") return add(operands.at(0), operands.at(1));
+  if (op == "multiply") return multiply(operands.at(0), operands.at(1));
+  if (op == "pack_mxfp4") return pack_mxfp4(operands.at(0), operands.at(1));
 
   const Tensor of = evaluate(json.at("of"), inputs, used);
+  if (op == "exp") return exp(of);
+  if (op == "quantize") return quantize(of, text("dtype"));
+  if (op == "dequantize") return dequantize(of);
+  if (op == "quantize_affine") {
+    const AffineTensors all = quantize_affine(of, number("bits"), number("group"));
+    return text("result") == "codes" ? all.codes : text("result") == "scales" ? all.scales : all.biases;
+  }
   if (op == "slice") return slice(of, axis(), number("start"), number("stop"));
   if (op == "permute") return permute(of, numbers("axes"));
   if (op == "reshape") return reshape(of, numbers("shape"));
@@ -96,7 +117,7 @@ Json FakeHost::call(Function function, const void* self, const Json& context) {
   }
   const std::string text = json_text(context);
   const weightport_call call{
-      sizeof(weightport_call), infos.data(), infos.size(), text.c_str(), reply, ask, this};
+      sizeof(weightport_call), infos.data(), infos.size(), text.c_str(), reply, ask, this, read_file};
   const int outcome = function(self, &call);
   if (!fault_.empty()) misuse(fault_);
   if (outcome == WEIGHTPORT_REFUSED) refuse(reply_);
@@ -121,6 +142,17 @@ const char* FakeHost::ask(const weightport_call* call, const char* question) noe
     host.answer_ = json_text({{"error", host.fault_}});
   }
   return host.answer_.c_str();
+}
+
+const char* FakeHost::read_file(const weightport_call* call, const char* name, int in_base,
+                                size_t* size) noexcept {
+  FakeHost& host = *static_cast<FakeHost*>(call->host);
+  if (!host.is_planning_) host.fault_ = "only plan may read a file";
+  const auto& base = host.sample_.base;
+  const Json file = member(in_base == 0 ? host.sample_.configs : base.value_or(Json()), name);
+  host.file_ = file.is_string() ? file.get<std::string>() : json_text(file);
+  *size = host.file_.size();
+  return file.is_null() ? nullptr : host.file_.c_str();
 }
 
 }  // namespace weightport::sdk::detail

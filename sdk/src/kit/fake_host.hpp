@@ -30,10 +30,14 @@ class FakeHost {
 
   static const char* ask(const weightport_call* call, const char* question) noexcept;
 
+  static const char* read_file(const weightport_call* call, const char* name, int in_base,
+                               size_t* size) noexcept;
+
   const kit::Sample& sample_;
   bool is_planning_;
   std::string reply_;
   std::string answer_;
+  std::string file_;
   std::string fault_;
 };
 

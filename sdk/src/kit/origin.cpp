@@ -24,7 +24,7 @@ int64_t position_of(const Shape& index, const Shape& shape) {
 std::optional<kit::Origin> trace(const Node& node, Shape index) {
   if (node.op == "source") return kit::Origin{node.name, std::move(index)};
   if (node.op == "fill") return kit::Origin{.constant = node.value};
-  if (node.op == "custom" || node.op == "resize") return std::nullopt;
+  if (node.fields) return std::nullopt;
   if (node.op == "concat") {
     size_t part = 0;
     while (index[node.axis] >= node.operands[part]->shape[node.axis]) {

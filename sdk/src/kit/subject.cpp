@@ -44,9 +44,10 @@ void refuse_as_the_host(const Json& plan, const Request& request) {
 // What the kit cannot follow must not pass as checked.
 void check_known(const Json& plan) {
   constexpr int newest_version = 2;
-  static const std::set<std::string> known{"version",         "tensors",  "dropped", "notes",   "metadata",
-                                           "metadata_needed", "wrapper",  "folder",  "build",   "needs",
-                                           "inexact",         "warnings", "tied",    "settable"};
+  static const std::set<std::string> known{"version",  "tensors",         "dropped",        "notes",
+                                           "metadata", "metadata_needed", "wrapper",        "folder",
+                                           "build",    "needs",           "inexact",        "warnings",
+                                           "tied",     "settable",        "typed_metadata", "fixes_types"};
   if (plan.value("version", 1) > newest_version)
     detail::misuse("the test kit does not know its version, ", plan.at("version").dump());
   for (const auto& [key, value] : plan.items()) {
@@ -89,6 +90,8 @@ void follow_plan(const Sample& sample, Converted& result) {
     result.output.values = beside;
   result.output.metadata = sample.metadata;
   if (plan.contains("metadata")) result.output.metadata.merge_patch(plan.at("metadata"));
+  for (const auto& [key, typed] : member(plan, "typed_metadata").items())
+    result.output.metadata[key] = typed.at("value");
 }
 
 }  // namespace
@@ -160,6 +163,8 @@ Json Subject::context(const Sample& sample, const Request& request) const {
                 {"target", request.target},
                 {"settings", request.settings},
                 {"base", sample.base.has_value()}}}};
+  if (!request.dtype.empty()) out["request"]["dtype"] = request.dtype;
+  if (!request.quantize.empty()) out["request"]["quantize"] = request.quantize;
   if (plugin_->description == nullptr || member(description(), "asks_for_files") != true)
     out["configs"] = sample.configs;
   return out;

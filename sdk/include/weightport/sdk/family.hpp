@@ -11,7 +11,8 @@ namespace weightport::sdk {
 
 struct Layout {
   std::string name;
-  std::string extension = ".safetensors";  // of an output that the user does not name
+  std::string extension = ".safetensors";    // of an output that the user does not name
+  std::vector<std::string> quantizations{};  // what --quantize takes for it. FP8 reaches such a layout as F32
 };
 
 // A key of `--set`.

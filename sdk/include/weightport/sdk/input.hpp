@@ -47,6 +47,11 @@ class Input {
   std::string source() const { return text_or_empty(member(request(), "source")); }
   std::string target() const { return text_or_empty(member(request(), "target")); }
 
+  // What --dtype and --quantize ask for, as "F16" and "q4_k_m"; or empty. They matter to a plan that
+  // `fixes_types`.
+  std::string dtype() const { return text_or_empty(member(request(), "dtype")); }
+  std::string quantize() const { return text_or_empty(member(request(), "quantize")); }
+
   // The number of model-parallel parts, whose names are "part.K.NAME"; 0 for a whole checkpoint.
   size_t parts() const;
 
@@ -77,9 +82,16 @@ class Input {
   // One member of `config(file)`, without a copy of the rest. In detect, use this.
   Json config_value(std::string_view file, std::string_view key) const;
 
-  // A plain value beside the weights; an entry of the safetensors metadata. Null where there is none.
+  // In plan only: the bytes of any file beside the input or in `--base`, which are valid until the next is
+  // read.
+  std::optional<std::string_view> file(const std::string& name) const { return read_file(name, false); }
+  std::optional<std::string_view> base_file(const std::string& name) const { return read_file(name, true); }
+
+  // A plain value beside the weights; an entry of the metadata. Null where there is none. Only plan may ask
+  // for an entry of GGUF's that is over 1 kB.
   const Json& value(std::string_view name) const;
   const Json& metadata(std::string_view key) const;
+  std::vector<std::string> metadata_keys() const;
 
   // The names and shapes of `--template FILE`.
   std::optional<std::map<std::string, Shape>> template_shapes() const;
@@ -101,6 +113,7 @@ class Input {
 
   Json ask(const Json& question) const;
   Json ask_about(const char* what, const Tensor& tensor, const Tensor* other = nullptr) const;
+  std::optional<std::string_view> read_file(const std::string& name, bool in_base) const;
   const Json& json_file(const char* place, std::string_view name) const;
 
   const weightport_call& call_;

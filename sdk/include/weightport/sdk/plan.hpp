@@ -38,6 +38,13 @@ struct NeededMetadata {
   std::string reason;
 };
 
+// An entry of GGUF's metadata: a value or a list of values of one type, which is "string", "bool", "f32",
+// "f64", or from "u8" and "i8" to "u64" and "i64".
+struct TypedValue {
+  std::string type;
+  Json value;
+};
+
 // The answer of Family::plan (docs/plans.md). An input that `tensors` neither uses nor drops is refused.
 struct Plan {
   Tensors tensors{};
@@ -54,7 +61,9 @@ struct Plan {
   std::vector<std::string> inexact{};   // how the target would compute something else; refused unless allowed
   std::vector<std::string> warnings{};  // what is probably a mistake of the user's
   std::map<std::string, std::string> tied{};  // a name that the target's files leave out -> the output it is
-  std::optional<NeededMetadata> metadata_needed{};  // refuses a format that has no header
+  std::optional<NeededMetadata> metadata_needed{};     // refuses a format that has no header
+  std::map<std::string, TypedValue> typed_metadata{};  // refuses any format but GGUF
+  bool fixes_types = false;  // it follows Input::dtype and Input::quantize itself, so the host casts nothing
 };
 
 }  // namespace weightport::sdk

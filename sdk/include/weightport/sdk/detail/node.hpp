@@ -24,8 +24,8 @@ struct Node {
   std::vector<int64_t> axes;  // permute
   double value = 0;           // fill
   std::string reason;         // fill
-  std::shared_ptr<const Json>
-      fields;  // resize, custom: those of the JSON object beside `op` and the operands
+  // Of one that computes: those of the JSON object beside `op` and the operands.
+  std::shared_ptr<const Json> fields;
 };
 
 // An operand that is used twice is written twice, so a chain of such steps doubles at each.

@@ -11,7 +11,7 @@ namespace weightport::sdk::kit {
 // `fill`, or added under a second name, says otherwise.
 struct Sample {
   Tensors tensors{};
-  Json configs = Json::object();  // by file name, as "config.json"
+  Json configs = Json::object();  // by file name, as "config.json"; a string stands for a file's bytes
   Json values = Json::object();
   Json metadata = Json::object();
   size_t parts = 0;

@@ -1,0 +1,239 @@
+#include "conventions/quantisation.hpp"
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "base/error.hpp"
+#include "tensor/dtype.hpp"
+
+namespace weightport {
+namespace {
+
+std::string_view leaf_of(std::string_view name) { return name.substr(name.find_last_of("./") + 1); }
+
+std::string_view parent_of(std::string_view name) {
+  const std::size_t separator = name.find_last_of("./");
+  return name.substr(0, separator == std::string_view::npos ? 0 : separator);
+}
+
+// Whether its elements could be a weight's codes. Masks and index tables are integers too.
+bool may_hold_codes(const TensorInfo& tensor) {
+  if (is_float8(tensor.dtype)) return true;
+  if (is_floating(tensor.dtype) || tensor.dtype == DType::boolean || element_size(tensor.dtype) > 4)
+    return false;
+  return !tensor.shape.empty() && !contains_any(leaf_of(tensor.name), {"bias", "mask", "index", "_ids"});
+}
+
+const Json& entry_in(const Json& object, std::string_view key) {
+  static const Json none;
+  const auto found = object.find(key);
+  return found == object.end() ? none : *found;
+}
+
+const Json& quantisation_in(const Json& config) {
+  for (const Json* owner : {&config, &entry_in(config, "text_config")}) {
+    for (const char* key : {"quantization", "quantization_config"}) {
+      if (entry_in(*owner, key).is_object()) return entry_in(*owner, key);
+    }
+  }
+  static const Json none;
+  return none;
+}
+
+void refuse_unknown_scheme(const Json& scheme) {
+  const auto refuse_unless = [](const Json& owner, const char* key, const Json& known) {
+    const Json& value = entry_in(owner, key);
+    if (value.empty() || std::find(known.begin(), known.end(), value) != known.end()) return;
+    fail(Failure::unsupported,
+         "its quantisation has {} = {}. Those that can be undone are FP8, MXFP4, MLX's affine and GGUF's",
+         key, quote(value.is_string() ? value.get<std::string>() : json_text(value)));
+  };
+  refuse_unless(scheme, "quant_method", {"fp8", "compressed-tensors", "fbgemm_fp8", "modelopt", "mxfp4"});
+  refuse_unless(scheme, "format", Json::array({"float-quantized", "naive-quantized"}));
+  refuse_unless(scheme, "quant_algo", Json::array({"FP8"}));
+  refuse_unless(scheme, "mode", Json::array({"affine"}));
+  refuse_unless(scheme, "transform_config", Json::array());
+  refuse_unless(entry_in(scheme, "sparsity_config"), "format", Json::array({"dense"}));
+}
+
+// Null where scales are for whole rows or tensors.
+const Json& tile_in(const Json& scheme) {
+  for (const Json& group : entry_in(scheme, "config_groups")) {
+    if (const Json& tile = entry_in(entry_in(group, "weights"), "block_structure"); tile.is_array())
+      return tile;
+  }
+  return entry_in(scheme, "weight_block_size");
+}
+
+bool is_activation_scale(std::string_view name) {
+  const std::string_view leaf = leaf_of(name);
+  return leaf.ends_with("input_scale") || leaf.ends_with("activation_scale") || leaf == "input_scale_ub" ||
+         leaf == "q_scale" || leaf == "k_scale" || leaf == "v_scale" || leaf == "kv_scale";
+}
+
+class Dequantiser {
+ public:
+  Dequantiser(std::span<const TensorInfo> tensors, const Json& config)
+      : tensors_(tensors), scheme_(quantisation_in(config)) {}
+
+  Json plan(Dequantise what) {
+    refuse_unknown_scheme(scheme_);
+    for (const TensorInfo& tensor : tensors_) {
+      if (!may_be_quantised(tensor.dtype, what)) continue;
+      if (is_float8(tensor.dtype)) add_fp8(tensor);
+      if (is_packed(tensor.dtype)) put(tensor.name, {{"op", "dequantize"}, {"of", use(tensor)}});
+      if (tensor.dtype == DType::u8 && tensor.name.ends_with("_blocks")) add_mxfp4(tensor);
+      if (tensor.dtype == DType::u32 && tensor.name.ends_with(".weight")) add_affine(tensor);
+    }
+    if (outputs_.empty() && scheme_.is_null() && what == Dequantise::fp8) return nullptr;
+
+    const bool has_any = !outputs_.empty();
+    Json dropped = Json::array();
+    std::vector<TensorInfo> rest;
+    for (const TensorInfo& tensor : tensors_) {
+      if (used_.contains(&tensor)) continue;
+      if (has_any && is_activation_scale(tensor.name)) {
+        dropped.push_back({{"name", tensor.name}, {"reason", "only quantised activations need it"}});
+      } else {
+        put(rest.emplace_back(tensor).name, use(tensor));
+      }
+    }
+    refuse_what_is_left(rest);
+    if (!has_any) return nullptr;
+    Json plan{{"version", 2}, {"dropped", std::move(dropped)}};
+    for (auto& output : outputs_) plan["tensors"].push_back(std::move(output.second));
+    return plan;
+  }
+
+ private:
+  const TensorInfo* find(const std::string& name) const {
+    const auto found = std::ranges::lower_bound(tensors_, name, {}, &TensorInfo::name);
+    return found != tensors_.end() && found->name == name ? &*found : nullptr;
+  }
+
+  Json use(const TensorInfo& tensor) {
+    used_.insert(&tensor);
+    return {{"op", "source"}, {"name", tensor.name}};
+  }
+
+  // Packed as a plan's reader takes it, since a large mixture of experts has 100,000.
+  void put(const std::string& name, Json value) {
+    if (!outputs_.emplace(name, Json::binary(Json::to_msgpack({{"name", name}, {"value", std::move(value)}})))
+             .second)
+      fail(Failure::ambiguous, "{} is there both quantised and plain", quote(name));
+  }
+
+  // Whatever its name says, a scale multiplies.
+  void add_fp8(const TensorInfo& weight) {
+    const TensorInfo* scale = find(weight.name + "_scale_inv");
+    if (scale == nullptr) scale = find(weight.name + "_scale");
+    if (scale == nullptr) return;
+    Shape shape = scale->shape;
+    const Json& block = tile_in(scheme_);
+    const bool has_tiles = block.size() == 2 && block[0].is_number_integer() &&
+                           block[1].is_number_integer() && shape.size() == weight.shape.size() &&
+                           shape.size() >= 2 && element_count(shape) > 1;
+    if (element_count(shape) == 1 || shape.size() < weight.shape.size()) shape.resize(weight.shape.size(), 1);
+    Shape tile;
+    bool fits = !shape.empty() && shape.size() == weight.shape.size() && is_floating(scale->dtype);
+    for (std::size_t axis = 0; fits && axis < shape.size(); ++axis) {
+      const std::int64_t length = weight.shape[axis];
+      tile.push_back(has_tiles && axis + 2 >= shape.size()
+                         ? block[axis + 2 - shape.size()].get<std::int64_t>()
+                     : shape[axis] == 1 ? length
+                                        : 1);
+      fits = tile.back() > 0 && length > 0 && shape[axis] == ((length - 1) / tile.back()) + 1;
+    }
+    if (!fits) {
+      fail(Failure::misfit, "{} is {} {}, which is not one scale for each row of {}, nor for each tile{}",
+           quote(scale->name), name_of(scale->dtype), shape_text(scale->shape), shape_text(weight.shape),
+           block.is_null() ? ". A config.json beside it would give their size as weight_block_size"
+                           : " of " + json_text(block));
+    }
+    const Json scales{{"op", "reshape"}, {"shape", shape}, {"of", use(*scale)}};
+    put(weight.name, {{"op", "scale_tiles"}, {"tile", tile}, {"inputs", Json::array({use(weight), scales})}});
+  }
+
+  // The plain experts have their last two axes the other way round.
+  void add_mxfp4(const TensorInfo& codes) {
+    const std::string name = codes.name.substr(0, codes.name.rfind('_'));
+    const TensorInfo* scales = find(name + "_scales");
+    if (scales == nullptr) fail(Failure::misfit, "{} is missing beside its blocks", quote(name + "_scales"));
+    const Json packed{{"op", "pack_mxfp4"}, {"inputs", Json::array({use(codes), use(*scales)})}};
+    put(name, {{"op", "permute"}, {"axes", {0, 2, 1}}, {"of", {{"op", "dequantize"}, {"of", packed}}}});
+  }
+
+  // A module may have sizes of its own, under its path.
+  void add_affine(const TensorInfo& codes) {
+    const std::string module(parent_of(codes.name));
+    const TensorInfo* scales = find(module + ".scales");
+    const TensorInfo* biases = find(module + ".biases");
+    if (scales == nullptr || biases == nullptr) return;
+    const Json& sizes = entry_in(scheme_, module).is_object() ? entry_in(scheme_, module) : scheme_;
+    if (!sizes.contains("bits") || !sizes.contains("group_size")) {
+      fail(Failure::ambiguous,
+           "{} is quantised, and no config.json beside it gives the bits and the group_size",
+           quote(codes.name));
+    }
+    put(codes.name, {{"op", "dequantize_affine"},
+                     {"bits", sizes["bits"]},
+                     {"group", sizes["group_size"]},
+                     {"inputs", Json::array({use(codes), use(*scales), use(*biases)})}});
+  }
+
+  void refuse_what_is_left(const std::vector<TensorInfo>& rest) const {
+    if (const TensorInfo* scale = find_quantisation_scale(rest))
+      fail(Failure::unsupported, "{} is a scale of a kind that cannot be undone", quote(scale->name));
+    for (const TensorInfo& tensor : rest) {
+      if (leaf_of(tensor.name).ends_with("zero_point"))
+        fail(Failure::unsupported, "{} is a zero point, which cannot be undone", quote(tensor.name));
+      if (is_float8(tensor.dtype) && !scheme_.is_null())
+        fail(Failure::misfit, "{} is {}, and its scale is missing", quote(tensor.name),
+             name_of(tensor.dtype));
+    }
+  }
+
+  std::span<const TensorInfo> tensors_;
+  const Json& scheme_;
+  std::map<std::string, Json> outputs_;
+  std::unordered_set<const TensorInfo*> used_;
+};
+
+}  // namespace
+
+const TensorInfo* find_quantisation_scale(std::span<const TensorInfo> tensors) {
+  // A scale stands beside its codes (fp8, GPTQ, MLX), under them (bitsandbytes), or above them (quanto).
+  std::unordered_set<std::string_view> places;
+  for (const TensorInfo& tensor : tensors) {
+    const std::string_view leaf = leaf_of(tensor.name);
+    // In a file that is all fp8, a norm's `scale` is a weight like any other.
+    if (!may_hold_codes(tensor) || contains_any(leaf, {"scale"})) continue;
+    places.insert({tensor.name, parent_of(tensor.name)});
+    if (leaf == "_data") places.insert(parent_of(parent_of(tensor.name)));
+  }
+  if (places.empty()) return nullptr;
+  const auto found = std::ranges::find_if(tensors, [&](const TensorInfo& tensor) {
+    const std::string_view leaf = leaf_of(tensor.name);
+    return contains_any(leaf, {"weight_scale", "scale_weight"}) ||
+           (contains_any(leaf, {"scale", "absmax", "quant_map", "SCB"}) && leaf != "logit_scale" &&
+            places.contains(parent_of(tensor.name)));
+  });
+  return found == tensors.end() ? nullptr : &*found;
+}
+
+bool may_be_quantised(DType dtype, Dequantise what) {
+  return is_float8(dtype) || (what == Dequantise::all && !is_floating(dtype));
+}
+
+Json dequantising_plan(std::span<const TensorInfo> tensors, const Json& config, Dequantise what) {
+  return Dequantiser(tensors, config).plan(what);
+}
+
+void forget_quantisation(Json& config) {
+  config.erase("quantization");
+  config.erase("quantization_config");
+  if (entry_in(config, "text_config").is_object()) forget_quantisation(config["text_config"]);
+}
+
+}  // namespace weightport
