@@ -17,6 +17,7 @@
 #include <weightport/sdk/tables.hpp>
 #include <weightport/sdk/tensor.hpp>
 #include <weightport/sdk/tensors.hpp>
+#include <weightport/sdk/tokenizer.hpp>
 
 // Exports a subclass of weightport::sdk::Family as this library's plugin.
 #define WEIGHTPORT_PLUGIN(FamilyClass)                                    \
