@@ -83,6 +83,13 @@ class Configuration {
     config.remove("_use_default_values");
     if (kind_ == Kind::vae) return config;
     settle_heads(config);
+    // PyTorch's class takes any size by default, but Flax's needs one to load.
+    if (const Json& values = config.values(); kind_ == Kind::unet && input_.target() == "flax" &&
+                                              values.contains("sample_size") &&
+                                              values["sample_size"].is_null()) {
+      config.remove("sample_size");
+      config.assume("sample_size", 64, "Flax needs one to load, and it changes no result");
+    }
     if (outline_.middle_depth == 0) {
       expect_absent("mid_block_type", "mid_block");
       config.put("mid_block_type", nullptr);

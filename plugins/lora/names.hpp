@@ -58,6 +58,7 @@ inline constexpr std::string_view peft_prefix = "base_model.model.";
 // Every path, with '#' for a number.
 inline std::vector<std::string> unet_patterns() {
   std::vector<std::string> patterns;
+  patterns.reserve(outside_the_blocks.size());
   for (const auto& [sgm, path] : outside_the_blocks) patterns.emplace_back(path);
   for (const char* block : {"down_blocks.#.", "mid_block.", "up_blocks.#."}) {
     for (const char* part :

@@ -71,6 +71,10 @@ inline Json generation_tokens(int64_t size) {
               {"prev_sot_token_id", translate + 3},
               {"max_initial_timestamp_index", 50},
               {"suppress_tokens", suppressed}});
+  // Without these, a prompt that names no language would have no task either.
+  out["forced_decoder_ids"] = is_multilingual
+                                  ? Json::array({Json::array({1, nullptr}), Json::array({2, translate + 1})})
+                                  : Json::array({Json::array({1, no_timestamps})});
   if (!is_multilingual) return out;
   out["task_to_id"] = {{"translate", translate}, {"transcribe", translate + 1}};
   std::istringstream codes(languages);

@@ -34,10 +34,9 @@ size_t leading_digits(std::string_view text) {
 
 std::optional<int64_t> whole_number(std::string_view digits) {
   constexpr size_t most_digits = 15;
-  const char* end = digits.data() + digits.size();
   uint64_t number = 0;
-  const auto [stop, error] = std::from_chars(digits.data(), end, number);
-  if (error != std::errc() || stop != end || digits.size() > most_digits ||
+  const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (error != std::errc() || stop != digits.data() + digits.size() || digits.size() > most_digits ||
       (digits.size() > 1 && digits[0] == '0')) {
     return std::nullopt;
   }

@@ -3,10 +3,11 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,31 @@ CONVERSIONS = (
 )
 
 
+LLAMA_1B = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 8192,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 5e5,
+    "tie_word_embeddings": True,
+}
+ONE_BLOCK_OF_70B = LLAMA_1B | {
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 64,
+    "tie_word_embeddings": False,
+}
+# The types that are quick enough for every round, and those that run once.
+QUICK_TYPES, SLOW_TYPES = ("q8_0", "q4_0"), ("q4_k_m",)
+
+
 def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
@@ -63,6 +89,7 @@ def against_earlier(found: dict[str, Measurement]) -> tuple[str, ...]:
 class Bench:
     program: Path
     earlier: Path | None
+    converter: Path | None
     layouts: Path
     folder: Path
     rounds: int
@@ -177,9 +204,75 @@ class Bench:
                     "`plan`, Llama 3.1 70B, sparse", "plan", source, "--target=original", "--set=heads=64"
                 )
 
+    @contextmanager
+    def language_model(self, layout: Path, config: Mapping[str, object], *flags: str) -> Iterator[Path]:
+        """With a real tokenizer, since llama.cpp's script takes no other."""
+        from huggingface_hub import hf_hub_download
+
+        with self.checkpoint(layout, ".safetensors", *flags) as weights:
+            folder = self.folder / "model"
+            folder.mkdir()
+            os.link(weights, folder / "model.safetensors")
+            (folder / "config.json").write_text(json.dumps(config))
+            for name in ("tokenizer.json", "tokenizer_config.json"):
+                shutil.copy(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name), folder)
+            yield folder
+            shutil.rmtree(folder)
+
+    def to_gguf(self, name: str, model: Path, kind: str, theirs: Command) -> None:
+        output = self.scratch / "output.gguf"
+        rounds = 1 if kind in SLOW_TYPES else self.rounds
+        options = ["--quantize", kind] if kind else []
+        commands: dict[str, tuple[Command, int]] = {
+            "cp": (["cp", "--reflink=never", model / "model.safetensors", output], rounds),
+            "ours": ([self.program, "convert", model, output, *options], rounds),
+        }
+        if theirs:
+            commands["theirs"] = (theirs, 1)
+        found = interleaved(commands, self.scratch)
+        seconds, memory = usage(found["ours"])
+        cells = [
+            name,
+            usage(found["cp"])[0],
+            seconds,
+            f"{found['ours'].seconds / found['cp'].seconds:.2f}",
+            memory,
+        ]
+        print_row(*cells, *(usage(found["theirs"]) if theirs else ("", "")))
+
+    def gguf(self) -> None:
+        print_head("work", "cp", "weightport", "× cp", "memory", "llama.cpp", "its memory")
+        output = self.scratch / "output.gguf"
+        if layout := self.released("llama-3.2-1b"):
+            with self.language_model(layout, LLAMA_1B) as model:
+                if not self.converter:
+                    print("skipped: llama.cpp's script, which --converter names", file=sys.stderr)
+                script: Command = [
+                    sys.executable,
+                    self.converter or "",
+                    model,
+                    "--outtype=bf16",
+                    "--outfile",
+                    output,
+                ]
+                self.to_gguf("Llama 3.2 1B", model, "", script if self.converter else [])
+                plain = self.folder / "plain.gguf"
+                subprocess.run([self.program, "convert", model, plain, "--quiet"], check=True)
+                os.sync()
+                quantize = Path(os.environ["WEIGHTPORT_LLAMA_CPP"], "bin/llama-quantize")
+                cores = str(len(os.sched_getaffinity(0)))
+                for kind in QUICK_TYPES + SLOW_TYPES:
+                    self.to_gguf(f"the same, `{kind}`", model, kind, [quantize, plain, output, kind, cores])
+                plain.unlink()
+        if layout := self.released("llama-3.1-70b"):
+            rows = [row for row in layout.open() if ".layers." not in row or ".layers.0." in row]
+            (self.folder / "layout.tsv").write_text("".join(rows))
+            with self.language_model(self.folder / "layout.tsv", ONE_BLOCK_OF_70B, "--sparse") as model:
+                self.to_gguf("Llama 3.1 70B's ends and one block, zeros, `q4_k_m`", model, "q4_k_m", [])
+
 
 def main() -> None:
-    tables = ("conversions", "scaling", "commands")
+    tables = ("conversions", "scaling", "commands", "gguf")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", action="append", choices=tables, help="default: all")
     parser.add_argument(
@@ -192,12 +285,14 @@ def main() -> None:
         "--folder", type=Path, default=ROOT / "build", help="on the disk to measure; needs 11 GB"
     )
     parser.add_argument("--earlier", type=Path, help="another build of weightport, to time in the same turns")
+    parser.add_argument("--converter", type=Path, help="llama.cpp's convert_hf_to_gguf.py")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--torch-rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         rounds = options.rounds, options.torch_rounds
-        bench = Bench(options.program, options.earlier, options.layouts, Path(folder), *rounds)
+        programs = options.program, options.earlier, options.converter
+        bench = Bench(*programs, options.layouts, Path(folder), *rounds)
         for table in options.table or tables:
             getattr(bench, table)()
 

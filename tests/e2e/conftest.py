@@ -56,6 +56,12 @@ def support():
 
 
 @pytest.fixture
+def ggml():
+    if not (PROGRAM.parents[1] / "lib/weightport/weightport-ggml.so").exists():
+        pytest.skip("this build has no ggml")
+
+
+@pytest.fixture
 def faulty(weightport, support):
     """The program with support/faults.c preloaded."""
     return weightport.with_env(LD_PRELOAD=support / "libe2e_faults.so")

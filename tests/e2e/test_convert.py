@@ -106,7 +106,7 @@ def test_a_folder_has_a_configuration_and_reports_what_was_assumed(weightport):
     save("in/vit.safetensors", dinov2(blocks=1, width=384))
     arguments = ("convert", "in/vit.safetensors", "out/", "--target", "transformers")
     assert "num_attention_heads = 6" in weightport(*arguments).partition("Assumed")[2]
-    assert listing("out") == ["config.json", "model.safetensors"]
+    assert listing("out") == ["config.json", "model.safetensors", "preprocessor_config.json"]
 
     report = weightport.json(*arguments, "--set", "heads=4", "--force")
     assert "num_attention_heads" not in [item["key"] for item in report["assumed"]]
@@ -208,7 +208,7 @@ def test_a_prefix_takes_a_model_out_and_reports_the_rest(weightport, tensors):
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12345\n", "Git LFS"),
         (b"<!DOCTYPE html><html></html>", "HTML"),
-        (b"GGUF\x03\0\0\0" + bytes(100), "GGUF"),
+        (b"\x89HDF\r\n\x1a\n" + bytes(100), "HDF5"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

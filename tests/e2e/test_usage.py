@@ -41,7 +41,7 @@ def test_the_version(weightport):
         ("convert a b c", "--out-dir"),
         ("convert vit.safetensors ''", "empty"),
         ("convert vit.safetensors --hlaf", "no option --hlaf. See weightport convert --help"),
-        ("convert vit.safetensors out.gguf", ".safetensors"),
+        ("convert vit.safetensors out.onnx", ".safetensors"),
         ("convert vit.safetensors --target ''", "--target"),
         ("convert vit.safetensors --target onnx", "refiners"),
         ("convert vit.safetensors --dtype i8", "f16, bf16 or f32"),

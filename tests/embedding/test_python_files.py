@@ -110,6 +110,22 @@ def test_every_option_of_the_host_is_typed():
     assert typed - not_the_hosts == set(weightport._native.option_names) - for_clusters
 
 
+def test_packed_tensors_load_only_as_floats(tmp_path):
+    gguf, np = pytest.importorskip("gguf"), pytest.importorskip("numpy")
+    kind = gguf.GGMLQuantizationType.MXFP4
+    blocks = gguf.quantize(np.linspace(-3, 3, 64, dtype=np.float32).reshape(2, 32), kind)
+    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "made-up")
+    writer.add_tensor("w", blocks, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    with pytest.raises(weightport.Error, match="dequantize=True"):
+        weightport.load(tmp_path / "model.gguf", target="as-is", framework="numpy")["w"]
+    plain = weightport.load(tmp_path / "model.gguf", target="as-is", framework="numpy", dequantize=True)
+    assert plain["w"].tolist() == gguf.dequantize(blocks, kind).tolist()
+
+
 def test_a_path_need_not_be_utf8(sample):
     name = os.fsdecode(b"caf\xe9.safetensors")
     weightport.convert(sample, name)

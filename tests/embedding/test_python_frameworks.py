@@ -84,7 +84,9 @@ def test_jax_gets_its_own_arrays_and_never_narrowed_values(sample, arrays):
 
 
 def test_a_moge_state_dict_is_remapped_as_views_with_no_file(moge):
-    weights = weightport.load({"model": moge, "model_config": {"encoder": "dinov2_vits14"}})
+    weights = weightport.load(
+        {"model": moge, "model_config": {"encoder": "dinov2_vits14", "remap_output": "exp"}}
+    )
     assert weights.plan["target"] == "comfyui"
     assert {storage_of(tensor) for tensor in weights.values()} == set(map(storage_of, moge.values()))
     assert_same(weights[f"backbone.{KEY}"], moge[f"backbone.{QKV}"].chunk(3)[1])

@@ -10,7 +10,7 @@
 namespace weightport::fuzz {
 namespace {
 
-constexpr std::array outputs{"out.safetensors", "out.pth", "out.msgpack", "out.npz"};
+constexpr std::array outputs{"out.safetensors", "out.pth", "out.msgpack", "out.npz", "out.gguf"};
 
 // AddressSanitizer would miss a read that leaps far past the end.
 class GuardedBytes final : public Storage {
@@ -36,6 +36,8 @@ void check_promises(const Weights& weights) {
   }
   for (const LeftOut& item : weights.left_out) require(is_utf8(item.name), "a name left out is UTF-8");
   require(is_utf8(weights.values.dump()), "the values can be printed");
+  for (const auto& [key, value] : weights.typed_metadata)
+    require(is_utf8(key + json_text(value.value())), "the metadata can be printed");
 }
 
 void check_round_trip(const std::vector<Tensor>& tensors, const std::string& output) {
@@ -133,5 +135,18 @@ Target safetensors_target() {
 }
 
 Target msgpack_target() { return file_target("msgpack", {test::msgpack_samples()}, {"out.msgpack"}); }
+
+Target gguf_target() {
+  const StoragePtr storage = storage_holding(std::string(256, 'x'));
+  const std::vector<Tensor> tensors{{{"w", DType::q4_0, {2, 32}}, {32, 1}, storage},
+                                    {{"b", DType::f32, {3}}, {1}, storage}};
+  const TypedValue words = TypedValue::of("string", {"a", "bc"});
+  const TypedValue sizes = TypedValue::of("i16", {-1, 2});
+  const TypedValue real = TypedValue::of("f32", 0.5);
+  const FileContents beside{.metadata = {{"weightport.version", "1"}},
+                            .typed_metadata = {{"words", &words}, {"sizes", &sizes}, {"real", &real}},
+                            .split = {0, 2, 3}};
+  return {.name = "gguf", .seeds = {test::written("out.gguf", tensors, beside)}, .run = read_with_selections};
+}
 
 }  // namespace weightport::fuzz

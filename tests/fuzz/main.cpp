@@ -19,7 +19,7 @@ namespace {
 Target chosen;
 
 std::vector<Target> all_targets() {
-  return {pickle_target(),      zip_target(),    safetensors_target(), msgpack_target(),
+  return {pickle_target(),      zip_target(),    safetensors_target(), msgpack_target(), gguf_target(),
           shard_index_target(), folder_target(), plan_target(),        recipe_target()};
 }
 

@@ -87,13 +87,22 @@ constexpr const char* plan_of_outputs = R"({"version":2,"settings":{"k":"v"},"in
 "folder":{"weights":"m.pth","files":{"p.json":{}},"wants":[{"what":"w","files":["f"]}],"copies":[{"name":"a/b"}]},
 "outputs":[{"name":"o","tensors":[{"name":"x","value":{"op":"source","name":"m.b"}}]}]})";
 
+constexpr const char* plan_of_arithmetic =
+    R"({"version":2,"typed_metadata":{"k":{"type":"i16","value":[1,-2]}},
+"shared":[{"op":"reshape","shape":[3,32],"of":{"op":"multiply","inputs":[{"op":"literal","shape":[4,1,1],
+"values":[1,2,3,4]},{"op":"exp","of":{"op":"source","name":"m.a"}}]}}],
+"tensors":[{"name":"p","value":{"op":"quantize_affine","bits":3,"group":32,"result":"codes","of":{"op":"shared","index":0}}},
+{"name":"q","value":{"op":"scale_tiles","tile":[1,1,1,1],"inputs":[{"op":"source","name":"m.b"},{"op":"source","name":"m.b"}]}},
+{"name":"r","value":{"op":"dequantize","of":{"op":"slice","axis":1,"start":32,"stop":64,"of":{"op":"pack_mxfp4","inputs":[
+{"op":"fill","dtype":"U8","shape":[2,2,16],"value":7},{"op":"fill","dtype":"U8","shape":[2,2],"value":127}]}}}}]})";
+
 }  // namespace
 
 Target plan_target() {
   return {"plan",
           check_plan,
           {plan_text(plan_as_is(plan_inputs())), plan_of_moves, plan_of_computations, plan_of_extras,
-           plan_of_outputs}};
+           plan_of_outputs, plan_of_arithmetic}};
 }
 
 }  // namespace weightport::fuzz

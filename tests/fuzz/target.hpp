@@ -26,6 +26,7 @@ Target pickle_target();
 Target zip_target();
 Target safetensors_target();
 Target msgpack_target();
+Target gguf_target();
 Target shard_index_target();
 Target folder_target();
 Target plan_target();

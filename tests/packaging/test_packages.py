@@ -58,6 +58,17 @@ def resize(program, env, status=0):
     return said
 
 
+def quantise(program):
+    gguf = pytest.importorskip("gguf")
+    weights = np.random.default_rng(0).normal(size=(2, 64)).astype(np.float32)
+    save_file({"w": weights}, "w.safetensors")
+    value = {"op": "quantize", "of": {"op": "source", "name": "w"}, "dtype": "Q4_0"}
+    Path("plan.json").write_text(json.dumps({"version": 2, "tensors": [{"name": "w", "value": value}]}))
+    run(program, "convert", "w.safetensors", "w.gguf", "--plan", "plan.json", env={})
+    (written,) = gguf.GGUFReader("w.gguf").tensors
+    assert written.data.tobytes() == gguf.quantize(weights, written.tensor_type).tobytes()
+
+
 def assert_self_contained(tree):
     """No binary looks in a folder outside the tree, so the build and its environment may as well be gone."""
     files = [path for path in tree.rglob("*") if path.is_file()]
@@ -98,6 +109,11 @@ def test_the_archive_resizes(archive):
     resize(archive / "bin/weightport", env={})
 
 
+def test_the_archive_quantises(archive):
+    quantise(archive / "bin/weightport")
+    assert "llama.cpp" in (archive / "share/doc/weightport/THIRD_PARTY_LICENSES").read_text()
+
+
 def test_the_archive_downloads_with_the_systems_libcurl(archive, sample, tmp_path):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=sample.parent)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
@@ -118,6 +134,10 @@ def test_the_wheel_is_self_contained_and_typed(venv):
     assert_self_contained(package)
     assert (package / "py.typed").exists()
     assert not list(package.rglob("libtorch*"))
+
+
+def test_the_wheel_quantises(venv):
+    quantise(venv / "bin/weightport")
 
 
 def test_the_wheel_converts_by_command_and_by_function(venv, sample):

@@ -170,7 +170,7 @@ def test_the_build_line_runs_when_pasted(weightport, tmp_path, assert_close):
     built.load_state_dict(load(converted), strict=True)
     assert_close(built(image), model(image).last_hidden_state, 2e-5)
     for target in ("original", "refiners"):
-        compile(weightport.report("plan", "model", "--target", target)["build"], "build", "eval")
+        compile(weightport.report("plan", "model", "--target", target, "--inexact")["build"], "build", "eval")
 
 
 def test_channels_that_refiners_will_not_load_are_noted(weightport, tmp_path):

@@ -100,8 +100,9 @@ def test_llama_3_2_is_asked_for_the_factor_on_which_its_makers_differ(weightport
     }
     layer |= {"feed_forward.w1": (8, 2048), "feed_forward.w3": (8, 2048), "feed_forward.w2": (2048, 8)}
     shapes = {f"layers.0.{name}": shape for name, shape in layer.items()} | {"norm": (2048,)}
-    tensors = {f"{name}.weight": torch.zeros(1).expand(shape) for name, shape in shapes.items()}
-    tensors["tok_embeddings.weight"] = tensors["output.weight"] = torch.zeros(1).expand(128256, 2048)
+    tensors = {f"{name}.weight": torch.zeros(shape).bfloat16() for name, shape in shapes.items()}
+    embedding = torch.zeros(1, 2048).bfloat16().expand(128256, 2048)
+    tensors["tok_embeddings.weight"] = tensors["output.weight"] = embedding
     save(tensors, tmp_path / "meta/consolidated.00.pth")
     (tmp_path / "meta/params.json").write_text(json.dumps({"n_heads": 32, "use_scaled_rope": True}))
     assert weightport.asked("meta", "model/", *GENERATION) == {"rope_scaling"}

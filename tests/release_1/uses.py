@@ -97,6 +97,10 @@ def convert_reports(weightport):
     Path("broken.pth").write_text("")
     yield weightport.json("convert", "in.safetensors", "out.pth", *TO_ORIGINAL, "--half")
     yield weightport.json("convert", "out.pth", "out/", "--target", "transformers", "--set", "heads=2")
+    make_input("whisper", "whisper.safetensors")
+    yield weightport.json(
+        "convert", "whisper.safetensors", "whisper/", "--target", "transformers", "--set", "heads=2"
+    )
     yield weightport.json("convert", "notenet.safetensors", "out.npz", "--plugins", RECIPE)
     yield weightport.json("convert", "in.safetensors", "p.npz", "--target", "as-is", "--prefix", "encoder.")
     many = ("in.safetensors", "broken.pth", "--out-dir", "many", "--target", "as-is")

@@ -4,6 +4,7 @@
 #include <array>
 #include <fstream>
 
+#include "convert/blueprint.hpp"
 #include "convert/settings.hpp"
 #include "formats/table.hpp"
 #include "plan/plan_json.hpp"
@@ -60,20 +61,22 @@ auto about_plan(const std::string& name, const Work& work) {
   }
 }
 
-// One refusal has all that is missing, also what only some outputs would go on to ask for.
-void refuse_what_is_open(const Plan& top, bool allows_inexact) {
+// One refusal has all that is missing, also what the output would go on to ask for, or any output if none is
+// named.
+void refuse_what_is_open(const Plan& top, bool allows_inexact, const std::filesystem::path& output = {}) {
+  const Format* format = output.empty() || names_folder(output) ? nullptr : find_writer(output);
   std::vector<const Plan*> plans{&top};
-  for (const Plan& output : top.outputs) plans.push_back(&output);
+  for (const Plan& each : top.outputs) plans.push_back(&each);
   std::string needs;
   std::string later;
   std::string differences;
   for (const Plan* plan : plans) {
     const std::string where = plan->name.empty() ? "" : " of " + quote(plan->name);
     needs += questions_text(plan->needs);
-    if (plan->wrapper && !plan->wrapper->needs.empty()) {
+    if (plan->wrapper && !plan->wrapper->needs.empty() && (format == nullptr || format->keeps_wrapper)) {
       later += text_of("\nA PyTorch file{} also needs:{}", where, questions_text(plan->wrapper->needs));
     }
-    if (plan->folder && !plan->folder->needs.empty()) {
+    if (plan->folder && !plan->folder->needs.empty() && format == nullptr) {
       later += text_of("\nA folder{} also needs:{}", where, questions_text(plan->folder->needs));
     }
     for (const std::string& sentence : allows_inexact ? std::vector<std::string>() : plan->inexact) {
@@ -116,7 +119,7 @@ Job planned(Job job, const ModelPtr& model, const std::filesystem::path& output 
   job.planning.request.target = implied_target(*model, job.planning.request, output);
   about(model->label(), [&] {
     job.plan = is_pipeline(*model) ? plan_pipeline(job.planning, model) : plan_model(job.planning, model);
-    refuse_what_is_open(job.plan, job.planning.request.inexact);
+    refuse_what_is_open(job.plan, job.planning.request.inexact, output);
     refuse_unknown_settings(job);
     if (job.planning.request.dequantize &&
         std::ranges::none_of(plans_with_tensors(job.plan), &Plan::is_dequantised))

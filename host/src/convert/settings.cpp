@@ -59,6 +59,7 @@ void refuse_unknown_settings(const Job& job) {
 // Plugins are not asked: planning again without the setting tells it for any of them.
 std::vector<std::string> idle_setting_warnings(const Job& job, OutputKind kind) {
   std::vector<std::string> idle;
+  idle.reserve(job.planning.request.settings.size());
   for (const auto& setting : job.planning.request.settings) idle.push_back(setting.first);
   // A setting that only repeats what the input says has an effect once that is hidden.
   for (const bool sees_configs : {true, false}) {

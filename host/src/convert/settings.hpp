@@ -15,6 +15,6 @@ struct OutputKind {
 };
 
 // A sentence for each setting without which the output would be the same.
-std::vector<std::string> idle_setting_warnings(const Job& job, OutputKind written);
+std::vector<std::string> idle_setting_warnings(const Job& job, OutputKind kind);
 
 }  // namespace weightport

@@ -28,8 +28,8 @@ class TensorIndex {
   // The outputs of an earlier plan, which removed that prefix from its own input's names.
   TensorIndex(std::span<const TensorInfo> outputs, std::span<const Expression> values,
               std::string removed_prefix);
-  TensorIndex(TensorIndex&&) = default;
-  TensorIndex& operator=(TensorIndex&&) = default;
+  TensorIndex(TensorIndex&&) noexcept = default;
+  TensorIndex& operator=(TensorIndex&&) noexcept = default;
 
   // As a family sees them: without what training wrappers have put before every name, or inside any.
   static TensorIndex unwrapped(std::span<const Tensor> tensors);

@@ -167,10 +167,10 @@ PluginInput::PluginInput(const TensorIndex& index, const Json& context_object)
     : context(json_text(context_object)) {
   tensors.reserve(index.sorted().size());
   for (const auto& [name, tensor, made] : index.sorted()) {
-    // Both views end in NUL.
-    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage)
+    // NOLINTBEGIN(bugprone-suspicious-stringview-data-usage): both views end in NUL
     tensors.push_back(
         {name.data(), name_of(tensor->dtype).data(), tensor->shape.data(), tensor->shape.size()});
+    // NOLINTEND(bugprone-suspicious-stringview-data-usage)
   }
 }
 

@@ -59,7 +59,7 @@ bool is_a_symbol(const std::string& symbol, const RuleReader& rules) {
 std::optional<Dim> read_row_size(Fields& fields, std::string_view key, const RuleReader& rules) {
   const Json* json = fields.find(key);
   if (json == nullptr) return std::nullopt;
-  const Dim size = read_size(*json);
+  Dim size = read_size(*json);
   for (const detail::Term& term : size.form().terms) {
     for (const std::string& symbol : term.symbols) {
       if (!is_a_symbol(symbol, rules)) misuse(excerpt(symbol), " is not a symbol in any rule's shape");

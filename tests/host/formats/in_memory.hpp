@@ -15,7 +15,8 @@ inline Weights opened(std::string bytes, const std::string& select = "") {
 }
 
 // Row-major, an element at a time; then the storage checks them.
-inline std::string values_of(const Tensor& tensor) {
+inline std::string values_of(const Tensor& view) {
+  const Tensor tensor = as_stored(view);
   const std::size_t width = element_size(tensor.dtype);
   std::string bytes(byte_size(tensor), '\0');
   for (std::size_t at = 0; at < bytes.size(); at += width) {

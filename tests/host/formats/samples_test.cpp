@@ -65,7 +65,6 @@ TEST(Identify, SaysWhatAMistakenFileIs) {
       {"Git LFS", "version https://git-lfs.github.com/spec/v1\noid sha256:0\n"},
       {"Git LFS", "\xef\xbb\xbfversion https://git-lfs.github.com/spec/v1\r\n"},
       {"web page", "\n\n  <!doctype HTML><html>"},
-      {"GGUF", "GGUF" + little(3, 8)},
       {"ONNX", "\x08\x07\x12\x07pytorch"},
       {"HDF5", "\x89HDF\r\n\x1a\n"},
       {"gzip", "\x1f\x8b\x08 packed"},
