@@ -21,7 +21,7 @@ fs::path receipt_path(const fs::path& folder, std::size_t file) {
 }
 
 void write_record(const fs::path& path, const Json& record, bool sync) {
-  Transaction transaction({.overwrite = true, .sync = sync});
+  Transaction transaction({.overwrite = true, .sync = sync, .sweeps = false});
   transaction.stage_text(path, json_text(record));
   transaction.commit();
 }

@@ -150,7 +150,7 @@ bool is_finished(const Blueprint& blueprint, Part part, Workers& workers) {
   }
   return std::ranges::all_of(share_of(blueprint, part), [&](std::size_t number) {
     const DataFile& file = blueprint.files[number];
-    Transaction never_committed({.overwrite = true});
+    Transaction never_committed({.overwrite = true, .sweeps = false});
     const ReservedFile reserved = reserve_file(blueprint, file, never_committed);
     CastFindings reported_before;
     workers.begin("compare", total_bytes(file.values));
@@ -194,7 +194,8 @@ PartResult write_part(const WholeOutput& whole, Part part, const OutputRules& ru
       result.kept.push_back(path);
       continue;
     }
-    Transaction transaction({.overwrite = ours || rules.overwrite, .sync = rules.sync});
+    Transaction transaction(
+        {.overwrite = ours || rules.overwrite, .sync = rules.sync, .sweeps = result.written.empty()});
     write_one(blueprint, number, {whole.fingerprint, manifest.input}, transaction, rules.sync, result.casts,
               workers);
     result.written.push_back(path);

@@ -32,7 +32,8 @@ void check_space(const std::filesystem::path& path, std::uint64_t size) {
 
 bool is_there(const std::filesystem::path& path) { return access(path.c_str(), F_OK) == 0; }
 
-Transaction::Transaction(const OutputRules& rules) : overwrite_(rules.overwrite), sync_(rules.sync) {
+Transaction::Transaction(const OutputRules& rules)
+    : overwrite_(rules.overwrite), sync_(rules.sync), sweeps_(rules.sweeps) {
   for (const std::filesystem::path& input : rules.inputs) {
     if (struct stat status{}; stat(input.c_str(), &status) == 0)
       inputs_.emplace(status.st_dev, status.st_ino);
@@ -76,7 +77,7 @@ StagedFile& Transaction::stage(const std::filesystem::path& path, std::uint64_t 
   // Only once its folders exist does a path with ".." in it show what it names.
   make_folder(folder_of(path));
   check_name(path);
-  if (folders_.insert(folder_of(path)).second) remove_abandoned_files(folder_of(path));
+  if (folders_.insert(folder_of(path)).second && sweeps_) remove_abandoned_files(folder_of(path));
   check_space(path, size);
   return files_.emplace_back(path, size);
 }

@@ -16,6 +16,9 @@ struct OutputRules {
   bool overwrite = false;
   bool sync = false;
   std::vector<std::filesystem::path> inputs;  // never replaced or removed, by whatever name
+  // Remove what killed runs have left. It lists the folder, so of many transactions in one, only the first
+  // does.
+  bool sweeps = true;
 };
 
 bool is_there(const std::filesystem::path& path);
@@ -49,6 +52,7 @@ class Transaction {
 
   bool overwrite_;
   bool sync_;
+  bool sweeps_;
   std::set<std::pair<dev_t, ino_t>> inputs_;
   std::deque<StagedFile> files_;
   std::vector<Finder> finders_;
