@@ -1,0 +1,192 @@
+// PEFT's LoRA adapters, to the GGUF file that llama.cpp's --lora takes.
+#include <charconv>
+#include <cmath>
+
+#include "language_models/steps.hpp"
+#include "lora/plain_lora.hpp"
+
+namespace language_models {
+namespace {
+
+constexpr std::string_view peft_wrapper = "base_model.model.";
+constexpr const char* peft_file = "adapter_config.json";
+
+// W + scale * b * a
+struct Pair {
+  std::optional<Tensor> a{};
+  std::optional<Tensor> b{};
+};
+
+struct Half {
+  std::string_view ending;
+  std::optional<Tensor> Pair::* place;
+};
+
+constexpr std::array<Half, 6> halves{{{".lora_A.weight", &Pair::a},
+                                      {".lora_B.weight", &Pair::b},
+                                      {".lora_A.default.weight", &Pair::a},
+                                      {".lora_B.default.weight", &Pair::b},
+                                      {".lora_embedding_A", &Pair::a},
+                                      {".lora_embedding_B", &Pair::b}}};
+
+Json read_peft_config(Job& job) {
+  Json config = job.input.config(peft_file);
+  const bool has_file = config.is_object();
+  if (!has_file) config = Json::object();
+  for (const char* key : {"lora_alpha", "use_rslora"}) {
+    job.plan.config->put(key, nullptr);
+    if (job.input.setting<std::string>(key)) config[key] = *job.input.setting<Json>(key);
+  }
+  if (!has_file && !config.contains("lora_alpha")) {
+    job.plan.needs.push_back({"lora_alpha", sentence("PEFT keeps an adapter's strength in ", peft_file,
+                                                     ", which is not beside it")});
+  }
+  for (const auto& [key, value] : config.items()) {
+    const bool is_one_alpha = key != "alpha_pattern" || value.empty();
+    if (is_one_alpha && lora::is_plain_lora(key, value)) continue;
+    const std::string words =
+        sentence(peft_file, " has ", shown(key), " = ", shown(value),
+                 ", but llama.cpp applies a plain LoRA with one alpha to the unchanged model");
+    if (key == "use_dora" || key == "modules_to_save" || key == "peft_type") refuse(words);
+    job.plan.inexact.push_back(words);
+  }
+  return config;
+}
+
+// By the module's name in a plain language model.
+std::map<std::string, Pair> take_pairs(Job& job) {
+  const Architecture& architecture = job.architecture;
+  std::map<std::string, Pair> pairs;
+  for (const auto& [stored, tensor] : job.input.tensors()) {
+    const std::string name = plain_name(
+        std::string_view(stored).substr(stored.starts_with(peft_wrapper) ? peft_wrapper.size() : 0));
+    const auto* half =
+        std::ranges::find_if(halves, [&](const Half& each) { return name.ends_with(each.ending); });
+    job.tensors.drop(stored, "the base model has this matrix");
+    if (half != halves.end() && tensor.rank() == 2) {
+      std::optional<Tensor>& place = pairs[name.substr(0, name.size() - half->ending.size())].*half->place;
+      if (place) refuse(quote(stored), " and ", quote(place->name()), " are the same half of a LoRA");
+      place = tensor;
+      continue;
+    }
+    // PEFT saves an adapted embedding or head whole, in case the vocabulary has grown.
+    const std::string_view whole = ".base_layer.weight";
+    const std::string matrix =
+        name.ends_with(whole) ? name.substr(0, name.size() - whole.size()) + ".weight" : "";
+    if (matrix.empty() || (matrix != architecture.embedding && matrix != architecture.head))
+      refuse(quote(stored), " is no half of a plain LoRA, and llama.cpp's adapters hold nothing else");
+    job.plan.warnings.push_back(quote(stored) + " is left out, and the base model's own matrix will be used");
+  }
+  return pairs;
+}
+
+void check_size(const Job& job, const Tensor& tensor, size_t axis, std::string_view key) {
+  if (key.empty() || !job.has(key) || tensor.size(axis) == job.count(key)) return;
+  refuse(quote(tensor.name()), " has shape ", tensor.shape(), ", but ", job.words_for(key),
+         ". Is it another model's adapter?");
+}
+
+std::string_view config_key_of(const Job& job, std::string_view gguf) {
+  const auto row = std::ranges::find(job.architecture.keys, gguf, &Key::gguf);
+  return row == job.architecture.keys.end() ? std::string_view() : row->config;
+}
+
+Tensor in_metas_order(const Job& job, const Tensor& b, std::string_view key) {
+  const int64_t all_heads = job.count("num_attention_heads");
+  const int64_t heads = job.has(key) ? job.count(key) : all_heads;
+  const int64_t size = job.has("head_dim") ? job.count("head_dim") : job.count("hidden_size") / all_heads;
+  if (size % 2 != 0 || b.size(0) % heads != 0 || b.size(0) / heads != size) {
+    refuse(quote(b.name()), " has shape ", b.shape(), ", but ", job.origin, " gives ", heads, " heads of ",
+           size, ". Is it another model's adapter?");
+  }
+  return reshape(permute(reshape(b, {heads, 2, size / 2, b.size(1)}), {0, 2, 1, 3}), b.shape());
+}
+
+// Gives the matrix's name in GGUF, and brings the pair to that matrix's order.
+std::string place_pair(const Job& job, const std::string& module, Pair& pair) {
+  const Architecture& architecture = job.architecture;
+  const std::string_view width = config_key_of(job, "embedding_length");
+  const bool is_embedding = module + ".weight" == architecture.embedding;
+  if (is_embedding || module + ".weight" == architecture.head) {
+    if (job.flag("tie_word_embeddings"))
+      refuse(quote(pair.a->name()), " adapts one end of a tied model, and llama.cpp has one matrix for both");
+    check_size(job, *pair.a, 1, is_embedding ? "vocab_size" : width);
+    check_size(job, *pair.b, 0, is_embedding ? width : "vocab_size");
+    if (is_embedding) pair.a = transpose(*pair.a);
+    return is_embedding ? "token_embd" : "output";
+  }
+  int64_t block = -1;
+  if (module.starts_with(architecture.blocks))
+    std::from_chars(module.data() + architecture.blocks.size(), module.data() + module.size(), block);
+  for (const Adapted& each : architecture.adapted) {
+    if (block < 0 || module != sentence(architecture.blocks, block, ".", each.module)) continue;
+    if (const std::string_view blocks = config_key_of(job, "block_count");
+        job.has(blocks) && block >= job.count(blocks))
+      refuse(quote(pair.a->name()), " is in no block of the base: ", job.words_for(blocks));
+    check_size(job, each.reads_width ? *pair.a : *pair.b, each.reads_width ? 1 : 0, width);
+    if (!each.heads.empty()) pair.b = in_metas_order(job, *pair.b, each.heads);
+    return sentence("blk.", block, ".", each.gguf);
+  }
+  refuse(quote(pair.a->name()), " adapts a module on which no LoRA is converted for ",
+         quote(architecture.gguf));
+}
+
+// llama.cpp scales each pair by alpha over its own rank.
+double alpha_of(const Json& config, const std::set<int64_t>& ranks) {
+  constexpr double pefts_default = 8;
+  const auto stated = [&](const char* key, Type type) {
+    const Json& value = member(config, key);
+    return value.is_null()
+               ? value
+               : checked(value.is_array() ? Json::object() : value, type, sentence(peft_file, " has ", key));
+  };
+  const Json rank = stated("r", Type::count);
+  if (!rank.is_null() && member(config, "rank_pattern").empty() && ranks != std::set{rank.get<int64_t>()})
+    refuse(peft_file, " has r = ", shown(rank),
+           ", but the tensors have another rank. Is it another adapter's?");
+  const Json own = stated("lora_alpha", Type::real);
+  const double alpha = own.is_null() ? pefts_default : own.get<double>();
+  if (alpha == 0) refuse(peft_file, " has lora_alpha = 0, which llama.cpp takes for full strength");
+  if (stated("use_rslora", Type::flag) != true) return alpha;
+  if (ranks.size() > 1)
+    refuse(peft_file, " has use_rslora and a rank_pattern, for which llama.cpp's one alpha cannot stand");
+  return alpha * std::sqrt(static_cast<double>(*ranks.begin()));
+}
+
+}  // namespace
+
+bool is_adapter(const Input& input) {
+  const auto tensors = input.under(peft_wrapper);
+  return std::ranges::any_of(
+      tensors, [](const weightport_tensor_info& each) { return has_part(each.name, ".lora_"); });
+}
+
+void write_adapter(Job& job) {
+  if (job.input.target() != "gguf") refuse("it is a LoRA adapter, which goes to the layout 'gguf' alone");
+  if (!job.input.quantize().empty()) refuse("an adapter is not quantised. Leave out --quantize");
+  if (job.architecture.adapted.empty())
+    refuse("it is a LoRA adapter, and none is converted for the architecture ", quote(job.architecture.gguf));
+  read_config_file(job);
+  if (job.config.empty())
+    refuse("an adapter needs the config.json of its model. Give that model's folder with --base");
+  apply_settings(job);
+  const Json config = read_peft_config(job);
+
+  std::set<int64_t> ranks;
+  for (auto& [module, pair] : take_pairs(job)) {
+    if (!pair.a || !pair.b) refuse(quote((pair.a ? pair.a : pair.b)->name()), " lacks its other half");
+    if (pair.a->size(0) != pair.b->size(1) || pair.a->size(0) < 1)
+      refuse(quote(pair.a->name()), " and ", quote(pair.b->name()), " have no rank in common");
+    ranks.insert(pair.a->size(0));
+    const std::string name = place_pair(job, module, pair);
+    job.tensors.add(name + ".weight.lora_a", *pair.a);
+    job.tensors.add(name + ".weight.lora_b", *pair.b);
+  }
+  if (ranks.empty()) refuse("it has no LoRA on any module");
+  job.plan.typed_metadata["adapter.type"] = {"string", "lora"};
+  job.plan.typed_metadata["adapter.lora.alpha"] = {"f32", alpha_of(config, ranks)};
+  put_general(job, "adapter");
+  choose_types(job);
+}
+
+}  // namespace language_models

@@ -1,0 +1,135 @@
+#include "language_models/steps.hpp"
+
+namespace language_models {
+namespace {
+
+// The other values of a file that describes another model are worth nothing, and may load cleanly.
+void settle_sizes(Job& job) {
+  for (const Key& key : job.architecture.keys) {
+    const Json told = told_by_tensors(key, job.model);
+    if (told.is_null() || key.config.empty()) continue;
+    if (contradicts(member(job.config, key.config), told)) {
+      refuse(job.words_for(key.config), ", but the tensors give ", shown(told),
+             ". If it is this model's all the same, give --set ", key.config, "=", shown(told));
+    }
+    job.config[std::string(key.config)] = told;
+  }
+}
+
+// With its towers and its configuration, for --dtype, --dequantize or other shards.
+void write_unchanged(Job& job) {
+  job.tensors = job.input.tensors();
+  const Json& own = job.input.config("config.json");
+  if (own.is_null() || member(own, "text_config").is_object()) {
+    job.plan.folder = Folder{.wants = transformers_folder(job).wants};
+  } else if (!job.input.settings().empty()) {
+    job.plan.folder = transformers_folder(job);
+  }
+}
+
+Plan written(Job& job) {
+  const std::string target = job.input.target();
+  if (job.plan.needs.empty()) {
+    if (target == "gguf") {
+      write_gguf(job);
+    } else if (target == "mlx") {
+      write_mlx(job);
+    } else if (job.input.source() == target) {
+      write_unchanged(job);
+    } else {
+      job.plan.folder = transformers_folder(job);
+    }
+  }
+  job.plan.tensors = std::move(job.tensors);
+  return std::move(job.plan);
+}
+
+}  // namespace
+
+bool is_told_by_tensors(const Key& key) {
+  return !key.size.empty() || !key.count.empty() || !key.variant.empty();
+}
+
+Json told_by_tensors(const Key& key, const Model& model) {
+  if (!key.size.empty()) return model.size(Dim(std::string(key.size)));
+  if (!key.count.empty()) return model.count(std::string(key.count));
+  return key.variant.empty() ? Json() : Json(model.is(std::string(key.variant)));
+}
+
+// Tables take their route from the request, so the side that is not GGUF's stands for transformers' names.
+Tables tables_of(const Job& job) {
+  const std::string source = job.input.source();
+  const std::string target = job.input.target();
+  const bool is_from_gguf = source == "gguf";
+  return {is_from_gguf ? target : source,
+          {{is_from_gguf || source == target ? "gguf" : target, job.architecture.rules(job)}}};
+}
+
+void read_tensors(Job& job) {
+  Given given;
+  for (const Key& key : job.architecture.keys) {
+    if (!key.gives.empty()) given.sizes[std::string(key.gives)] = job.count(key.config);
+  }
+  job.model = tables_of(job).read(job.input, job.tensors, given);
+  job.tensors = job.model.tensors;
+  settle_sizes(job);
+  if (job.has("num_experts_per_tok") && job.model.count("n=0,e") > 0 &&
+      job.count("num_experts_per_tok") > job.model.count("n=0,e")) {
+    refuse(job.words_for("num_experts_per_tok"), ", but there are ", job.model.count("n=0,e"), " experts");
+  }
+  if (job.architecture.settle != nullptr) job.architecture.settle(job);
+}
+
+Plan convert_tensors(Job job) {
+  apply_settings(job);
+  ask_for_the_rest(job);
+  if (job.plan.needs.empty()) {
+    tidy_names(job);
+    if (job.architecture.tidy != nullptr) job.architecture.tidy(job);
+    tie_head(job);
+    read_tensors(job);
+  }
+  return written(job);
+}
+
+LanguageFamily::LanguageFamily(About about, std::initializer_list<Architecture (*)()> architectures)
+    : about_(about) {
+  architectures_.reserve(architectures.size());
+  for (const auto make : architectures) architectures_.push_back(make());
+}
+
+LanguageFamily::~LanguageFamily() = default;
+
+Description LanguageFamily::describe() const {
+  Description description{.name = std::string(about_.name),
+                          .version = std::string(about_.version),
+                          .summary = std::string(about_.summary),
+                          .layouts = {{"transformers"}, {"gguf", ".gguf", gguf_quantizations()}},
+                          .options = {{"name", "for GGUF: the model's general.name"}},
+                          .default_route = no_default_route};
+  if (about_.has_mlx) description.layouts.push_back({"mlx", ".safetensors", {"q4", "q8"}});
+  return description;
+}
+
+Match LanguageFamily::detect(const Input& input) const { return recognise(input, architectures_).match; }
+
+Plan LanguageFamily::plan(const Input& input) const {
+  const Architecture* found = recognise(input, architectures_).architecture;
+  Job job{input, found != nullptr ? *found : architectures_.front(), input.tensors()};
+  if (input.source() != "gguf" && !is_adapter(input)) {
+    read_config_file(job);
+    return convert_tensors(std::move(job));
+  }
+  if (input.source() != "gguf") {
+    write_adapter(job);
+  } else if (input.target() == "gguf") {
+    choose_types(job);
+  } else {
+    read_gguf(job);
+    return written(job);
+  }
+  job.plan.tensors = std::move(job.tensors);
+  return std::move(job.plan);
+}
+
+}  // namespace language_models
