@@ -1,0 +1,50 @@
+#include "tokenizer/vocabulary.hpp"
+
+#include "tokenizer/texts.hpp"
+
+namespace weightport::sdk::detail::tokenizing {
+
+TokenIds ids_of(const std::vector<Token>& tokens) {
+  TokenIds ids(tokens.size());
+  for (size_t id = 0; id < tokens.size(); ++id) {
+    const Token& token = tokens[id];
+    if (token.type == TokenType::absent) continue;
+    if (token.text.size() > longest_token)
+      refuse("token ", id, " has ", token.text.size(), " bytes, and the limit is ", longest_token);
+    const auto [earlier, is_new] = ids.emplace(token.text, id);
+    if (!is_new) refuse("the token ", quote(token.text), " has two ids, ", earlier->second, " and ", id);
+  }
+  return ids;
+}
+
+bool is_matched_whole(const Token& token) {
+  return token.type == TokenType::control || token.type == TokenType::user_defined ||
+         token.type == TokenType::unknown;
+}
+
+std::string padding_name(size_t id) { return sentence("[PAD", id, "]"); }
+
+std::string byte_token_name(unsigned byte) {
+  constexpr std::string_view digits = "0123456789ABCDEF";
+  return sentence("<0x", digits[byte / 16], digits[byte % 16], ">");
+}
+
+bool stops_by_spelling(std::string_view text, const TokenIds& ids) {
+  // In gpt-oss, the first ends only a part of the answer. In Gemma 4, the second is plain text.
+  if (text == "<|end|>") return !ids.contains("<|call|>") && !ids.contains("<|calls|>");
+  if (text == "</s>") return !ids.contains("<|tool_response>");
+  return is_one_of(
+      text, {"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|return|>",
+             "<|call|>", "<|calls|>", "<|flush|>", "<end_of_turn>", "<end_of_utterance>", "<eos>", "<turn|>",
+             "<|tool_response>", "<EOT>", "[EOT]", "[EOS]", "<｜end▁of▁sentence｜>"});
+}
+
+void check_charsmap(std::string_view charsmap) {
+  // The size of a trie, the trie, and the texts that it points to.
+  constexpr size_t header = 4;
+  if (charsmap.empty()) return;
+  if (charsmap.size() <= header || little_endian(charsmap.substr(0, header)) >= charsmap.size() - header)
+    refuse("the tokenizer's precompiled_charsmap is cut short");
+}
+
+}  // namespace weightport::sdk::detail::tokenizing
