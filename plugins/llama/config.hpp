@@ -117,6 +117,11 @@ inline Config params_of(const Input& input, const Model& model, bool is_known_un
   return params;
 }
 
+// Meta's flag stands for another factor in transformers' release of these.
+inline bool is_llama32(const Model& model, bool is_tied) {
+  return is_tied && model.size(V) == llama3_vocabulary && (model.size(D) == 2048 || model.size(D) == 3072);
+}
+
 inline Config config_of(const Input& input, const Model& model, bool is_tied, Plan& plan) {
   const bool is_llama3 = model.size(V) == llama3_vocabulary;
   ConfigTable table = config_table(input, model);
@@ -131,8 +136,7 @@ inline Config config_of(const Input& input, const Model& model, bool is_tied, Pl
       config.put("bos_token_id", nullptr);
     }
   }
-  const bool is_llama32 = is_tied && is_llama3 && (model.size(D) == 2048 || model.size(D) == 3072);
-  write_rope_to_config(input, table, is_llama32, config, plan);
+  write_rope_to_config(input, table, is_llama32(model, is_tied), config, plan);
   return config;
 }
 

@@ -1,6 +1,9 @@
-// Llama 2 to 3.3: Meta's consolidated files, whole or in parts, and transformers' LlamaForCausalLM.
+// Llama 2 to 3.3: Meta's consolidated files, whole or in parts, and transformers' LlamaForCausalLM. GGUF and
+// MLX are written and read by the language models' shared code.
+#include "language_models/steps.hpp"
 #include "llama/config.hpp"
 #include "llama/rules.hpp"
+#include "llama/runtimes.hpp"
 
 namespace llama {
 namespace {
@@ -37,6 +40,12 @@ Fingerprint as_transformers(const Input& input) {
   marks.lacks("model.layers.{n}.self_attn.q_proj.bias", "Llama has no biases, as Qwen2 has");
   marks.lacks("model.layers.{n}.self_attn.q_norm.weight", "Llama has no such norm, as Qwen3 has");
   marks.lacks("model.layers.{n}.pre_feedforward_layernorm.weight", "Llama has no such norm, as Gemma 2 has");
+  if (!marks.holds() || !input.config_value("config.json", "model_type").is_null()) return marks;
+  const auto set = input.setting<std::string>("model_type");
+  const Json type = set ? Json(*set) : member(input.base_config("config.json"), "model_type");
+  if (contradicts(type, "llama"))
+    marks.against(
+        sentence(set ? "--set" : "--base", " describes another model: its model_type is ", type.dump()));
   return marks;
 }
 
@@ -92,8 +101,12 @@ bool has_equal_ends(const Input& input, const Model& model) {
   return input.equal(model.tensors.require("output.weight"), model.tensors.require("tok_embeddings.weight"));
 }
 
+bool may_tie(const Input& input, const Model& model) {
+  return input.setting<bool>("tie_word_embeddings") != false && has_equal_ends(input, model);
+}
+
 void finish_for_transformers(const Input& input, const Model& model, Plan& plan) {
-  const bool is_tied = input.setting<bool>("tie_word_embeddings") != false && has_equal_ends(input, model);
+  const bool is_tied = may_tie(input, model);
   if (is_tied) {
     plan.tensors.drop("lm_head.weight", "it equals the token embedding");
     plan.tied["lm_head.weight"] = "model.embed_tokens.weight";
@@ -113,21 +126,73 @@ void finish_for_original(const Input& input, const Model& model, Plan& plan) {
   plan.config = params_of(input, model, may_differ && !has_equal_ends(input, model), plan);
 }
 
-class Llama : public Family {
+// transformers' Llama may have more than Meta's code can hold.
+bool is_beyond_metas(const Input& input) {
+  const std::optional<Tensor> query = input.find("model.layers.0.self_attn.q_proj.weight");
+  return input.contains("model.layers.0.self_attn.q_proj.bias") ||
+         input.contains("model.layers.0.mlp.up_proj.bias") || (query && query->size(0) != query->size(1)) ||
+         language_models::is_adapter(input);
+}
+
+Plan plan_with_metas_names(const Input& input) {
+  // For a runtime, the table leads to transformers' names, from which the shared code goes on.
+  const bool is_for_a_runtime = input.target() == "gguf" || input.target() == "mlx";
+  const Tables tables("original", {{is_for_a_runtime ? input.target() : "transformers",
+                                    transformers_rules(embedding_parts_axis(input))}});
+  Tensors tensors = tables.whole_tensors(input);
+  const std::optional<std::string> filled = fill_tied(input, tensors);
+  const std::optional<int64_t> size = head_size_of(input, width_of(input, tensors));
+  // Any even size shows what else there is to ask for.
+  const Model model = tables.read(input, tensors, {.sizes = {{"head_size", size.value_or(2)}}});
+
+  Plan plan = tables.write(input, model);
+  if (!size) {
+    plan.needs.push_back(
+        {"heads",
+         "the number of attention heads, on which the order of rows depends: in a release, the width / 128 "
+         "or / 64. A params.json or config.json beside the weights gives it too"});
+  }
+  if (is_for_a_runtime) return finish_for_a_runtime(input, model, may_tie(input, model), std::move(plan));
+  if (input.target() == "transformers") {
+    finish_for_transformers(input, model, plan);
+  } else {
+    finish_for_original(input, model, plan);
+    if (filled)
+      plan.notes.push_back(sentence("filled ", quote(*filled), " from the matrix to which it is tied"));
+  }
+  return plan;
+}
+
+class Llama : public language_models::LanguageFamily {
  public:
+  Llama()
+      : LanguageFamily({"llama", "1.2.0", "Meta's Llama 2 to 3.3, whole or in model-parallel parts"},
+                       {architecture}) {}
+
   Description describe() const override {
-    return {
-        .name = "llama",
-        .version = "1.1.0",
-        .summary = "Meta's Llama 2 to 3.3, whole or in model-parallel parts",
-        .layouts = {{"original", ".pth"}, {"transformers"}},
-        .options = {{"heads", "the number of attention heads, where no params.json or config.json gives it"},
-                    {"rope_scaling", "for a folder: none, Llama 3's factor, or transformers' JSON object"},
-                    {"use_scaled_rope", "the same in Meta's terms: true or false"}}};
+    Description description = LanguageFamily::describe();
+    description.layouts.insert(description.layouts.begin(), {"original", ".pth"});
+    description.default_route.reset();
+    description.options.insert(
+        description.options.begin(),
+        {{"heads", "the number of attention heads, where no params.json or config.json gives it"},
+         {"rope_scaling", "none, Llama 3's factor, or transformers' JSON object"},
+         {"use_scaled_rope", "the same in Meta's terms: true or false"}});
+    return description;
   }
 
   Match detect(const Input& input) const override {
     std::vector<Fingerprint> candidates{as_original(input), as_transformers(input)};
+    Match told = LanguageFamily::detect(input);
+    if (told.score == 1 && !candidates.front().holds() && !other_model(input)) return told;
+    // Said once, for all the families of language models.
+    if (!input.under("base_model.model.model.").empty() && !input.has_base() &&
+        language_models::is_adapter(input)) {
+      return {.score = 0.5,
+              .layout = "transformers",
+              .evidence = {"has PEFT's names"},
+              .against = {"a language model's LoRA adapter needs that model's folder as --base"}};
+    }
     for (Fingerprint& marks : candidates) {
       if (const auto objection = marks.holds() ? other_model(input) : std::nullopt) marks.against(*objection);
     }
@@ -136,28 +201,14 @@ class Llama : public Family {
 
   Plan plan(const Input& input) const override {
     if (const auto objection = other_model(input)) refuse(*objection);
-    const Tables tables("original", {{"transformers", transformers_rules(embedding_parts_axis(input))}});
-    Tensors tensors = tables.whole_tensors(input);
-    const std::optional<std::string> filled = fill_tied(input, tensors);
-    const std::optional<int64_t> size = head_size_of(input, width_of(input, tensors));
-    // Any even size shows what else there is to ask for.
-    const Model model = tables.read(input, tensors, {.sizes = {{"head_size", size.value_or(2)}}});
-
-    Plan plan = tables.write(input, model);
-    if (!size) {
-      plan.needs.push_back(
-          {"heads",
-           "the number of attention heads, on which the order of rows depends: in a release, the width / 128 "
-           "or / 64. A params.json or config.json beside the weights gives it too"});
-    }
-    if (input.target() == "transformers") {
-      finish_for_transformers(input, model, plan);
-    } else {
-      finish_for_original(input, model, plan);
-      if (filled)
-        plan.notes.push_back(sentence("filled ", quote(*filled), " from the matrix to which it is tied"));
-    }
-    return plan;
+    const std::string source = input.source();
+    const std::string target = input.target();
+    if (source == "original") return plan_with_metas_names(input);
+    if (source == "transformers" && (target == "original" || (target == source && !is_beyond_metas(input))))
+      return plan_with_metas_names(input);
+    if (target == "original")
+      refuse("the layout ", quote(source), " reaches Meta's by way of --target transformers");
+    return LanguageFamily::plan(input);
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "language_models/steps.hpp"
 #include "llama/rules.hpp"
 
 namespace llama {
@@ -12,14 +13,8 @@ inline constexpr const char* scaling_key = "_scaling";
 
 inline Json unscaled() { return {{"rope_type", "default"}}; }
 
-// What use_scaled_rope does in Meta's code, where the factor is 8.
-inline Json llama3_scaling(const Json& factor) {
-  return {{"rope_type", "llama3"},
-          {"factor", factor},
-          {"low_freq_factor", 1.0},
-          {"high_freq_factor", 4.0},
-          {"original_max_position_embeddings", 8192}};
-}
+// With a factor of 8, it is what use_scaled_rope does in Meta's code.
+using language_models::llama3_scaling;
 
 // From rope_scaling, or from rope_parameters, which has taken its place in transformers 5.
 inline Json scaling_of(Json rope) {
@@ -64,14 +59,7 @@ inline Json set_rope_parameters(const Input& input) {
 inline Json set_scaling(const Input& input) {
   if (const auto flag = input.setting<bool>("use_scaled_rope"))
     return *flag ? llama3_scaling(8.0) : unscaled();
-  if (const auto text = input.setting<std::string>("rope_scaling")) {
-    const Json value = *input.setting<Json>("rope_scaling");
-    if (value.is_number()) return llama3_scaling(value.get<double>());
-    if (value.is_null() || value == "none") return unscaled();
-    if (member(value, "rope_type").is_string() || member(value, "type").is_string()) return scaling_of(value);
-    refuse("--set rope_scaling=", *text,
-           ": expected none, Llama 3's factor, or a JSON object with a rope_type");
-  }
+  if (const auto set = language_models::rope_scaling_set(input)) return scaling_of(*set);
   const Json rope = set_rope_parameters(input);
   return rope.is_null() ? rope : scaling_of(rope);
 }
@@ -86,7 +74,7 @@ inline Json find_scaling(const Input& input, ConfigTable table, const Json& flag
     if (own == unscaled()) own = scaling_of(rope_in(input.base_config("config.json")));
     if (own == unscaled() || input.target() == "original") own = flagged;
   }
-  const Json set = set_scaling(input);
+  Json set = set_scaling(input);
   if (set.is_null()) return own;
   if (contradicts(own, set)) {
     plan.warnings.push_back(sentence(
@@ -112,13 +100,16 @@ inline void write_rope_to_params(const Input& input, const ConfigTable& table, C
                is_scaled ? "scales only as " + llama3_scaling(8.0).dump() : "has no such scaling"));
 }
 
+inline const char* scaling_question(bool is_llama32) {
+  return is_llama32 ? "32 in transformers' release of Llama 3.2, but 8 in Meta's code; or none"
+                    : "none up to Llama 3.0, 8 from Llama 3.1, or transformers' JSON object";
+}
+
 inline void write_rope_to_config(const Input& input, const ConfigTable& table, bool is_llama32,
                                  Config& config, Plan& plan) {
   const Json scaling = find_scaling(input, table, is_llama32 ? Json() : llama3_scaling(8.0), plan);
   if (scaling.is_null()) {
-    config.need("rope_scaling",
-                is_llama32 ? "32 in transformers' release of Llama 3.2, but 8 in Meta's code; or none"
-                           : "none up to Llama 3.0, 8 from Llama 3.1, or transformers' JSON object");
+    config.need("rope_scaling", scaling_question(is_llama32));
     return;
   }
   const bool is_set = !set_scaling(input).is_null() || input.setting<std::string>("rope_theta");
