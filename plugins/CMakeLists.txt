@@ -10,7 +10,8 @@ list(FILTER shared_sources INCLUDE REGEX "^language_models/")
 add_library(weightport_language_models STATIC ${shared_sources})
 target_include_directories(weightport_language_models PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(weightport_language_models PUBLIC weightport::sdk)
-target_compile_options(weightport_language_models PRIVATE -ffunction-sections -fdata-sections)
+# A fused multiply-add would make a file's rotary factors depend on the CPU.
+target_compile_options(weightport_language_models PRIVATE -ffunction-sections -fdata-sections -ffp-contract=off)
 set_target_properties(weightport_language_models PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   CXX_VISIBILITY_PRESET hidden

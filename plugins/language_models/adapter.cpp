@@ -86,11 +86,6 @@ void check_size(const Job& job, const Tensor& tensor, size_t axis, std::string_v
          ". Is it another model's adapter?");
 }
 
-std::string_view config_key_of(const Job& job, std::string_view gguf) {
-  const auto row = std::ranges::find(job.architecture.keys, gguf, &Key::gguf);
-  return row == job.architecture.keys.end() ? std::string_view() : row->config;
-}
-
 Tensor in_metas_order(const Job& job, const Tensor& b, std::string_view key) {
   const int64_t all_heads = job.count("num_attention_heads");
   const int64_t heads = job.has(key) ? job.count(key) : all_heads;
@@ -105,7 +100,7 @@ Tensor in_metas_order(const Job& job, const Tensor& b, std::string_view key) {
 // Gives the matrix's name in GGUF, and brings the pair to that matrix's order.
 std::string place_pair(const Job& job, const std::string& module, Pair& pair) {
   const Architecture& architecture = job.architecture;
-  const std::string_view width = config_key_of(job, "embedding_length");
+  const std::string_view width = job.key_for("embedding_length");
   const bool is_embedding = module + ".weight" == architecture.embedding;
   if (is_embedding || module + ".weight" == architecture.head) {
     if (job.flag("tie_word_embeddings"))
@@ -120,7 +115,7 @@ std::string place_pair(const Job& job, const std::string& module, Pair& pair) {
     std::from_chars(module.data() + architecture.blocks.size(), module.data() + module.size(), block);
   for (const Adapted& each : architecture.adapted) {
     if (block < 0 || module != sentence(architecture.blocks, block, ".", each.module)) continue;
-    if (const std::string_view blocks = config_key_of(job, "block_count");
+    if (const std::string_view blocks = job.key_for("block_count");
         job.has(blocks) && block >= job.count(blocks))
       refuse(quote(pair.a->name()), " is in no block of the base: ", job.words_for(blocks));
     check_size(job, each.reads_width ? *pair.a : *pair.b, each.reads_width ? 1 : 0, width);
@@ -136,9 +131,7 @@ double alpha_of(const Json& config, const std::set<int64_t>& ranks) {
   constexpr double pefts_default = 8;
   const auto stated = [&](const char* key, Type type) {
     const Json& value = member(config, key);
-    return value.is_null()
-               ? value
-               : checked(value.is_array() ? Json::object() : value, type, sentence(peft_file, " has ", key));
+    return value.is_null() ? value : checked_one(value, type, sentence(peft_file, " has ", key));
   };
   const Json rank = stated("r", Type::count);
   if (!rank.is_null() && member(config, "rank_pattern").empty() && ranks != std::set{rank.get<int64_t>()})

@@ -71,12 +71,26 @@ Json text_part_of(const Json& config) {
 }
 
 void set_key(Job& job, const std::string& key, const Json& value) {
-  if (const Json& own = member(job.config, key); contradicts(own, value)) {
+  if (const Json& own = member(job.config, key); contradicts(own, value) && !job.defaulted.contains(key)) {
     job.plan.warnings.push_back(sentence("--set gives ", key, " = ", shown(value), ", and overrules ",
                                          job.origin, ", with ", shown(own)));
   }
   job.config[key] = value;
   std::erase_if(job.assumed, [&](const Need& each) { return each.setting == key; });
+}
+
+// Where the tensors stay as they are, only a folder needs more than the sizes. The default then stands in.
+void ask(Job& job, std::string_view key, const Json& usual) {
+  const auto row = std::ranges::find(job.architecture.keys, key, &Key::config);
+  const bool is_a_given_size = row != job.architecture.keys.end() && !row->gives.empty();
+  const bool can_wait =
+      !is_a_given_size && job.input.source() == "transformers" && job.input.target() == "transformers";
+  std::vector<Need>& needs = can_wait ? job.folder_needs : job.plan.needs;
+  const std::string setting(is_a_given_size && !row->alias.empty() ? row->alias : key);
+  if (std::ranges::count(needs, setting, &Need::setting) > 0) return;
+  needs.push_back({setting, sentence("a config.json beside the weights or in --base gives ", key,
+                                     usual.is_null() ? "" : ". Its class's default is " + shown(usual))});
+  if (can_wait && key != "rope_scaling") job.config[std::string(key)] = usual;
 }
 
 }  // namespace
@@ -115,6 +129,9 @@ void read_config_file(Job& job) {
   const Json own = own_keys_of(architecture, file);
   job.config = parsed(architecture.defaults);
   if (has_rope(architecture) && !job.config.contains("rope_scaling")) job.config["rope_scaling"] = nullptr;
+  for (const auto& entry : job.config.items()) {
+    if (!own.contains(entry.key())) job.defaulted.insert(entry.key());
+  }
   job.config.update(own);
   for (const char* key : {"quantization_config", "quantization", "transformers_weights"})
     job.config.erase(key);
@@ -144,31 +161,21 @@ void apply_settings(Job& job) {
 
 void ask_for_the_rest(Job& job) {
   const Architecture& architecture = job.architecture;
-  const auto ask = [&](std::string_view key, const std::string& hint) {
-    if (std::ranges::count(job.plan.needs, key, &Need::setting) > 0) return;
-    job.plan.needs.push_back({std::string(key), "the tensors cannot tell it" + hint +
-                                                    ". A config.json beside them or in --base gives it"});
-  };
-  const bool is_unchanged = job.input.source() == "transformers" && job.input.target() == "transformers";
-  Json fixed = fixed_keys(architecture, architecture.fixed_in_gguf);
+  const Json fixed = fixed_keys(architecture, architecture.fixed_in_gguf);
   const Json defaults = parsed(architecture.defaults);
+  for (const Key& key : architecture.keys) {
+    if (key.config.empty() || job.has(key.config) || is_a_size(architecture, key.config)) continue;
+    if (key.if_absent != "null") ask(job, key.config, member(defaults, key.config));
+  }
   for (const auto& [key, usual] : defaults.items()) {
     if (job.config.contains(key) || is_a_size(architecture, key) || key == "tie_word_embeddings") continue;
     if (fixed.contains(key)) {
       job.assume(key, fixed[key], "as in every release");
-    } else if (is_unchanged && !has_row(architecture, key)) {
-      job.config[key] = usual;
-    } else if (!is_unchanged) {
-      ask(key, "; the class's default is " + shown(usual));
+    } else {
+      ask(job, key, usual);
     }
   }
-  for (const Key& key : architecture.keys) {
-    const bool is_needed = !key.gives.empty() || (!is_unchanged && key.if_absent != "null");
-    if (is_needed && !key.config.empty() && !job.has(key.config) && !is_a_size(architecture, key.config))
-      ask(key.config, "");
-  }
-  if (has_rope(architecture) && !is_unchanged && !job.config.contains("rope_scaling"))
-    ask("rope_scaling", ": none, Llama 3's factor, or transformers' JSON object");
+  if (has_rope(architecture) && !job.config.contains("rope_scaling")) ask(job, "rope_scaling", "none");
 }
 
 void check_fixed(Job& job, std::string_view fixed_in_target, std::string_view runtime) {
@@ -211,6 +218,7 @@ Folder transformers_folder(const Job& job) {
     if (job.has(each.setting)) config.assume(each.setting, job.config[each.setting], each.reason);
   }
   for (const auto& [key, value] : job.config.items()) config.put(key, value);
+  for (const Need& need : job.folder_needs) config.need(need.setting, need.reason);
   config.put("model_type", job.architecture.model_type);
   config.put("architectures", Json::array({job.architecture.model_class}));
   return folder;

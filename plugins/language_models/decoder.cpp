@@ -111,11 +111,12 @@ void require_heads_of_the_width(Job& job) {
 }
 
 void tidy_qwens_window(Job& job) {
+  constexpr int64_t usual_first = 28;
   const Json& kinds = member(job.config, "layer_types");
-  const Json& first = member(job.config, "max_window_layers");
-  const bool has_none = kinds.is_null() ? first.is_number() && job.has("num_hidden_layers") &&
-                                              first >= job.count("num_hidden_layers")
-                                        : kinds == Json(kinds.size(), "full_attention");
+  const Json first = job.config.value("max_window_layers", Json(usual_first));
+  const bool has_none = kinds.is_null()
+                            ? job.has("num_hidden_layers") && first >= job.count("num_hidden_layers")
+                            : kinds == Json(kinds.size(), "full_attention");
   if (has_none || !job.flag("use_sliding_window")) job.config["sliding_window"] = nullptr;
 }
 

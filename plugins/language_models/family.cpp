@@ -19,12 +19,14 @@ void settle_sizes(Job& job) {
 // With its towers and its configuration, for --dtype, --dequantize or other shards.
 void write_unchanged(Job& job) {
   job.tensors = job.input.tensors();
-  const Json& own = job.input.config("config.json");
-  if (own.is_null() || member(own, "text_config").is_object()) {
-    job.plan.folder = Folder{.wants = transformers_folder(job).wants};
-  } else if (!job.input.settings().empty()) {
-    job.plan.folder = transformers_folder(job);
-  }
+  const bool has_own = !job.input.config("config.json").is_null();
+  const bool is_multimodal = !language_prefix(job.input).empty();
+  if (has_own && (is_multimodal || job.input.settings().empty())) return;
+  job.plan.folder = transformers_folder(job);
+  if (!is_multimodal) return;
+  Config& whole = job.plan.folder->config.emplace(job.input, job.input.base_config("config.json"));
+  if (whole.values().empty())
+    whole.need("vision_config", "only the model's config.json describes its towers. Give it with --base");
 }
 
 Plan written(Job& job) {
@@ -73,10 +75,10 @@ void read_tensors(Job& job) {
   job.model = tables_of(job).read(job.input, job.tensors, given);
   job.tensors = job.model.tensors;
   settle_sizes(job);
-  if (job.has("num_experts_per_tok") && job.model.count("n=0,e") > 0 &&
-      job.count("num_experts_per_tok") > job.model.count("n=0,e")) {
-    refuse(job.words_for("num_experts_per_tok"), ", but there are ", job.model.count("n=0,e"), " experts");
-  }
+  const std::string_view used = job.key_for("expert_used_count");
+  const std::string_view all = job.key_for("expert_count");
+  if (job.has(used) && job.has(all) && job.count(used) > job.count(all))
+    refuse(job.words_for(used), ", but there are ", job.count(all), " experts");
   if (job.architecture.settle != nullptr) job.architecture.settle(job);
 }
 

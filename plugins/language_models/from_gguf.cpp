@@ -70,10 +70,13 @@ void refuse_unknown_metadata(Job& job) {
   size_t count = 0;
   job.take("vocab_size", Type::count);
   // Some converters write these where they say nothing.
-  for (const auto& [key, idle] :
-       {std::pair{"expert_count", Json(0)}, {"expert_used_count", 0}, {"attention.causal", true}}) {
+  const Json idle{{"expert_count", 0},
+                  {"expert_used_count", 0},
+                  {"attention.causal", true},
+                  {"rope.dimension_count", member(job.config, "head_dim")}};
+  for (const auto& [key, value] : idle.items()) {
     const std::string name = sentence(job.architecture.gguf, ".", key);
-    if (job.input.metadata(name) == idle) job.taken.insert(name);
+    if (!contradicts(job.input.metadata(name), value)) job.taken.insert(name);
   }
   for (const std::string& key : job.input.metadata_keys()) {
     if (job.taken.contains(key) || is_among(descriptive_metadata, key) || ++count > most_shown) continue;
@@ -99,6 +102,9 @@ void read_gguf(Job& job) {
   if (architecture.from_gguf != nullptr) architecture.from_gguf(job);
 
   job.plan.folder = Folder();
+  if (!job.input.has_base())
+    job.plan.notes.emplace_back(
+        "generation settings, and tensors that were dropped on the way to GGUF, do not return");
   // The class's own ids would be another vocabulary's.
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) job.config.emplace(key, nullptr);
   if (const Json ids = add_tokenizer_files(job.input, job.plan); ids.is_object()) job.config.update(ids);

@@ -25,18 +25,6 @@ constexpr std::array<TypeFacts, 6> type_facts{{{"u32", "a whole number above 0",
 
 const TypeFacts& facts_of(Type type) { return type_facts[static_cast<size_t>(type)]; }
 
-Json checked_one(const Json& value, Type type, const std::string& what) {
-  const TypeFacts& facts = facts_of(type);
-  if (type == Type::flag ? value.is_boolean() : type == Type::text && value.is_string()) return value;
-  if (value.is_number() && facts.least < facts.most) {
-    const auto number = value.get<double>();
-    const bool fits = number >= facts.least && number <= facts.most;
-    if (fits && type == Type::real) return number;
-    if (fits && number == std::floor(number)) return static_cast<int64_t>(number);
-  }
-  refuse(what, " = ", shown(value), ", but ", facts.words, " was expected");
-}
-
 // 1e-6, rather than the 9.999999974752427e-07 that an F32 holds.
 double shortest(double number) {
   const std::string digits = sentence(static_cast<float>(number));
@@ -49,6 +37,18 @@ Json value_of(const Job& job, std::string_view key, Type type) {
 }
 
 }  // namespace
+
+Json checked_one(const Json& value, Type type, const std::string& what) {
+  const TypeFacts& facts = facts_of(type);
+  if (type == Type::flag ? value.is_boolean() : type == Type::text && value.is_string()) return value;
+  if (value.is_number() && facts.least < facts.most) {
+    const auto number = value.get<double>();
+    const bool fits = number >= facts.least && number <= facts.most;
+    if (fits && type == Type::real) return number;
+    if (fits && number == std::floor(number)) return static_cast<int64_t>(number);
+  }
+  refuse(what, " = ", shown(value), ", but ", facts.words, " was expected");
+}
 
 Json checked(const Json& value, Type type, const std::string& what) {
   if (!value.is_array()) return checked_one(value, type, what);
@@ -86,7 +86,13 @@ bool Job::flag(std::string_view key) const { return has(key) && value_of(*this, 
 std::string Job::words_for(std::string_view key) const {
   const std::string value = shown(member(config, key));
   if (input.setting<std::string>(key)) return sentence("--set gives ", key, " = ", value);
+  if (defaulted.contains(key)) return sentence(origin, " lacks ", key, ", which is then ", value);
   return sentence(origin, " has ", key, " = ", value);
+}
+
+std::string_view Job::key_for(std::string_view gguf) const {
+  const auto row = std::ranges::find(architecture.keys, gguf, &Key::gguf);
+  return row == architecture.keys.end() ? std::string_view() : row->config;
 }
 
 void Job::assume(const std::string& key, const Json& value, const std::string& reason) {

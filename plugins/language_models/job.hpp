@@ -20,14 +20,19 @@ struct Job {
   Model model{};  // its sizes, once the rules have read the tensors
   Plan plan{};    // but for its tensors
 
-  std::set<std::string, std::less<>> taken{};  // the entries of GGUF's metadata that are understood
+  std::set<std::string, std::less<>> taken{};      // the entries of GGUF's metadata that are understood
+  std::set<std::string, std::less<>> defaulted{};  // the keys of `config` that its file lacks
   std::vector<Need> assumed{};
+  std::vector<Need> folder_needs{};  // what only a folder's configuration lacks
 
   // Of `config`. The last three refuse a value of another kind; an absent flag is false.
   bool has(std::string_view key) const;
   int64_t count(std::string_view key) const;
   double number(std::string_view key) const;
   bool flag(std::string_view key) const;
+
+  // The key of `config` that has this name in GGUF, or nothing.
+  std::string_view key_for(std::string_view gguf) const;
 
   // "config.json has hidden_act = "relu""
   std::string words_for(std::string_view key) const;
@@ -44,7 +49,10 @@ struct Job {
   Json take(std::string_view key, Type type);
 };
 
-// The value as that type has it, or each of a list. `what` leads a refusal: "config.json has head_dim".
+// The value as that type has it. `what` leads a refusal: "config.json has head_dim".
+Json checked_one(const Json& value, Type type, const std::string& what);
+
+// The same, or of each value of a list.
 Json checked(const Json& value, Type type, const std::string& what);
 
 // For messages: short, whatever the value.

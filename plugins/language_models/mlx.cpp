@@ -55,7 +55,7 @@ void write_mlx(Job& job) {
   for (const Key& key : architecture.keys) {
     if (!job.has(key.config)) continue;
     Json& value = job.config[std::string(key.config)];
-    value = checked(value, key.type, sentence(job.origin, " has ", key.config));
+    value = checked_one(value, key.type, sentence(job.origin, " has ", key.config));
   }
   warn_of_unknown_keys(job);
   if (architecture.to_mlx != nullptr) architecture.to_mlx(job);

@@ -44,6 +44,14 @@ Match match_adapter(const Input& input, const Architecture& architecture) {
           .evidence = {"has PEFT's names", "--base's " + type_words(config)}};
 }
 
+// A plain, dense model has transformers' names in MLX too.
+bool has_mlx_names(const Input& input, const Architecture& architecture) {
+  const auto block = input.under(spelt(architecture.blocks, architecture, input) + "0.");
+  return std::ranges::any_of(block, [](const weightport_tensor_info& each) {
+    return has_part(each.name, ".switch_mlp.") || std::string_view(each.name).ends_with(".scales");
+  });
+}
+
 Match match_transformers(const Input& input, const Architecture& architecture) {
   // A tied model may be stored under either name.
   std::string first = spelt(architecture.embedding, architecture, input);
@@ -51,7 +59,7 @@ Match match_transformers(const Input& input, const Architecture& architecture) {
   if (!input.contains(first)) first = architecture.head;
   if (!has_blocks || !input.contains(first)) return {};
 
-  const bool is_mlx = input.source().empty() ? input.metadata("format") == "mlx" : input.source() == "mlx";
+  const bool is_mlx = input.source().empty() ? has_mlx_names(input, architecture) : input.source() == "mlx";
   Fingerprint marks(input, is_mlx ? "mlx" : "transformers");
   marks.has(first);
   if (!language_prefix(input).empty()) marks.variant("the text part");

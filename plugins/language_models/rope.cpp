@@ -73,9 +73,7 @@ class Scaling {
 
  private:
   Json checked_as(const Json& value, std::string_view key, Type type) const {
-    // A list is no single value, and fails as text does.
-    return checked(value.is_array() ? Json::object() : value, type,
-                   sentence(job_.origin, " has rope_scaling.", key));
+    return checked_one(value, type, sentence(job_.origin, " has rope_scaling.", key));
   }
 
   const Job& job_;
@@ -104,9 +102,7 @@ std::vector<float> llama3_divisors(const Job& job, Scaling& scaling) {
     const double exponent = static_cast<float>(i) / static_cast<float>(size);
     const float frequency = 1 / static_cast<float>(std::pow(job.number("rope_theta"), exponent));
     const float wavelength = 1 / frequency * (2 * std::numbers::pi_v<float>);
-    // Each product is a statement, so that no compiler fuses it with the next step.
-    const volatile float turns = 1 / wavelength * length;
-    const float blend = (turns - low) / (high - low);
+    const float blend = (1 / wavelength * length - low) / (high - low);
     divisors.push_back(wavelength < length / high  ? 1
                        : wavelength > length / low ? factor
                                                    : 1 / ((1 - blend) / factor + blend));

@@ -55,8 +55,7 @@ void put_keys(Job& job) {
       job.put(key.gguf, key.type, told_by_tensors(key, job.model));
     } else if (job.has(key.config) || key.if_absent != "null") {
       const Json& value = member(job.config, key.config);
-      if (value.is_array()) refuse(job.words_for(key.config), ", but one value was expected");
-      job.put(key.gguf, key.type, checked(value, key.type, sentence(job.origin, " has ", key.config)));
+      job.put(key.gguf, key.type, checked_one(value, key.type, sentence(job.origin, " has ", key.config)));
     }
   }
 }

@@ -199,6 +199,8 @@ void choose_types(Job& job) {
     for (const auto& [name, tensor] : job.tensors)
       job.tensors.set(name, as_type(tensor, is_always_f32(name, tensor) ? "F32" : mix->type));
   }
+  if (std::ranges::any_of(job.tensors, [](const auto& each) { return each.second.dtype() == "MXFP4"; }))
+    job.plan.notes.emplace_back("tensors in MXFP4 keep that type. --dequantize lets them take another");
   job.plan.typed_metadata.try_emplace("general.file_type", TypedValue{"u32", mix->file_type});
   job.plan.typed_metadata["general.quantization_version"] = {"u32", 2};
 }

@@ -39,12 +39,17 @@ inline language_models::Architecture architecture() {
               {.config = "attention_bias", .type = Type::flag, .variant = "attention_bias"},
               {.config = "mlp_bias", .type = Type::flag, .variant = "mlp_bias"},
           }),
-          .defaults = R"({"max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "rope_theta": 10000.0,
-            "hidden_act": "silu", "attention_bias": false, "mlp_bias": false})",
+          .defaults = R"({"num_attention_heads": 32, "max_position_embeddings": 2048, "rms_norm_eps": 1e-6,
+            "rope_theta": 10000.0, "hidden_act": "silu", "attention_bias": false, "mlp_bias": false})",
           .fixed = R"({"hidden_act": "silu"})",
           .harmless = {"pretraining_tp", "is_llama_config"},
           .scalings = {"linear", "yarn", "llama3", "longrope"},
-          .adapted = language_models::decoder_adapted(language_models::RowOrder::metas)};
+          .adapted = language_models::decoder_adapted(language_models::RowOrder::metas),
+          .from_gguf =
+              [](language_models::Job& job) {
+                job.plan.notes.emplace_back(
+                    "GGUF does not tell Mistral from Llama, so either returns as a Llama");
+              }};
 }
 
 // params.json has no key for it. It changes no result, and the other keys tell the releases apart.

@@ -70,7 +70,7 @@ void ministral3_to_gguf(Job& job) {
   scaling.erase(temperature);
 }
 
-// The class takes a scaling of its own unless it is given `rope_parameters`, and mlx-lm reads nothing else.
+// For this model, mlx-lm reads transformers 5's spelling alone.
 void write_rope_parameters(Job& job) {
   check_temperature(job);
   job.config["rope_scaling"]["rope_theta"] = job.number("rope_theta");

@@ -24,7 +24,7 @@ Architecture qwen2() {
           .rules = qwen2_rules,
           .keys = decoder_keys(),
           .defaults = R"({"num_attention_heads": 32, "max_position_embeddings": 32768, "rms_norm_eps": 1e-6,
-            "rope_theta": 10000.0, "hidden_act": "silu", "sliding_window": 4096, "max_window_layers": 28})",
+            "rope_theta": 10000.0, "hidden_act": "silu", "sliding_window": 4096})",
           .fixed = R"({"hidden_act": "silu", "sliding_window": null, "use_mrope": false})",
           .harmless = {"use_sliding_window", "max_window_layers"},
           .adapted = decoder_adapted(),

@@ -26,7 +26,7 @@ Architecture qwen3() {
           .rules = qwen3_rules,
           .keys = decoder_keys(),
           .defaults = R"({"num_attention_heads": 32, "max_position_embeddings": 32768, "rms_norm_eps": 1e-6,
-            "rope_theta": 10000.0, "hidden_act": "silu", "sliding_window": 4096, "max_window_layers": 28})",
+            "rope_theta": 10000.0, "hidden_act": "silu", "sliding_window": 4096})",
           .fixed = R"({"hidden_act": "silu", "sliding_window": null, "attention_bias": false})",
           .harmless = {"use_sliding_window", "max_window_layers"},
           .adapted = decoder_adapted(),

@@ -1,0 +1,213 @@
+"""What a language model's files leave out is asked for, and what its target cannot compute is refused."""
+
+import dataclasses
+import json
+import shutil
+
+import pytest
+from language_models import (
+    check_gguf,
+    check_way_back,
+    gguf,
+    gguf_metadata,
+    logits_of,
+    save_lora,
+    tiny,
+    transformers,
+)
+from parity import change_json, from_pretrained, load, read_json, save, settings, torch, without
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+EXTRAS = {"qwen3_moe": {"num_experts": 2, "num_experts_per_tok": 2, "norm_topk_prob": True}}
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    return {}, tmp_path_factory.mktemp("originals")
+
+
+@pytest.fixture
+def model(originals, tmp_path):
+    """Copies a model of this type to model/, with changes to its config.json."""
+    made, folder = originals
+
+    def copy(model_type, **changes):
+        if model_type not in made:
+            made[model_type] = tiny(folder / model_type, model_type, **EXTRAS.get(model_type, {}))
+        shutil.copytree(folder / model_type, tmp_path / "model")
+        change_json(tmp_path / "model/config.json", **changes)
+        return dataclasses.replace(made[model_type], folder=tmp_path / "model")
+
+    return copy
+
+
+def with_metadata(source, path, **changes):
+    """A copy of a GGUF file. Two underscores stand for a dot, and None removes an entry."""
+    reader = gguf.GGUFReader(source)
+    changes = {key.replace("__", "."): value for key, value in changes.items()}
+    writer = gguf.GGUFWriter(path, reader.fields["general.architecture"].contents())
+    for key, field in reader.fields.items():
+        if not key.startswith(("GGUF.", "general.architecture")) and key not in changes:
+            writer.add_key_value(key, field.contents(), field.types[0], field.types[-1])
+    for key, value in changes.items():
+        if value is not None:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+@pytest.mark.parametrize(
+    ("model_type", "changes", "word"),
+    [
+        ("llama", {"hidden_act": "gelu"}, "hidden_act"),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2.0}}, "dynamic"),
+        ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("llama", {"is_causal": False}, "is_causal"),
+        ("qwen2", {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
+        ("qwen2", {"rope_parameters": YARN | {"beta_fast": 8}}, "beta_fast"),
+        ("qwen2", {"rope_parameters": YARN | {"truncate": False}}, "truncate"),
+        ("qwen2", {"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "llama3"),
+        (
+            "qwen2",
+            {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1, "layer_types": None},
+            "sliding_window",
+        ),
+        ("qwen3_moe", {"norm_topk_prob": False}, "norm_topk_prob"),
+    ],
+)
+def test_what_llama_cpp_would_compute_otherwise_is_inexact(weightport, model, model_type, changes, word):
+    model(model_type, **changes)
+    assert word in weightport.inexact("model", "model.gguf")
+
+
+@pytest.mark.parametrize(
+    ("model_type", "changes", "word"),
+    [
+        ("qwen2", {"num_hidden_layers": 3}, "num_hidden_layers"),
+        ("qwen2", {"num_key_value_heads": 4}, "num_key_value_heads"),
+        ("qwen2", {"num_attention_heads": 5}, "heads"),
+        ("qwen2", {"num_attention_heads": "4"}, "num_attention_heads"),
+        ("qwen2", {"rms_norm_eps": [1e-6]}, "rms_norm_eps"),
+        ("qwen2", {"max_position_embeddings": 2**40}, "max_position_embeddings"),
+        ("qwen2", {"rope_scaling": "yarn"}, "yarn"),
+        ("qwen2", {"rope_scaling": YARN | {"factor": -1}}, "factor"),
+        ("qwen2", {"tie_word_embeddings": True}, "tie_word_embeddings"),
+        ("llama", {"attention_bias": True}, "attention_bias"),
+        ("llama", {"model_type": "gemma"}, "gemma"),
+        ("qwen3_moe", {"mlp_only_layers": [0]}, "mlp_only_layers"),
+        ("qwen3_moe", {"num_experts_per_tok": 3}, "num_experts_per_tok"),
+    ],
+)
+def test_a_configuration_that_cannot_be_is_refused(weightport, model, model_type, changes, word):
+    model(model_type, **changes)
+    for arguments in (["model.gguf"], ["mlx/", "--target", "mlx"]):
+        assert word in weightport.refusal("convert", "model", *arguments, "--inexact")
+
+
+def test_mlx_has_limits_of_its_own(weightport, model):
+    model("qwen3_moe", rope_parameters=YARN)
+    assert "yarn" in weightport.inexact("model", "mlx/", "--target", "mlx")
+
+
+def test_a_window_and_an_unknown_key_warn(weightport, model):
+    model("mistral", sliding_window=16, never_heard_of=1, _name_or_path="x")
+    weightport.convert("model", "model.gguf")
+    assert "sliding_window" in weightport.warnings() and "never_heard_of" in weightport.warnings()
+    assert "_name_or_path" not in weightport.warnings()
+
+
+def test_the_same_model_gives_the_same_bytes_however_it_is_described(weightport, model, tmp_path):
+    model("qwen2", rope_parameters=YARN | {"rope_theta": 1e4}, rms_norm_eps=1e-6)
+    expected = weightport.convert("model", "new.gguf").read_bytes()
+    folder = (tmp_path / "model").rename(tmp_path / "phi-3")
+    usual = {"rope_parameters", "rms_norm_eps", "hidden_act", "tie_word_embeddings", "layer_types"}
+    older = without(read_json(folder / "config.json"), usual)
+    older |= {"rope_scaling": without(YARN, {"rope_type"}) | {"type": "yarn"}, "sliding_window": 8}
+    (folder / "config.json").write_text("\ufeff" + json.dumps(older))
+    assert weightport.convert(folder, "old.gguf").read_bytes() == expected
+    bare = save(load(folder / "model.safetensors"), tmp_path / "bare/weights.safetensors")
+    assert weightport.convert(bare, "based.gguf", "--base", folder).read_bytes() == expected
+
+
+def test_bare_weights_are_asked_for_all_at_once(weightport, model, tmp_path, assert_close):
+    saved = model("qwen2")
+    (tmp_path / "model/config.json").unlink()
+    given = {"heads": 4, "max_position_embeddings": 256, "rms_norm_eps": 1e-2, "rope_theta": 1e4}
+    given["rope_scaling"] = None
+    assert weightport.asked("model", "model.gguf") == set(given)
+    check_gguf(weightport, saved, assert_close, *settings(**given))
+    to_transformers = ("--target", "transformers")
+    assert weightport.asked("model", "same/", *to_transformers, *settings(heads=4)) == set(given) - {"heads"}
+    same = weightport.convert("model", "same/", *to_transformers, *settings(**given))
+    assert_close(logits_of(from_pretrained(transformers.Qwen2ForCausalLM, same)), saved.logits, 1e-6)
+
+
+def test_a_setting_overrules_the_file_and_warns(weightport, model):
+    model("qwen2")
+    path = weightport.convert(
+        "model", "model.gguf", *settings(rope_theta=50.0, rope_scaling=YARN), "--set", "name=A"
+    )
+    assert "rope_theta" in weightport.warnings()
+    metadata = gguf_metadata(path)
+    assert metadata["qwen2.rope.freq_base"] == ("FLOAT32", 50)
+    assert (metadata["qwen2.rope.scaling.type"][1], metadata["general.name"][1]) == ("yarn", "A")
+
+
+def test_the_way_back_takes_llama_cpps_defaults_and_no_unknown_key(weightport, model, tmp_path, assert_close):
+    saved = model("llama")
+    path = weightport.convert("model", "model.gguf", "--dtype", "f32")
+    optional = ["rope__freq_base", "attention__key_length", "attention__value_length", "vocab_size"]
+    sparse = with_metadata(path, tmp_path / "sparse.gguf", **{f"llama__{key}": None for key in optional})
+    check_way_back(weightport, sparse, saved, assert_close)
+    assert "rope_theta" in weightport.assumed()
+
+    back = ("--target", "transformers")
+    odd = with_metadata(path, tmp_path / "odd.gguf", llama__logit_scale=2.0)
+    assert "llama.logit_scale" in weightport.inexact(odd, "odd/", *back)
+    for key, value in {"context_length": None, "block_count": 3, "rope__dimension_count": 8}.items():
+        wrong = with_metadata(path, tmp_path / "wrong.gguf", **{f"llama__{key}": value})
+        word = "num_hidden_layers" if key == "block_count" else key.replace("__", ".")
+        assert word in weightport.refusal("convert", wrong, "wrong/", *back, "--inexact")
+
+
+def test_another_llama_3_scaling_returns_only_with_its_base(weightport, tmp_path, assert_close):
+    scaling = YARN | {
+        "rope_type": "llama3",
+        "low_freq_factor": 2.0,
+        "high_freq_factor": 8.0,
+        "rope_theta": 500.0,
+    }
+    saved = tiny(tmp_path / "model", "llama", rope_parameters=scaling)
+    path = check_gguf(weightport, saved, assert_close)
+    assert "rope_freqs" in weightport.refusal("convert", path, "back/", "--target", "transformers")
+    check_way_back(weightport, path, saved, assert_close, "--base", "model")
+
+
+def test_an_adapter_that_llama_cpp_cannot_apply_is_refused(weightport, tmp_path):
+    save_lora(tiny(tmp_path / "base", "llama", tie_word_embeddings=True), tmp_path / "adapter")
+    config, weights = tmp_path / "adapter/adapter_config.json", tmp_path / "adapter/adapter_model.safetensors"
+    command = ("convert", "adapter", "adapter.gguf", "--base", "base")
+    assert "--base" in weightport.refusal(*command[:3])
+
+    own = read_json(config)
+    changes = {"use_dora": True, "alpha_pattern": {"q_proj": 2}, "modules_to_save": ["norm"], "r": 8}
+    for key, value in changes.items():
+        config.write_text(json.dumps(own | {key: value}))
+        assert key in weightport.refusal(*command)
+    config.unlink()
+    assert weightport.asked(*command[1:]) == {"lora_alpha"}
+    config.write_text(json.dumps(own))
+
+    tensors = load(weights)
+    for module in ("lm_head", "model.layers.2.self_attn.q_proj", "model.layers.0.mlp.other"):
+        pair = {"lora_A": torch.ones(4, 64), "lora_B": torch.ones(64, 4)}
+        save(
+            tensors | {f"base_model.model.{module}.{half}.weight": each for half, each in pair.items()},
+            weights,
+        )
+        assert module in weightport.refusal(*command)
