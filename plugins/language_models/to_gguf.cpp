@@ -91,6 +91,7 @@ void write_gguf(Job& job) {
     job.plan.warnings.emplace_back(
         "modules.json makes it an embedding model, but its pooling is not written");
 
+  job.config["model_type"] = architecture.model_type;
   add_tokenizer_metadata(job.input, job.tensors.require("token_embd.weight").size(0), job.config, job.plan);
   put_general(job, "model");
   put_sampling(job);

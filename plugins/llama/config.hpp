@@ -101,6 +101,18 @@ inline ConfigTable config_table(const Input& input, const Model& model) {
   return table;
 }
 
+// Meta's own code has neither key, so they are never written and have no rows.
+inline void check_sizes_of_params(const Input& input, const Model& model, bool knows_heads) {
+  const auto check = [&](const char* key, const Dim& size) {
+    const Json& stated = member(input.config("params.json"), key);
+    if (!contradicts(stated, model.size(size))) return;
+    refuse("params.json has ", key, " = ", language_models::shown(stated), ", but the tensors give ",
+           model.size(size), ". If it is another model's, move it away");
+  };
+  check("hidden_dim", F);
+  if (knows_heads && set_heads(input).is_null()) check("head_dim", head_size);
+}
+
 // Equal matrices may be tied whatever a file says, and others may not.
 inline ConfigRow untied_row() { return {.keys = {"", "tie_word_embeddings"}, .value = false}; }
 

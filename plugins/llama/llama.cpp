@@ -145,6 +145,8 @@ Plan plan_with_metas_names(const Input& input) {
   // Any even size shows what else there is to ask for.
   const Model model = tables.read(input, tensors, {.sizes = {{"head_size", size.value_or(2)}}});
 
+  if (input.source() == "original") check_sizes_of_params(input, model, size.has_value());
+
   Plan plan = tables.write(input, model);
   if (!size) {
     plan.needs.push_back(

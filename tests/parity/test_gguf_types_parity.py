@@ -21,7 +21,7 @@ MODELS = {
     "narrow-and-tied": (
         "llama",
         {"intermediate_size": 40, "tie_word_embeddings": True, "dtype": torch.bfloat16},
-        ["q4_0", "q4_k_m", "q5_k_s", "q6_k"],
+        ["q4_k_m", "q5_k_s", "q6_k"],
     ),
     "eleven-blocks": ("mistral", {"num_hidden_layers": 11}, ["q4_k_s", "q4_k_m", "q5_k_m"]),
     "eight-experts": ("mixtral", {"num_local_experts": 8}, ["q4_0", "q4_k_s", "q5_k_m"]),

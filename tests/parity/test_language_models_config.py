@@ -31,7 +31,7 @@ def model(originals, tmp_path):
     """Copies a model of this type to model/, with changes to its config.json."""
     made, folder = originals
 
-    def copy(model_type, **changes):
+    def copy(model_type, /, **changes):
         if model_type not in made:
             made[model_type] = tiny(folder / model_type, model_type, **EXTRAS.get(model_type, {}))
         shutil.copytree(folder / model_type, tmp_path / "model")

@@ -124,6 +124,13 @@ def test_a_file_that_the_shapes_contradict_is_refused(weightport, tmp_path, key,
     assert f"{key} = {json.dumps(value)}" in weightport.refusal("convert", "model", "meta.pth", *TO_META)
 
 
+@pytest.mark.parametrize("key", ["head_dim", "hidden_dim"])
+def test_a_forks_size_that_the_shapes_contradict_is_refused(weightport, tmp_path, key):
+    saved(tmp_path / "model")
+    change_json(weightport.convert("model", "meta/", *TO_META) / "params.json", **{key: 16})
+    assert f"{key} = 16" in weightport.refusal("convert", "meta", "back.safetensors")
+
+
 def test_a_head_count_against_the_models_own_warns(weightport, tmp_path):
     saved(tmp_path / "model")
     expected = load(weightport.convert("model", "own.pth", *TO_META))

@@ -1,5 +1,6 @@
 // Every folder in plugins/ is tested on its samples/FAMILY/LAYOUT[.VARIANT].tsv, with made-up values.
-// A samples/FAMILY/settings.json stands for --set.
+// A samples/FAMILY/settings.json stands for --set, and a config.json there makes the folder --base.
+#include <algorithm>
 #include <random>
 #include <set>
 #include <weightport/host.hpp>
@@ -54,7 +55,8 @@ Model run_all(const Conversion& conversion) {
 std::vector<std::string> families() {
   std::set<std::string> names;
   for (const auto& entry : fs::directory_iterator(SOURCE_FOLDER "/plugins")) {
-    if (entry.is_directory()) names.insert(entry.path().filename());
+    if (entry.is_directory() && entry.path().filename() != "language_models")
+      names.insert(entry.path().filename());
   }
   return {names.begin(), names.end()};
 }
@@ -78,7 +80,8 @@ class EveryFamily : public testing::TestWithParam<std::string> {
   void SetUp() override {
     for (const auto& entry : fs::directory_iterator(SOURCE_FOLDER "/tests/plugins/samples/" + GetParam())) {
       const std::string file = entry.path().filename();
-      if (file == "settings.json") json::parse(test::contents_of(entry)).get_to(settings_);
+      if (file == "settings.json") json::parse(test::contents_of(entry)).get_to(request_.settings);
+      if (file == "config.json") request_.base = entry.path().parent_path();
       if (file.ends_with(".tsv")) samples_.push_back({file.substr(0, file.find('.')), made_up(entry)});
     }
     ASSERT_FALSE(samples_.empty());
@@ -86,32 +89,51 @@ class EveryFamily : public testing::TestWithParam<std::string> {
   }
 
   Conversion plan(const Model& model, const std::string& target) const {
-    return host_.plan(open_model(model), {.target = target, .settings = settings_});
+    Request request = request_;
+    request.target = target;
+    return host_.plan(open_model(model), request);
+  }
+
+  Detection detect(const Host& host, const Model& model) const {
+    Request request;
+    request.base = request_.base;
+    return host.detect(open_model(model), request);
+  }
+
+  // GGUF is more than tensors, and changes their values. The parity tests take each family there and back.
+  std::vector<std::string> layouts_of_tensors() const {
+    std::vector<std::string> layouts = layouts_;
+    std::erase(layouts, "gguf");
+    return layouts;
   }
 
   Host host_ = host_of(GetParam());
   std::vector<std::string> layouts_;
-  std::map<std::string, std::string> settings_;
+  Request request_;
   std::vector<Sample> samples_;
 };
 
 TEST_P(EveryFamily, AloneClaimsItsSamplesInEveryLayout) {
   for (const Sample& sample : samples_) {
-    EXPECT_EQ(host_.detect(open_model(sample.model)).layout, sample.layout);
-    for (const std::string& layout : layouts_) {
+    EXPECT_EQ(detect(host_, sample.model).layout, sample.layout);
+    for (const std::string& layout : layouts_of_tensors()) {
       const Model model = run_all(plan(sample.model, layout));
-      EXPECT_EQ(host_.detect(open_model(model)).layout, layout);
+      // Only experts have other names in MLX than in transformers.
+      const bool has_experts = std::ranges::any_of(
+          model, [](const auto& each) { return each.first.find(".switch_mlp.") != std::string::npos; });
+      const std::string expected = layout == "mlx" && !has_experts ? "transformers" : layout;
+      EXPECT_EQ(detect(host_, model).layout, expected);
       // Any other claim would make this ambiguous, or win.
-      const Detection among_all = all_families().detect(open_model(model));
+      const Detection among_all = detect(all_families(), model);
       EXPECT_EQ(among_all.family, GetParam());
-      EXPECT_EQ(among_all.layout, layout);
+      EXPECT_EQ(among_all.layout, expected);
     }
   }
 }
 
 TEST_P(EveryFamily, BringsBackAllThatItDoesNotDrop) {
   for (const Sample& sample : samples_) {
-    for (const std::string& layout : layouts_) {
+    for (const std::string& layout : layouts_of_tensors()) {
       const Conversion there = plan(sample.model, layout);
       const Model converted = run_all(there);
       const Model back = run_all(plan(converted, sample.layout));
