@@ -255,9 +255,9 @@ void check_rope_for_mlx(Job& job) {
                  sentence("mlx-lm has no such scaling in ", quote(job.architecture.model_type)));
     return;
   }
-  // mlx-lm has defaults of its own, and some of its models read only the older word.
+  // mlx-lm has defaults of its own, and its Phi reads only the older word for the type.
   Json& written = job.config["rope_scaling"];
-  written["type"] = type;
+  if (type == "linear" || type == "longrope") written["type"] = type;
   written["factor"] = type == "yarn" || type == "longrope" ? scaling.factor() : scaling.positive("factor");
   if (type == "linear" || type == "dynamic") return;
   written[original_length] = static_cast<int64_t>(scaling.length());

@@ -6,6 +6,8 @@ import llama_cpp
 import pytest
 from language_models import (
     SIZES,
+    TEMPLATE,
+    TEXTS,
     check_gguf,
     check_lora,
     check_mlx,
@@ -19,7 +21,7 @@ from language_models import (
     tiny,
     transformers,
 )
-from parity import change_json, from_pretrained, hub_model, load, read_json, save, torch
+from parity import change_json, from_pretrained, hub_model, load, need, read_json, save, torch
 
 LLAMA3 = {
     "rope_type": "llama3",
@@ -138,8 +140,10 @@ def test_experts_in_any_form_give_the_same_file(weightport, tmp_path, name, asse
     [("llama", 4, torch.bfloat16), ("qwen3moe", 4, torch.float16), ("mixtral", 8, torch.float32)],
 )
 def test_mlx_quantises_as_we_do(weightport, tmp_path, name, bits, dtype):
-    folder = check_mlx_quantised(weightport, named(tmp_path, name, dtype=dtype).folder, bits)
-    assert (folder / "tokenizer.json").read_bytes() == (tmp_path / "model/tokenizer.json").read_bytes()
+    saved = named(tmp_path, name, dtype=dtype)
+    folder = check_mlx_quantised(weightport, saved.folder, bits)
+    _, tokenizer = need("mlx_lm").load(str(folder))
+    assert (tokenizer.encode(TEXTS[0]), tokenizer.chat_template) == (saved.encode(TEXTS[0]), TEMPLATE)
     assert "--dequantize" in weightport.refusal("convert", folder, "again.gguf")
 
 
