@@ -31,5 +31,6 @@ Target shard_index_target();
 Target folder_target();
 Target plan_target();
 Target recipe_target();
+Target tokenizer_target();
 
 }  // namespace weightport::fuzz
