@@ -213,9 +213,15 @@ def test_wordpiece(weightport, model, file):
     assert back("one", "two").data == original("one", "two").data
 
 
-def test_cased_wordpiece_is_warned_of_and_comes_back_cased(weightport, model):
+@pytest.mark.parametrize("file", ["vocab.txt", "tokenizer.json"])
+def test_cased_wordpiece_is_warned_of_and_comes_back_cased(weightport, model, file):
     tokenizer = samples.wordpiece(lowercase=False)
-    path = to_gguf(weightport, save_tokenizer(model, tokenizer))
+    if file == "vocab.txt":
+        tokenizer.model.save(str(model))
+        write_json(model / "tokenizer_config.json", {"do_lower_case": False})
+    else:
+        save_tokenizer(model, tokenizer)
+    path = to_gguf(weightport, model)
     assert "cased" in weightport.warnings()
     back = loaded(way_back(weightport, path))
     assert [back.encode(text) for text in TEXTS] == [tokenizer.encode(text).ids for text in TEXTS]
@@ -260,9 +266,11 @@ def test_several_chat_templates(weightport, usual):
     assert entries(to_gguf(weightport, usual)) == found
 
 
-def test_a_processors_chat_template(weightport, usual):
-    write_json(usual / "chat_template.json", {"chat_template": TEMPLATE})
-    assert llama_cpp.vocabulary(to_gguf(weightport, usual))["chat_template"] == TEMPLATE
+def test_a_processors_chat_template_that_lacks_its_token(weightport, model):
+    save_tokenizer(model, samples.byte_level(), eos_token="<stop>")
+    write_json(model / "chat_template.json", {"chat_template": TEMPLATE})
+    assert llama_cpp.vocabulary(to_gguf(weightport, model))["chat_template"] == TEMPLATE
+    assert "bos_token" in weightport.warnings()
 
 
 @pytest.mark.parametrize("file", ["config.json", "generation_config.json"])

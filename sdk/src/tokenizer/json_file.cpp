@@ -18,6 +18,8 @@ class JsonFileReader : public nlohmann::json_sax<Json> {
   JsonFileReader(std::string_view name, size_t rows) : name_(name), rows_(rows) {}
 
   JsonFile read(std::string_view text) && {
+    // A file that ends within an id would otherwise be blamed for that id.
+    if (!text.substr(0, text.find_last_not_of(" \t\r\n") + 1).ends_with('}')) refuse_at(text.size());
     Json::sax_parse(text, this);
     check_vocabulary_fits(name_, size_, rows_);
     return std::move(file_);
@@ -41,7 +43,7 @@ class JsonFileReader : public nlohmann::json_sax<Json> {
   }
 
   bool parse_error(size_t position, const std::string& /*last*/, const Json::exception& /*error*/) override {
-    refuse(name_, " is not valid JSON at byte ", position, ". Was the download cut short?");
+    refuse_at(position);
   }
 
  private:
@@ -52,6 +54,10 @@ class JsonFileReader : public nlohmann::json_sax<Json> {
     List list;
     std::string key{};  // of the member being read
   };
+
+  [[noreturn]] void refuse_at(size_t position) const {
+    refuse(name_, " is not a valid JSON object at byte ", position, ". Was the download cut short?");
+  }
 
   List list_starting_here() const {
     if (name_ == "vocab.json") return open_.empty() ? List::vocabulary : List::none;

@@ -191,9 +191,6 @@ void from_vocab_txt(std::string_view bytes, const char* name, Reading& reading) 
   tokenizer.kind = Kind::wordpiece;
   tokenizer.add_bos = true;
   tokenizer.add_eos = true;
-  tokenizer.lower_case = as_flag(reading.setting("do_lower_case"), "do_lower_case").value_or(true);
-  tokenizer.strip_accents =
-      as_flag(reading.setting("strip_accents"), "strip_accents").value_or(tokenizer.lower_case);
   for (const char* key : {"tokenize_chinese_chars", "do_basic_tokenize"}) {
     if (reading.setting(key) == false)
       reading.inexact("the tokenizer's ", key, " is false, which llama.cpp ignores");

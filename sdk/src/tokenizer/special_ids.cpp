@@ -12,6 +12,12 @@ bool has_token(const Tokenizer& tokenizer, size_t id) {
   return id < tokenizer.tokens.size() && tokenizer.tokens[id].type != TokenType::absent;
 }
 
+bool is_in_a_template(const Tokenizer& tokenizer, std::string_view role) {
+  return std::ranges::any_of(tokenizer.chat_templates, [&](const auto& entry) {
+    return entry.second.find(sentence(role, "_token")) != std::string::npos;
+  });
+}
+
 // Of the first configuration that states the key. Ids that no token has are a class's stale defaults.
 std::vector<size_t> stated_ids(const Reading& reading, const std::string& key,
                                std::initializer_list<const Json*> configs) {
@@ -64,12 +70,8 @@ bool settle_side(const char* role, const std::vector<size_t>* framing, bool usua
       reading.inexact("tokenizer.json's post_processor adds ", framing->size(),
                       " tokens on one side of a text, and llama.cpp adds only one");
     }
-    const auto uses_role = [&](const auto& entry) {
-      return entry.second.find(sentence(role, "_token")) != std::string::npos;
-    };
     const auto named = tokenizer.special.find(role);
-    if (named != tokenizer.special.end() && named->second != id &&
-        std::ranges::any_of(tokenizer.chat_templates, uses_role)) {
+    if (named != tokenizer.special.end() && named->second != id && is_in_a_template(tokenizer, role)) {
       reading.inexact("tokenizer.json's post_processor adds ", quote(tokenizer.tokens[id].text),
                       ", which llama.cpp ", "would also take for the chat template's ", role, "_token");
     }
@@ -153,6 +155,10 @@ void settle_special_ids(const TokenIds& ids, Reading& reading) {
     settle_wordpiece_ids(reading);
     return;
   }
+  if (!tokenizer.special.contains("bos") && is_in_a_template(tokenizer, "bos"))
+    reading.warn(
+        "the chat template uses a bos_token that the tokenizer does not name. llama.cpp puts a token there "
+        "all the same");
   // The post-processor may take the role from it, and it must still stop generation.
   std::vector<size_t> stops;
   if (tokenizer.special.contains("eos")) stops.push_back(tokenizer.special["eos"]);

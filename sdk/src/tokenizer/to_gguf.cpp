@@ -44,12 +44,19 @@ void check_unigram(const Reading& reading) {
         "with remove_extra_whitespaces, llama.cpp puts a space before a text, and this tokenizer does not");
 }
 
-void check_wordpiece(const Reading& reading) {
-  if (!reading.tokenizer.lower_case) {
+void settle_case(Reading& reading) {
+  Tokenizer& tokenizer = reading.tokenizer;
+  // BERT's class takes these settings over tokenizer.json's.
+  const auto lower_case = as_flag(reading.setting("do_lower_case"), "do_lower_case");
+  if (lower_case && *lower_case != tokenizer.lower_case)
+    tokenizer.lower_case = tokenizer.strip_accents = *lower_case;
+  tokenizer.strip_accents =
+      as_flag(reading.setting("strip_accents"), "strip_accents").value_or(tokenizer.strip_accents);
+  if (!tokenizer.lower_case) {
     reading.warn(
         "this tokenizer is cased, but llama.cpp's build 9222 and earlier always lower-case the text and "
         "strip its accents");
-  } else if (!reading.tokenizer.strip_accents) {
+  } else if (!tokenizer.strip_accents) {
     reading.warn("this tokenizer keeps accents, but llama.cpp's build 9222 and earlier always strip them");
   }
 }
@@ -69,7 +76,7 @@ Tokenizer read_tokenizer(Reading reading) {
     case Kind::sentencepiece:
     case Kind::gemma4: check_byte_tokens(ids, reading); break;
     case Kind::unigram: check_unigram(reading); break;
-    case Kind::wordpiece: check_wordpiece(reading); break;
+    case Kind::wordpiece: settle_case(reading); break;
   }
   return std::move(reading.tokenizer);
 }

@@ -222,7 +222,9 @@ Json stops_of(const Tokenizer& tokenizer) {
   }
   for (size_t id = 0; id < tokenizer.tokens.size(); ++id) {
     const Token& token = tokenizer.tokens[id];
-    if (is_matched_whole(token) && stops_by_spelling(token.text, ids)) add(id);
+    // To Gemma, </s> is a tag of HTML.
+    const bool is_text = token.type == TokenType::user_defined && token.text == "</s>";
+    if (is_matched_whole(token) && !is_text && stops_by_spelling(token.text, ids)) add(id);
   }
   return stops;
 }
