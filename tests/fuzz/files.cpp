@@ -146,7 +146,7 @@ Target gguf_target() {
   const FileContents beside{.metadata = {{"weightport.version", "1"}},
                             .typed_metadata = {{"words", &words}, {"sizes", &sizes}, {"real", &real}},
                             .split = {0, 2, 3}};
-  return {.name = "gguf", .seeds = {test::written("out.gguf", tensors, beside)}, .run = read_with_selections};
+  return {.name = "gguf", .run = read_with_selections, .seeds = {test::written("out.gguf", tensors, beside)}};
 }
 
 }  // namespace weightport::fuzz
