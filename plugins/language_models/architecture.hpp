@@ -81,7 +81,7 @@ struct Architecture {
   std::vector<Key> keys{};
 
   // What the class takes for a key that config.json lacks. A model has a rotary embedding if `rope_theta` is
-  // here. Sizes that the tensors tell need none, nor does a `tie_word_embeddings` of false.
+  // here. Sizes that the tensors tell need none but the width, nor does a `tie_word_embeddings` of false.
   std::string_view defaults = "{}";
 
   // What llama.cpp and mlx-lm both act on whatever a file says, and what one alone does. Another value is

@@ -76,6 +76,7 @@ void set_key(Job& job, const std::string& key, const Json& value) {
                                          job.origin, ", with ", shown(own)));
   }
   job.config[key] = value;
+  job.defaulted.erase(key);
   std::erase_if(job.assumed, [&](const Need& each) { return each.setting == key; });
 }
 

@@ -3,12 +3,20 @@
 namespace language_models {
 namespace {
 
+// A file that was written by hand may lack the width. Its class's head count is then another width's.
+bool may_be_left_out(const Job& job, const Key& key) {
+  return key.gguf == "embedding_length" && job.defaulted.contains(key.config) &&
+         std::ranges::none_of(job.architecture.keys, [&](const Key& other) {
+           return !other.gives.empty() && job.defaulted.contains(other.config);
+         });
+}
+
 // The other values of a file that describes another model are worth nothing, and may load cleanly.
 void settle_sizes(Job& job) {
   for (const Key& key : job.architecture.keys) {
     const Json told = told_by_tensors(key, job.model);
     if (told.is_null() || key.config.empty()) continue;
-    if (contradicts(member(job.config, key.config), told)) {
+    if (contradicts(member(job.config, key.config), told) && !may_be_left_out(job, key)) {
       refuse(job.words_for(key.config), ", but the tensors give ", shown(told),
              ". If it is this model's all the same, give --set ", key.config, "=", shown(told));
     }
@@ -117,6 +125,9 @@ Match LanguageFamily::detect(const Input& input) const { return recognise(input,
 
 Plan LanguageFamily::plan(const Input& input) const {
   const Architecture* found = recognise(input, architectures_).architecture;
+  if (found == nullptr && input.source() == "gguf")
+    refuse("its general.architecture is ", shown(input.metadata("general.architecture")),
+           ", and it is no model of this family");
   Job job{input, found != nullptr ? *found : architectures_.front(), input.tensors()};
   if (input.source() != "gguf" && !is_adapter(input)) {
     read_config_file(job);

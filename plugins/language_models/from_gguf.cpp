@@ -102,9 +102,8 @@ void read_gguf(Job& job) {
   if (architecture.from_gguf != nullptr) architecture.from_gguf(job);
 
   job.plan.folder = Folder();
-  if (!job.input.has_base())
-    job.plan.notes.emplace_back(
-        "generation settings, and tensors that were dropped on the way to GGUF, do not return");
+  job.plan.notes.emplace_back(
+      "a tower, or any other tensor that was dropped on the way to GGUF, does not return");
   // The class's own ids would be another vocabulary's.
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) job.config.emplace(key, nullptr);
   if (const Json ids = add_tokenizer_files(job.input, job.plan); ids.is_object()) job.config.update(ids);

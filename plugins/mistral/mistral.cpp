@@ -20,23 +20,23 @@ Rules mistral_rules(const Job& /*job*/) {
 
 // Its GGUF file is a Llama's, and returns as one.
 Architecture mistral() {
-  return {
-      .title = "Mistral",
-      .gguf = "llama",
-      .model_type = "mistral",
-      .model_class = "MistralForCausalLM",
-      .claims_gguf = [](const Input&) { return false; },
-      .rules = mistral_rules,
-      .keys = decoder_keys({{.config = "vocab_size", .gguf = "vocab_size", .size = "V"},
-                            {.gguf = "rope.dimension_count", .size = "head_size"}}),
-      .defaults = R"({"num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072,
-            "rms_norm_eps": 1e-6, "rope_theta": 10000.0, "hidden_act": "silu", "sliding_window": 4096})",
-      .fixed = R"({"hidden_act": "silu", "attention_bias": false, "mlp_bias": false})",
-      .harmless = {"sliding_window", "pretraining_tp"},
-      .scalings = {"linear", "yarn", "llama3", "longrope"},
-      .adapted = decoder_adapted(RowOrder::metas),
-      .to_gguf = warn_of_window,
-      .to_mlx = warn_of_window};
+  return {.title = "Mistral",
+          .gguf = "llama",
+          .model_type = "mistral",
+          .model_class = "MistralForCausalLM",
+          .claims_gguf = [](const Input&) { return false; },
+          .rules = mistral_rules,
+          .keys = decoder_keys({{.config = "vocab_size", .gguf = "vocab_size", .size = "V"},
+                                {.gguf = "rope.dimension_count", .size = "head_size"}}),
+          .defaults = R"({"hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8,
+            "max_position_embeddings": 131072, "rms_norm_eps": 1e-6, "rope_theta": 10000.0,
+            "hidden_act": "silu", "sliding_window": 4096})",
+          .fixed = R"({"hidden_act": "silu", "attention_bias": false, "mlp_bias": false})",
+          .harmless = {"sliding_window", "pretraining_tp"},
+          .scalings = {"linear", "yarn", "llama3", "longrope"},
+          .adapted = decoder_adapted(RowOrder::metas),
+          .to_gguf = warn_of_window,
+          .to_mlx = warn_of_window};
 }
 
 bool has_temperature(const Input& input) {
@@ -93,10 +93,11 @@ Architecture ministral3() {
   architecture.model_class = "Ministral3ForCausalLM";
   architecture.outer_types = {"ministral3", "mistral3"};
   architecture.claims_gguf = has_temperature;
-  architecture.defaults = R"({"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128,
-    "max_position_embeddings": 262144, "rms_norm_eps": 1e-5, "hidden_act": "silu", "rope_theta": 1000000.0,
-    "rope_scaling": {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 16384,
-      "beta_fast": 32.0, "beta_slow": 1.0, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.1}})";
+  architecture.defaults = R"({"hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8,
+    "head_dim": 128, "max_position_embeddings": 262144, "rms_norm_eps": 1e-5, "hidden_act": "silu",
+    "rope_theta": 1000000.0, "rope_scaling": {"rope_type": "yarn", "factor": 16.0,
+    "original_max_position_embeddings": 16384, "beta_fast": 32.0, "beta_slow": 1.0, "mscale": 1.0,
+    "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.1}})";
   architecture.from_gguf = ministral3_from_gguf;
   architecture.to_gguf = ministral3_to_gguf;
   architecture.to_mlx = [](Job& job) {

@@ -147,6 +147,16 @@ def test_bare_weights_are_asked_for_all_at_once(weightport, model, tmp_path, ass
     assert_close(logits_of(from_pretrained(transformers.Qwen2ForCausalLM, same)), saved.logits, 1e-6)
 
 
+def test_the_classs_head_count_holds_only_at_its_width(weightport, model, tmp_path):
+    model("llama")
+    (tmp_path / "model/config.json").write_text(json.dumps({"model_type": "llama"}))
+    assert "lacks hidden_size" in weightport.refusal("convert", "model", "model.gguf")
+    path = weightport.convert("model", "model.gguf", "--set", "heads=4")
+    assert gguf_metadata(path)["llama.attention.head_count_kv"] == ("UINT32", 2)
+    other = ("--family", "qwen2", "--source", "gguf", "--quantize", "q8_0")
+    assert "general.architecture" in weightport.refusal("convert", path, "small.gguf", *other)
+
+
 def test_a_setting_overrules_the_file_and_warns(weightport, model):
     model("qwen2")
     path = weightport.convert(
