@@ -1,5 +1,7 @@
 #include "language_models/decoder.hpp"
 
+#include <charconv>
+
 namespace language_models {
 
 Rules add_ends(const Rules& rules) {
@@ -118,6 +120,38 @@ void tidy_qwens_window(Job& job) {
                             ? job.has("num_hidden_layers") && first >= job.count("num_hidden_layers")
                             : kinds == Json(kinds.size(), "full_attention");
   if (has_none || !job.flag("use_sliding_window")) job.config["sliding_window"] = nullptr;
+}
+
+void check_inner_epsilon(Job& job, std::string_view norms) {
+  const double epsilon = job.number("rms_norm_eps");
+  if (epsilon == 1e-6) return;
+  // Up to the other usual value, the difference is less than that of rounding to 16 bits.
+  (epsilon > 1e-5 ? job.plan.inexact : job.plan.warnings)
+      .push_back(sentence(job.words_for("rms_norm_eps"), ", which llama.cpp takes for ", norms,
+                          " too, where transformers always takes 1e-6"));
+}
+
+bool drop_blocks_from(Job& job, std::string_view prefix, int64_t first) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : job.tensors) {
+    int64_t block = -1;
+    if (name.starts_with(prefix))
+      std::from_chars(name.data() + prefix.size(), name.data() + name.size(), block);
+    if (block >= first) names.push_back(name);
+  }
+  for (const std::string& name : names)
+    job.tensors.drop(name, "only the prediction of further tokens reads it");
+  return !names.empty();
+}
+
+Tensor regroup(const Tensor& tensor, size_t axis, int64_t start, int64_t outer, int64_t inner) {
+  if (outer == 1 || inner == 1) return tensor;
+  const Tensor tail = slice(tensor, axis, start, tensor.size(axis));
+  int64_t before = 1;
+  for (size_t i = 0; i < axis; ++i) before *= tensor.size(i);
+  const Tensor moved =
+      reshape(permute(reshape(tail, {before, outer, inner, -1}), {0, 2, 1, 3}), tail.shape());
+  return start == 0 ? moved : concat({slice(tensor, axis, 0, start), moved}, axis);
 }
 
 }  // namespace language_models

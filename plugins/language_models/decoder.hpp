@@ -47,4 +47,14 @@ void require_heads_of_the_width(Job& job);
 // Qwen's `sliding_window` counts only with `use_sliding_window`, and from block `max_window_layers` on.
 void tidy_qwens_window(Job& job);
 
+// For norms inside a block whose epsilon is 1e-6 in transformers, and `rms_norm_eps` in llama.cpp.
+void check_inner_epsilon(Job& job, std::string_view norms);
+
+// Drops the blocks that predict further tokens: those under `prefix` whose number is `first` or more. Tells
+// whether there were any.
+bool drop_blocks_from(Job& job, std::string_view prefix, int64_t first);
+
+// From `start` on, the axis holds `outer` groups of `inner` equal runs. Gives `inner` groups of `outer`.
+Tensor regroup(const Tensor& tensor, size_t axis, int64_t start, int64_t outer, int64_t inner);
+
 }  // namespace language_models
