@@ -128,11 +128,11 @@ def test_there_and_back(weightport, tmp_path, assert_close, name):
 @pytest.mark.parametrize("name", ["qwen35", "qwen35moe", "v3", "gpt-oss"])
 def test_quantised_as_llama_quantize_does(weightport, tmp_path, name):
     saved = make(tmp_path, name, hidden_size=256)
-    ours = check_quantised(weightport, saved.folder, ["q8_0", "q4_k_m"])
+    ours = check_quantised(weightport, saved.folder, ["q4_k_m", "q8_0"])
     back = weightport.convert(ours, "back/", "--target", "transformers")
     logits = logits_of(from_pretrained(transformers.AutoModelForCausalLM, back))
     for actual in (logits.numpy(), llama_cpp.logits(ours, TOKENS)):
-        assert np.corrcoef(actual.ravel(), saved.logits.ravel())[0, 1] > 0.8
+        assert np.corrcoef(actual.ravel(), saved.logits.ravel())[0, 1] > 0.95
 
 
 @pytest.mark.parametrize("name", ["qwen35", "gpt-oss"])

@@ -158,8 +158,11 @@ TEST_P(EveryFamily, RefusesAStrayByName) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Bundled, EveryFamily, testing::ValuesIn(families()),
-                         [](const auto& family) { return family.param; });
+INSTANTIATE_TEST_SUITE_P(Bundled, EveryFamily, testing::ValuesIn(families()), [](const auto& family) {
+  std::string name = family.param;
+  std::ranges::replace(name, '-', '_');
+  return name;
+});
 
 }  // namespace
 }  // namespace weightport
