@@ -39,10 +39,16 @@ class Download {
       : folder_(folder), url_(url), listener_(listener) {}
 
   void run() {
+    if (const std::optional<std::string> next = part_after(url_.file_name())) {
+      about(url_.sibling(*next), [&] {
+        refuse_if_there(*next, "the model is in several parts. Download them all, and give their folder");
+      });
+    }
     std::set<std::string> shards = about(url_, [&] { return fetch_first(); });
     shards.erase(url_.file_name());
     for (const std::string& name : shards_omitted_from(shards)) {
-      about(url_.sibling(name), [&] { refuse_if_there(name); });
+      about(url_.sibling(name),
+            [&] { refuse_if_there(name, "the index omits this shard, so they are from different saves"); });
     }
     for (const std::string name : side_files) {
       if (name == url_.file_name() || shards.contains(name)) continue;
@@ -86,10 +92,10 @@ class Download {
     }
   }
 
-  void refuse_if_there(const std::string& name) {
-    const auto refuse = [](std::uint64_t /*offset*/, std::string_view piece) {
+  void refuse_if_there(const std::string& name, const char* why) {
+    const auto refuse = [why](std::uint64_t /*offset*/, std::string_view piece) {
       if (trimmed(piece).starts_with('<')) throw Unavailable("it is a web page", false);
-      throw std::runtime_error("the index omits this shard, so they are from different saves");
+      throw std::runtime_error(why);
     };
     try {
       CachedFile file(folder_, ".omitted");  // a name that has no copy to revalidate
@@ -112,9 +118,10 @@ class Download {
 std::filesystem::path download_model(const std::filesystem::path& cache, const Url& url,
                                      const Listener& listener) {
   if (const std::optional<std::string> index = index_of_shard(url.file_name())) {
-    throw std::runtime_error(url.shown() +
-                             ": it is one shard of a model. Give the URL of its index, such as " +
-                             url.sibling(*index).shown());
+    throw std::runtime_error(url.shown() + ": it is one shard of a model. " +
+                             (url.file_name().ends_with(".gguf")
+                                  ? "Download all its splits into one folder, and give that"
+                                  : "Give the URL of its index, such as " + url.sibling(*index).shown()));
   }
   const CacheFolder folder(cache, url, [&] { listener.on_progress(0, 0); });
   if (const std::string variable = offline_variable(url); !variable.empty()) {

@@ -50,6 +50,13 @@ std::optional<std::string> index_of_shard(const std::string& name) {
   return std::regex_replace(shard->stem + shard->ending, pattern, "$1$3.index$2.json");
 }
 
+std::optional<std::string> part_after(const std::string& name) {
+  static const std::regex pattern(R"((consolidated\.0?|.*mp_rank_0)0(\D.*))");
+  std::smatch parts;
+  return std::regex_match(name, parts, pattern) ? std::optional(parts.str(1) + "1" + parts.str(2))
+                                                : std::nullopt;
+}
+
 std::vector<std::string> shards_omitted_from(const std::set<std::string>& shards) {
   constexpr std::size_t few = 4;
   std::vector<std::string> omitted;

@@ -14,6 +14,9 @@ std::set<std::string> shards_named_by(const std::filesystem::path& file);
 // The index's usual name, if `name` is that of one shard among several.
 std::optional<std::string> index_of_shard(const std::string& name);
 
+// The second of a model's parts or ranks, if `name` could be the first.
+std::optional<std::string> part_after(const std::string& name);
+
 // The first few that the numbers in these names promise, and that are not among them.
 std::vector<std::string> shards_omitted_from(const std::set<std::string>& shards);
 

@@ -132,3 +132,11 @@ def test_another_answer_means_no_configuration_unless_there_was_one(weightport, 
 def test_a_configuration_that_the_server_fails_to_give_is_not_taken_for_absent(weightport, server):
     server.add("/repo/config.json", 503)
     assert "config.json" in impatient(weightport).refusal(*convert(server.add(PATH, File(BODY))))
+
+
+@pytest.mark.parametrize("name", ["consolidated.0{}.pth", "mp_rank_0{}_model_states.pt"])
+def test_the_first_of_several_parts_is_refused(weightport, server, name):
+    url = server.add("/repo/" + name.format(0), File(BODY))
+    assert gives(weightport, url, TENSORS)
+    server.add("/repo/" + name.format(1), File(BODY))
+    assert "several parts" in weightport.refusal(*convert(url))

@@ -4,6 +4,7 @@ import json
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 from program import contents, listing
 from samples import dinov2, holds, plain, save
@@ -162,3 +163,141 @@ def test_a_saved_plan_may_take_a_tensor_and_a_file_from_the_base(weightport, ten
         weightport.json("plan", "tuned.npz", "--plan", "plan.json", "--base", "model")["tensors"][-1]["value"]
         == last
     )
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+@pytest.mark.parametrize(
+    ("other", "word"),
+    [
+        (plain(count=5), "lacks 'layer.4"),
+        (plain(count=3), "has 'layer.3"),
+        (plain(elements=8), "[100]"),
+        (dinov2(), "no tensor"),
+    ],
+    ids=["deeper", "shallower", "narrower", "unrelated"],
+)
+def test_the_configuration_of_a_base_with_other_tensors_is_not_copied(weightport, other, word):
+    save("run/last.safetensors", other)
+    job = ("convert", "run/last.safetensors", "out/", *AS_IS, "--base", "model")
+    assert word in weightport.refusal(*job)
+    weightport(*job, "--inexact")
+
+
+def test_a_base_does_not_say_how_the_input_is_stored(weightport):
+    stored = {"model_type": "a", "dtype": "float16", "quantization_config": {"quant_method": "gptq"}}
+    write("model", {"config.json": json.dumps(stored), "quantize_config.json": "{}"})
+    save("run/last.safetensors", plain() | {"head.weight": plain()["layer.0.weight"]})
+    weightport("convert", "run/last.safetensors", "out/", *AS_IS, "--base", "model")
+    assert listing("out") == ["config.json", "model.safetensors", "tokenizer.json"]
+    assert read("out/config.json") == {"model_type": "a", "dtype": "float32"}
+
+
+@pytest.mark.parametrize("place", ["vit", "base"])
+def test_a_preprocessor_that_is_there_wins_over_the_familys(weightport, place):
+    save("vit/vit.safetensors", dinov2())
+    Path("base").mkdir()
+    write(place, {"preprocessor_config.json": '{"image_mean": 0.5}', "processor_config.json": "{}"})
+    weightport(
+        "convert",
+        "vit/vit.safetensors",
+        "out/",
+        "--target",
+        "transformers",
+        "--set",
+        "heads=2",
+        "--base",
+        "base",
+    )
+    assert read("out/preprocessor_config.json") == {"image_mean": 0.5}
+    assert "processor_config.json" in listing("out")
+
+
+@pytest.mark.parametrize("name", ["vad.onnx", "speech/model.safetensors"])
+def test_another_network_is_no_copy(weightport, name):
+    write("model", {"vad.onnx": "tiny", "speech/config.json": '{"model_type": "b"}'})
+    save("model/speech/model.safetensors", plain(count=9))
+    assert name in weightport.json(*CONVERT)["copied"]
+
+
+def test_an_adapters_configuration_stays_with_its_weights(weightport):
+    write("model", {"adapter_config.json": '{"lora_alpha": 16}'})
+    save("model/adapter_model.safetensors", {"base_model.model.fc.lora_A.weight": plain()["layer.0.weight"]})
+    weightport("convert", "model/model.safetensors", "out/", *AS_IS)
+    assert listing("out") == ["config.json", "model.safetensors", "tokenizer.json"]
+    stripped = ("convert", "model/adapter_model.safetensors", *AS_IS, "--prefix", "base_model.model.")
+    assert "adapter_config.json" in weightport.refusal(*stripped, "lora.safetensors")
+
+
+def test_an_adapter_is_not_sharded_under_any_name(weightport):
+    save("style.safetensors", {f"lora_{name}": value for name, value in plain().items()})
+    assert "one file" in weightport.refusal(
+        "convert", "style.safetensors", "out/", *AS_IS, "--max-shard-size", "500"
+    )
+
+
+def test_a_folder_is_not_verified_against_itself(weightport):
+    assert "itself" in weightport.refusal("verify", "model", "model/")
+
+
+def test_an_earlier_models_files_do_not_rule_the_new_one(weightport):
+    save("bare.safetensors", plain())
+    job = ("convert", "bare.safetensors", "out/", *AS_IS)
+    write("out", {"tokenizer.json": "mine", "generation_config.json": "{}"})
+    assert "generation_config.json" in weightport.refusal(*job)
+    weightport(*job, "--force")
+    assert listing("out") == ["model.safetensors", "tokenizer.json"]
+
+    write("out", {"additional_chat_templates/tools.jinja": "", "notes.txt": ""})
+    weightport(*job, "--force")
+    assert sorted(contents("out")) == ["model.safetensors", "notes.txt"]
+
+
+def test_an_index_may_not_omit_one_of_a_series_of_shards(weightport, tensors):
+    places = {name: f"layers-{number}.safetensors" for number, name in enumerate(tensors)}
+    for name, file in places.items():
+        save(f"series/{file}", {name: tensors[name]})
+    places.popitem()
+    write("series", {"model.safetensors.index.json": json.dumps({"weight_map": places})})
+    assert "layers-3.safetensors" in weightport.refusal("convert", "series", "out/", *AS_IS)
+
+
+@pytest.mark.parametrize(
+    ("parts", "config"),
+    [
+        ({"weight": "float16", "weight.absmax": "float32", "weight.quant_map": "float32"}, {}),
+        ({"weight": "int8", "weight_quantizer._scale": "float32"}, {}),
+        ({"weight": "int8", "weight_quantizer._amax": "float32"}, {}),
+        ({"B": "int32", "s": "float16"}, {}),
+        ({"trellis": "int16", "suh": "float16"}, {}),
+        ({"codes": "uint8", "table": "float32"}, {"quantization_config": {"quant_method": "new"}}),
+    ],
+)
+def test_quantised_weights_of_any_scheme_are_not_cast(weightport, parts, config):
+    save(
+        "quantised/model.safetensors", {f"fc.{name}": np.ones((2, 2), dtype) for name, dtype in parts.items()}
+    )
+    write("quantised", {"config.json": json.dumps(config)})
+    assert (
+        "quantised"
+        in weightport.refusal("convert", "quantised", "out/", *AS_IS, "--dtype", "bf16").partition(": it")[2]
+    )
+
+
+def test_a_url_with_one_slash_is_no_local_folder(weightport):
+    assert "s3://" in weightport.refusal("convert", "model", "s3:/bucket/model.safetensors", *AS_IS, status=2)
+
+
+def test_a_pipeline_keeps_its_small_weights_and_needs_its_linked_components(weightport):
+    write("pipe", {"model_index.json": '{"vision": ["a", "Model"], "text": ["b", "Model"]}'})
+    save("pipe/vision/model.safetensors", dinov2())
+    save("pipe/text/model.safetensors", plain())
+    save("pipe/learned_embeds.safetensors", plain(count=1))
+    job = ("convert", "pipe", "out/", "--target", "original", "--force")
+    assert "learned_embeds.safetensors" in weightport.json(*job)["copied"]
+    for name in ("text/model.safetensors", "text"):
+        Path("pipe", name).rename(Path(name).name)
+        Path("pipe", name).symlink_to(Path(Path(name).name).absolute())
+        assert "'text'" in weightport.refusal(*job)

@@ -79,7 +79,7 @@ def test_a_component_without_weights_is_refused(weightport):
 def test_only_listed_folders_are_components_and_all_else_is_copied_or_named(weightport):
     Path("pipe/checkpoint-500").mkdir()
     Path("pipe/checkpoint-500/optimizer.bin").write_text("not weights")
-    save("pipe/whole-pruned.safetensors", plain())
+    save("pipe/whole-pruned.safetensors", dinov2(blocks=1, width=8) | plain())
     save("pipe/encoder/weights.fp16.safetensors", dinov2(blocks=1, width=8))
     Path("pipe/README.md").write_text("# A pipeline")
     report = weightport.json(*CONVERT)

@@ -148,3 +148,73 @@ def test_every_rule_and_row_of_the_reference_is_sound(weightport):
     recipe = {"recipe": 2, "name": "reference", "version": "1", "layouts": layouts, "config": rows}
     Path("reference.json").write_text(json.dumps(recipe))
     assert weightport.json("plugins", "--plugins", "reference.json")["skipped"] == []
+
+
+def test_the_owner_checks_what_an_extension_starts_from(weightport, extended, original):
+    weightport("convert", "original.safetensors", "hub.safetensors", "--target", "transformers")
+    tensors = load("hub.safetensors")
+    del tensors["encoder.layer.1.norm2.bias"]
+    save("short.safetensors", tensors)
+    assert "norm2.bias" in extended.refusal(
+        "convert", "short.safetensors", "out.safetensors", "--target", "acme"
+    )
+
+
+def with_recipe(weightport, layouts, config=(), **more):
+    recipe = {"recipe": 2, "name": "mine", "version": "1", "layouts": layouts, "config": config, **more}
+    Path("mine.json").write_text(json.dumps(recipe))
+    return weightport.with_env(WEIGHTPORT_PLUGIN_PATH=Path("mine.json").absolute())
+
+
+def test_a_configuration_has_no_gap_filled_across_an_extension(weightport, original):
+    names = {"embeddings": "a", "encoder": "b", "layernorm": "c"}
+    hub = {"name": "transformers", "config": {"model_type": "dinov2", "architecture": "Dinov2Model"}}
+    mine = {
+        "name": "mine",
+        "has": ["a.cls_token"],
+        "config": {"file": "own.json"},
+        "rules": [{"rename": f"{old}.{{...}}", "to": f"{new}.{{...}}"} for old, new in names.items()],
+    }
+    rows = [{"keys": {"transformers": {"name": "num_attention_heads", "if_absent": 12}, "mine": "h"}}]
+    program = with_recipe(weightport, [hub, mine], rows, extends="dinov2")
+    job = ("convert", "original.safetensors", "mine/", "--target", "mine")
+    assert "layer_norm_eps" in program.refusal(*job, "--set", "heads=2")
+    assert "--set heads" in program.refusal(*job, "--inexact")
+    program(*job, "--set", "heads=2", "--inexact")
+    back = program.json("convert", "mine", "back/", "--target", "transformers")
+    config = json.loads(Path("back/config.json").read_text())
+    assert (config["num_attention_heads"], "_partial" in config) == (2, False)
+    assert "layer_norm_eps" in [each["key"] for each in back["assumed"]]
+
+
+def test_a_nested_index_is_counted_and_a_build_line_filled(weightport):
+    layouts = [
+        {"name": "a", "has": ["l.{n}.x.{e}.w"]},
+        {
+            "name": "b",
+            "has": ["m.{n}.{e}"],
+            "config": {"file": "config.json"},
+            "build": "Moe({moe.experts}, {depth}, {depth})",
+            "rules": [{"rename": "l.{n}.x.{e}.w", "to": "m.{n}.{e}"}],
+        },
+    ]
+    program = with_recipe(
+        weightport, layouts, [{"key": "moe.experts", "count": "e"}, {"key": "depth", "count": "n"}]
+    )
+    tensors = save(
+        "in.safetensors", random_tensors({f"l.{n}.x.{e}.w": (2,) for n in range(2) for e in range(3)})
+    )
+    assert program.json("plan", "in.safetensors", "--target", "b")["build"] == "Moe(3, 2, 2)"
+    tensors.popitem()
+    save("in.safetensors", tensors)
+    assert "{e}" in program.refusal("plan", "in.safetensors", "--target", "b")
+
+
+def test_a_head_that_the_configuration_unties_is_not_taken_from_the_embedding(weightport):
+    layouts = [
+        {"name": "a", "has": ["embed.weight"], "tied": [{"name": "lm_head.weight", "to": "embed.weight"}]},
+        {"name": "b", "has": ["table"], "rules": [{"rename": "embed.weight", "to": "table"}]},
+    ]
+    save("in/model.safetensors", random_tensors({"embed.weight": (2, 2)}))
+    Path("in/config.json").write_text('{"tie_word_embeddings": false}')
+    assert "lm_head" in with_recipe(weightport, layouts).refusal("plan", "in", "--target", "b")

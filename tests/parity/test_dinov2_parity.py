@@ -1,4 +1,5 @@
 import itertools
+import json
 from pathlib import Path
 
 import pytest
@@ -256,3 +257,19 @@ def test_a_training_checkpoint_gives_its_backbone(weightport, tmp_path):
     source = save({"teacher": teacher}, tmp_path / "teacher_checkpoint.pth")
     there = weightport.convert(source, "there.safetensors", "--target", "transformers")
     assert_same_tensors(load(weightport.convert(there, "back.pth", "--target", "original")), weights)
+
+
+def test_a_subclasss_configuration_is_not_passed_over(weightport, tmp_path):
+    saved_by_transformers(tmp_path / "model", hidden_act="relu")
+    change_json(tmp_path / "model/config.json", model_type="my_dinov2")
+    assert "my_dinov2" in weightport.inexact("model", "out.safetensors", "--target", "refiners")
+
+
+def test_a_backbone_takes_its_part_of_the_configuration(weightport, tmp_path, assert_close):
+    model, image = saved_by_transformers(tmp_path / "model", hidden_act="relu"), torch.randn(1, 3, 28, 28)
+    whole = {f"backbone.{name}": value for name, value in model.state_dict().items()} | {"head.weight": image}
+    save(whole, tmp_path / "whole/model.safetensors")
+    config = {"model_type": "depth", "backbone_config": read_json(tmp_path / "model/config.json")}
+    (tmp_path / "whole/config.json").write_text(json.dumps(config))
+    part = weightport.convert("whole", "part/", "--prefix", "backbone.", "--target", "transformers")
+    assert_close(from_pretrained(transformers.AutoModel, part)(image)[0], model(image)[0], 0)

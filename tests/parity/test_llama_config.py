@@ -223,3 +223,20 @@ def test_a_tied_model_may_be_stored_under_either_name(weightport, tmp_path):
 
     plan = weightport.report("plan", "meta.pth", "--set", "heads=4")
     assert {each["name"] for each in plan["tensors"] + plan["tied"]} == model.state_dict().keys()
+
+
+def test_a_copied_generation_file_follows_the_configuration(weightport, tmp_path):
+    model = saved(tmp_path / "model", eos_token_id=2)
+    weightport.convert("model", "meta/", *TO_META)
+    back = weightport.convert("meta", "back/", "--base", "model", "--set", "eos_token_id=7")
+    assert from_pretrained(type(model), back).generation_config.eos_token_id == 7
+    change_json(back / "config.json", eos_token_id=9)
+    (back / "generation_config.json").unlink()
+    again = weightport.convert("back", "again/", "--target", "transformers", "--base", "model")
+    assert from_pretrained(type(model), again).generation_config.eos_token_id == [2, 9]
+
+
+def test_a_quantisation_on_loading_is_not_dropped_in_silence(weightport, tmp_path):
+    saved(tmp_path / "model")
+    change_json(tmp_path / "model/config.json", quantization_config={"quant_method": "bitnet"})
+    assert "quantization_config" in weightport.inexact("model", "meta/", *TO_META)

@@ -64,6 +64,12 @@ bool contains_any(std::string_view text, std::initializer_list<std::string_view>
   return std::ranges::any_of(words, [&](std::string_view word) { return text.find(word) != text.npos; });
 }
 
+std::string without_digits(std::string_view text) {
+  std::string rest(text);
+  std::erase_if(rest, [](char each) { return each >= '0' && each <= '9'; });
+  return rest;
+}
+
 bool is_utf8(std::string_view text) {
   for (const auto* next = text.begin(); next != text.end();) {
     if (is_invalid(utf::utf_traits<char>::decode(next, text.end()))) return false;

@@ -35,6 +35,8 @@ std::string quote_some(const std::vector<std::string>& names, std::size_t most =
 bool contains_any(std::string_view text, std::initializer_list<std::string_view> words);
 bool is_utf8(std::string_view text);
 std::string lower_case(std::string_view text);
+// What the numbered names of one series have in common.
+std::string without_digits(std::string_view text);
 
 // The text with the user, password and query of each URL in it removed.
 std::string without_credentials(std::string text);

@@ -55,8 +55,16 @@ UsualWeights usual_weights_for(std::string_view input_name) {
   return {"model.safetensors"};
 }
 
+bool describes_quantisation(std::string_view name) {
+  return is_any_of(name, {"quantize_config.json", "hf_quant_config.json", "quant_config.json"});
+}
+
 bool is_companion_name(std::string_view name) {
-  return is_any_of(name, {"generation_config.json",
+  return starts_with_any(name, {"additional_chat_templates/", "custom_generate/"}) ||
+         describes_quantisation(name) ||
+         is_any_of(name, {generation_config,
+                          "tiktoken.model",
+                          "tekken.json",
                           "preprocessor_config.json",
                           "processor_config.json",
                           "video_preprocessor_config.json",
@@ -73,7 +81,6 @@ bool is_companion_name(std::string_view name) {
                           "normalizer.json",
                           "chat_template.jinja",
                           "chat_template.json",
-                          "quantize_config.json",
                           module_list,
                           "sentence_bert_config.json",
                           "config_sentence_transformers.json"});
@@ -99,6 +106,25 @@ void set_config_dtype(Json& config, DType dtype) {
 }
 
 void forget_weights_name(Json& config) { config.erase("transformers_weights"); }
+
+void follow_config(Json& generation, const Json& config, const std::set<std::string>& set_keys) {
+  const auto as_list = [](const Json& ids) { return ids.is_array() ? ids : Json::array({ids}); };
+  const Json stops = config.value("eos_token_id", Json());
+  if (!stops.is_null() && !generation.value("eos_token_id", Json()).is_null()) {
+    Json all = as_list(generation["eos_token_id"]);
+    for (const Json& stop : as_list(stops)) {
+      if (std::find(all.begin(), all.end(), stop) != all.end()) continue;
+      all.push_back(stop);
+      generation["eos_token_id"] = all;
+    }
+  }
+  for (const std::string& key : set_keys) {
+    const bool is_generations = generation.contains(key) || key.ends_with("_token_id") ||
+                                contains_any(key, {"max_length", "min_length", "do_sample", "temperature",
+                                                   "top_", "num_beams", "_penalty", "suppress_tokens"});
+    if (is_generations && config.contains(key)) generation[key] = config[key];
+  }
+}
 
 bool is_model_config(const Json& config) {
   return std::ranges::any_of(Words{"model_type", "architectures", "_class_name", "n_layers", "peft_type"},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,8 @@ namespace weightport {
 inline constexpr std::array<std::string_view, 3> config_names{"config.json", "params.json",
                                                               "adapter_config.json"};
 inline constexpr std::string_view pipeline_index = "model_index.json";
+// Where there is one, it decides how a model generates, whatever config.json says.
+inline constexpr std::string_view generation_config = "generation_config.json";
 // sentence-transformers' list of the subfolders that its model is made of.
 inline constexpr std::string_view module_list = "modules.json";
 
@@ -31,6 +34,8 @@ UsualWeights usual_weights_for(std::string_view input_name);
 
 // A tokenizer's, a processor's or a generator's file, which a loader takes to be the model's.
 bool is_companion_name(std::string_view name);
+// One of those that say how the weights are quantised.
+bool describes_quantisation(std::string_view name);
 
 // A subfolder for the same model in another form or at an earlier step.
 bool is_other_form_folder(std::string_view name);
@@ -40,6 +45,10 @@ bool is_dtype_key(std::string_view key);
 void set_config_dtype(Json& config, DType dtype);
 // It would send the library to a file that the output does not have.
 void forget_weights_name(Json& config);
+
+// Gives a copied generation file the configuration's end tokens too, and its values for the keys that were
+// set.
+void follow_config(Json& generation, const Json& config, const std::set<std::string>& set_keys);
 
 bool is_model_config(const Json& config);
 // Whether two configurations agree in all that both say of the model.

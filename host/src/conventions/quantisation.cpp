@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_set>
 
 #include "base/error.hpp"
@@ -204,19 +205,26 @@ class Dequantiser {
 
 const TensorInfo* find_quantisation_scale(std::span<const TensorInfo> tensors) {
   // A scale stands beside its codes (fp8, GPTQ, MLX), under them (bitsandbytes), or above them (quanto).
-  std::unordered_set<std::string_view> places;
+  // Marlin calls it `s`, and ExLlama `suh`.
+  std::set<std::string, std::less<>> places;
   for (const TensorInfo& tensor : tensors) {
     const std::string_view leaf = leaf_of(tensor.name);
     // In a file that is all fp8, a norm's `scale` is a weight like any other.
     if (!may_hold_codes(tensor) || contains_any(leaf, {"scale"})) continue;
-    places.insert({tensor.name, parent_of(tensor.name)});
-    if (leaf == "_data") places.insert(parent_of(parent_of(tensor.name)));
+    places.insert({tensor.name, std::string(parent_of(tensor.name))});
+    places.insert(tensor.name + "_quantizer");
+    if (leaf == "_data") places.emplace(parent_of(parent_of(tensor.name)));
   }
+  // bitsandbytes may keep its codes in a floating-point type.
+  const auto state = std::ranges::find_if(
+      tensors, [](const TensorInfo& tensor) { return tensor.name.ends_with(".quant_map"); });
+  if (state != tensors.end()) return &*state;
   if (places.empty()) return nullptr;
   const auto found = std::ranges::find_if(tensors, [&](const TensorInfo& tensor) {
     const std::string_view leaf = leaf_of(tensor.name);
     return contains_any(leaf, {"weight_scale", "scale_weight"}) ||
-           (contains_any(leaf, {"scale", "absmax", "quant_map", "SCB"}) && leaf != "logit_scale" &&
+           (((contains_any(leaf, {"scale", "absmax", "amax", "SCB"}) && leaf != "logit_scale") ||
+             leaf == "suh" || (leaf == "s" && tensor.shape.size() == 2)) &&
             places.contains(parent_of(tensor.name)));
   });
   return found == tensors.end() ? nullptr : &*found;
@@ -228,6 +236,10 @@ bool may_be_quantised(DType dtype, Dequantise what) {
 
 Json dequantising_plan(std::span<const TensorInfo> tensors, const Json& config, Dequantise what) {
   return Dequantiser(tensors, config).plan(what);
+}
+
+bool is_quantised_by(const Json& config, std::span<const TensorInfo> tensors) {
+  return !quantisation_in(config).is_null() && std::ranges::any_of(tensors, may_hold_codes);
 }
 
 void forget_quantisation(Json& config) {

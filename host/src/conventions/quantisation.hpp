@@ -22,6 +22,8 @@ bool may_be_quantised(DType dtype, Dequantise what);
 // are none. `tensors` are sorted by name. Refuses a scheme that it does not know.
 Json dequantising_plan(std::span<const TensorInfo> tensors, const Json& config, Dequantise what);
 
+// Whether a configuration names a quantisation, and some tensors could be its codes.
+bool is_quantised_by(const Json& config, std::span<const TensorInfo> tensors);
 void forget_quantisation(Json& config);
 
 // An entry of GGUF's metadata that names the tensors' types.

@@ -30,6 +30,10 @@ std::optional<std::string> without_inner_wrappers(std::string_view name) {
   return plain.size() == name.size() ? std::nullopt : std::optional(plain);
 }
 
+bool is_adapter_tensor(std::string_view name) {
+  return contains_any(name, {"lora_", "lora.", "lycoris_", "hada_w", "lokr_w"});
+}
+
 std::string_view use_of_metadata(std::string_view key) {
   if (key == "lora_adapter_metadata") return "it gives the adapter's strength";
   return key == "_quantization_metadata" ? "it says how the weights are quantised" : "";

@@ -13,6 +13,8 @@ std::string_view leading_wrapper(std::string_view name);
 // The name without the wrappers that may stand anywhere in it, if it has any.
 std::optional<std::string> without_inner_wrappers(std::string_view name);
 
+bool is_adapter_tensor(std::string_view name);
+
 // What a loader takes from this entry of a header, if the tensors mean something else without it.
 std::string_view use_of_metadata(std::string_view key);
 

@@ -105,7 +105,13 @@ PlannedFolder folder_of_plan(const Job& job, const Plan& plan) {
   if (!plan.route.family.empty() || files.empty()) return {.weights = "model" + usual_extension(job, plan)};
   if (!plan.model->weights.typed_metadata.empty()) return {.weights = "model." + plan.model->weights.format};
   const UsualWeights usual = usual_weights_for(files.front()->path().filename().native());
-  return {.weights = std::string(usual.name), .shards = usual.shards};
+  return {.weights = std::string(usual.name), .shards = usual.shards && !is_adapter(*plan.model)};
+}
+
+bool loses_its_strength(const Plan& plan) {
+  const Model& model = *plan.model;
+  return plan.route.family.empty() && !model.selection.prefix.empty() && is_adapter(model) &&
+         model.weights.source && model.weights.source->has("adapter_config.json");
 }
 
 bool is_same_file(const fs::path& first, const fs::path& second) {
@@ -165,6 +171,11 @@ class BlueprintBuilder {
     if (is_folder_) {
       ask_for(folder.needs, plan, "the folder's configuration");
       draw_side_files(plan, place, outcome);
+    } else if (!job_.planning.request.inexact && loses_its_strength(plan)) {
+      fail(Failure::misfit,
+           "its strength is in adapter_config.json, and without PEFT's prefix nothing would show that the "
+           "output needs "
+           "one. Write a folder, or give --target with a layout, or --inexact");
     }
     spare_the_input(*plan.model, place);
     if (place.is_models_own) add_places_of_copies(place.folder, outcome.side);
@@ -229,8 +240,7 @@ class BlueprintBuilder {
         continue;
       }
       drawing_.blueprint.texts.push_back({placed(name, outcome), text});
-      place.replaces_model =
-          place.replaces_model || (is_config_name(name) && holds_another_model(place.folder / name, text));
+      if (is_config_name(name)) place.earlier = earlier_model(place.folder / name, text);
     }
     for (const auto& [name, file] : outcome.side.copies) {
       place.stay.insert(name);
@@ -257,14 +267,14 @@ class BlueprintBuilder {
     for (auto& [subfolder, stay] : names) {
       places_.push_back({.folder = folder / subfolder,
                          .is_models_own = true,
-                         .replaces_model = true,
+                         .earlier = EarlierModel::another,
                          .stay = std::move(stay)});
     }
   }
 
   static bool holds_values(const FileSource& folder, const std::string& name, const std::string& text) {
     if (!folder.has(name)) return false;
-    const std::string there = read_text(*folder.open(name), 256'000'000);
+    const std::string there = read_text(*folder.open(name), largest_config);
     return there == text ||
            parse_python_json(there, folder.path_of(name).native()) == parse_python_json(text, name);
   }

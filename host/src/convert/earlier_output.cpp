@@ -6,6 +6,7 @@
 #include "base/input_file.hpp"
 #include "base/python_json.hpp"
 #include "conventions/model_folders.hpp"
+#include "formats/limits.hpp"
 
 namespace weightport {
 namespace {
@@ -24,9 +25,20 @@ bool is_shard_of(const fs::path& whole, std::string name) {
 // Null unless it is there and is a JSON object.
 Json config_at(const fs::path& path) {
   try {
-    return parse_python_json(read_text(path, 256'000'000), "");
+    return parse_python_json(read_text(path, largest_config), "");
   } catch (const Error&) {
     return nullptr;
+  }
+}
+
+void add_companions(const OutputPlace& place, const std::string& name, std::vector<fs::path>& found) {
+  if (is_companion_name(name)) found.push_back(place.folder / name);
+  if (!is_companion_name(name + "/")) return;
+  std::error_code absent;
+  if (fs::is_symlink(place.folder / name, absent)) return;
+  for (const auto& entry : fs::directory_iterator(place.folder / name, absent)) {
+    if (entry.is_regular_file(absent) && !place.stay.contains(name / entry.path().filename()))
+      found.push_back(entry);
   }
 }
 
@@ -56,22 +68,26 @@ std::vector<fs::path> earlier_output(const OutputPlace& place) {
       weights.insert(name.ends_with(".json") ? weights.begin() : weights.end(), place.folder / name);
     } else if (place.is_models_own && (is_config_name(name) || name == pipeline_index)) {
       configs.push_back(place.folder / name);
-    } else if (place.replaces_model && is_companion_name(name)) {
-      companions.push_back(place.folder / name);
+    } else if (place.is_models_own && place.earlier != EarlierModel::same) {
+      add_companions(place, name, companions);
     }
   }
   // Any program may have a config.json.
   if (!holds_model)
     std::erase_if(configs, [](const fs::path& path) { return !is_model_config(config_at(path)); });
+  // With no model there, a tokenizer is one that the user has put out for this one.
+  if (!holds_model && configs.empty() && place.earlier == EarlierModel::unknown)
+    std::erase_if(companions, [](const fs::path& path) { return path.filename() != generation_config; });
   configs.insert(configs.end(), companions.begin(), companions.end());
   configs.insert(configs.end(), weights.begin(), weights.end());
   return configs;
 }
 
-bool holds_another_model(const fs::path& config_file, const std::string& config_text) {
+EarlierModel earlier_model(const fs::path& config_file, const std::string& config_text) {
   const Json earlier = config_at(config_file);
   const Json later = Json::accept(config_text) ? Json::parse(config_text) : Json();
-  return earlier.is_object() && later.is_object() && !describe_one_model(earlier, later);
+  if (!earlier.is_object() || !later.is_object()) return EarlierModel::unknown;
+  return describe_one_model(earlier, later) ? EarlierModel::same : EarlierModel::another;
 }
 
 }  // namespace weightport

@@ -8,13 +8,15 @@
 
 namespace weightport {
 
+enum class EarlierModel { unknown, same, another };
+
 // One model's place in an output.
 struct OutputPlace {
   std::filesystem::path folder;
-  std::string weights_name;     // of the weights as one file; shards and their index are named after it
-  bool is_models_own = false;   // the output is the folder, and not a file in it
-  bool replaces_model = false;  // the earlier one is another, so its tokenizer and the like go too
-  std::set<std::string> stay;   // replaced in one step, or right as they are
+  std::string weights_name;    // of the weights as one file; shards and their index are named after it
+  bool is_models_own = false;  // the output is the folder, and not a file in it
+  EarlierModel earlier = EarlierModel::unknown;  // its tokenizer and the like stay only if it is the same
+  std::set<std::string> stay;                    // replaced in one step, or right as they are
 };
 
 std::string index_name(const std::string& weights_name);
@@ -24,7 +26,7 @@ std::string shard_name(const std::filesystem::path& weights_name, std::size_t nu
 // Checkpoints under names that no loader looks for are never among them.
 std::vector<std::filesystem::path> earlier_output(const OutputPlace& place);
 
-// Whether the folder has a configuration, and that is not of the model that `config_text` describes.
-bool holds_another_model(const std::filesystem::path& config_file, const std::string& config_text);
+// By the configuration that is there, if there is one, and the one that is to be written.
+EarlierModel earlier_model(const std::filesystem::path& config_file, const std::string& config_text);
 
 }  // namespace weightport

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "conventions/model_folders.hpp"
+#include "conventions/tensor_names.hpp"
 #include "convert/download.hpp"
 #include "plan/tensor_index.hpp"
 
@@ -17,7 +18,12 @@ namespace fs = std::filesystem;
 std::string_view scheme_of(std::string_view text) {
   const std::size_t end =
       text.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-");
-  return end != text.npos && text.substr(end).starts_with("://") ? text.substr(0, end) : "";
+  if (end == text.npos || !text.substr(end).starts_with(":/")) return "";
+  // Python's pathlib folds the two slashes into one.
+  std::error_code absent;
+  return text.substr(end).starts_with("://") || !fs::exists(text.substr(0, end + 1), absent)
+             ? text.substr(0, end)
+             : "";
 }
 
 void add_aliases(Model& model) {
@@ -120,6 +126,10 @@ ModelPtr open_subfolder(const Model& pipeline, const Selection& selection) {
 Model model_of(Weights weights, const OpenOptions& options) {
   return read_model({}, {.select = options.select, .prefix = options.prefix},
                     [&] { return std::move(weights); });
+}
+
+bool is_adapter(const Model& model) {
+  return std::ranges::all_of(model.weights.tensors, is_adapter_tensor, &Tensor::name) && !is_pipeline(model);
 }
 
 FileSourcePtr open_base(const fs::path& base) {

@@ -31,6 +31,9 @@ Model model_of(Weights weights, const OpenOptions& options);
 
 inline bool is_pipeline(const Model& model) { return model.weights.tensors.empty(); }
 
+// Whether all its tensors are those of a LoRA or the like.
+bool is_adapter(const Model& model);
+
 // Null without a path. Throws unless it is a folder.
 FileSourcePtr open_base(const std::filesystem::path& base);
 

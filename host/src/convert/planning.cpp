@@ -12,6 +12,8 @@
 namespace weightport {
 namespace {
 
+constexpr const char* partial_key = "_partial";
+
 StepRunner runner_of(const Plugin* plugin, const std::string& name) {
   if (plugin == nullptr || plugin->entry->convert == nullptr) {
     fail(Failure::bad_plan, "it is a custom step, but no plugin named {} with a convert function is loaded",
@@ -77,6 +79,10 @@ class HopPlanner {
     const std::string target = hops.back().target;
     const Plugin* owner = plugin_of_layout(*planning_.registry, hops.back().plugin->family(), target);
     if (owner != hops.back().plugin) hops.push_back({owner, target, target});
+    // Nor how it is checked.
+    const std::string source = hops.front().source;
+    const Plugin* first = plugin_of_layout(*planning_.registry, owner->family(), source);
+    if (first != hops.front().plugin) hops.insert(hops.begin(), {first, source, source});
     last_ = &hops.back();
 
     const TensorIndex inputs = TensorIndex::unwrapped(model_->weights.tensors);
@@ -98,9 +104,14 @@ class HopPlanner {
       fail(Failure::unsupported, "the layout '{}' is several models, so no route passes through it",
            hop.source);
     }
-    if (first.folder && !first.folder->config.is_null())
-      configs_.replace(first.folder->config_file, first.folder->config);
+    if (first.folder && !first.folder->config.is_null()) {
+      Json config = first.folder->config;
+      // An extension writes only the keys that it knows, so one that is absent does not have its default.
+      if (was_extension_) config[partial_key] = true;
+      configs_.replace(first.folder->config_file, std::move(config));
+    }
     Plan second = plan_hop(hop, TensorIndex(first.tensors, first.values, first.input.removed_prefix), &first);
+    if (second.folder && second.folder->config.is_object()) second.folder->config.erase(partial_key);
     return compose(std::move(first), std::move(second));
   }
 
@@ -142,7 +153,8 @@ class HopPlanner {
       reply = call_plan(plugin, shown);
     } catch (const Error& error) {
       if (error.kind() != Failure::misfit) throw;
-      fail(error.kind(), "{}{}", in_inputs_names(error.what(), inputs), advice_for(*model_));
+      fail(error.kind(), "{}{}", in_inputs_names(error.what(), inputs),
+           is_adapter(*model_) ? "" : advice_for(*model_));
     }
     try {
       const Scope scope{
@@ -150,6 +162,7 @@ class HopPlanner {
       Plan plan =
           read_with_base(planning_, plan_json(reply, "its plan", Failure::plugin), model_, inputs, scope);
       plan.route = {.source = hop.source, .target = hop.target};
+      was_extension_ = plugin_of_layout(*planning_.registry, plugin.family(), hop.target) != &plugin;
       return plan;
     } catch (const Error& error) {
       fail(error.kind(), "the plugin '{}' ({}) returned a bad plan: {}", plugin.name,
@@ -161,6 +174,7 @@ class HopPlanner {
   ModelPtr model_;
   Configs& configs_;
   const Hop* last_ = nullptr;
+  bool was_extension_ = false;  // whether the hop before wrote a layout that is another plugin's
 };
 
 Plan plan_format_change(const ModelPtr& model, const Request& request, Configs& configs) {
@@ -213,6 +227,12 @@ Plan plan_model(Planning& planning, const ModelPtr& model) {
   Plan plan = request.target == as_is ? plan_format_change(model, request, configs)
                                       : plan_by_family(planning, model, configs);
   std::ranges::copy(configs.paths_read(), std::back_inserter(planning.paths_read));
+  if (request.dtype && !plan.fixes_types && model->weights.typed_metadata.empty() &&
+      is_quantised_by(configs.find("config.json", false, Configs::Broken::skip), plan.tensors)) {
+    fail(Failure::misfit,
+         "it is quantised, as its config.json says, and a cast would give other values than the model's. Add "
+         "--dequantize, or convert without a cast");
+  }
   if (request.dtype) cast_outputs(plan, *request.dtype);
   return plan;
 }

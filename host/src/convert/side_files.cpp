@@ -7,8 +7,11 @@
 #include "base/python_json.hpp"
 #include "conventions/model_folders.hpp"
 #include "conventions/quantisation.hpp"
+#include "conventions/tensor_names.hpp"
+#include "convert/base_model.hpp"
 #include "convert/configs.hpp"
 #include "formats/file_names.hpp"
+#include "formats/limits.hpp"
 #include "formats/table.hpp"
 
 namespace weightport {
@@ -22,6 +25,24 @@ std::uint64_t count_parameters(const Weights& weights) {
   return count;
 }
 
+// A pipeline's are those of its components.
+std::uint64_t count_parameters(const Plan& plan) {
+  std::uint64_t count = count_parameters(plan.model->weights);
+  for (const Plan& output : plan.outputs) {
+    if (output.model != plan.model) count = checked_add(count, count_parameters(output));
+  }
+  return count;
+}
+
+// Null unless it is there and is a JSON object.
+Json config_in(const FileSource& folder, const fs::path& name) {
+  try {
+    return read_config(folder, name.native());
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
 // Empty for a name at the top.
 std::string top_folder_of(const std::string& name) {
   const std::size_t slash = name.find('/');
@@ -32,8 +53,8 @@ std::string top_folder_of(const std::string& name) {
 // smaller network.
 class CopyFinder {
  public:
-  CopyFinder(FileSourcePtr folder, const Model& model)
-      : folder_(std::move(folder)), parameters_(count_parameters(model.weights)) {
+  CopyFinder(FileSourcePtr folder, const Plan& plan)
+      : folder_(std::move(folder)), parameters_(count_parameters(plan)) {
     if (!folder_->has(module_list)) return;
     const Json modules = Json::parse(read_text(*folder_->open(module_list), 1'000'000), nullptr, false);
     for (const Json& module : modules.is_array() ? modules : Json::array()) {
@@ -48,15 +69,30 @@ class CopyFinder {
     const std::string file = path.filename();
     if (is_training_state(file)) return "it is a trainer's state";
     if (!is_weights_file(file)) return "";
+    if (path.has_parent_path() &&
+        (modules_.contains(top_folder_of(name)) || is_another_network(path.parent_path())))
+      return "";
     const auto parsed = parse_weights_name(file);
-    const bool is_copy =
-        !parsed || parsed->is_for_a_runtime() ||
-        (path.has_parent_path() ? !modules_.contains(top_folder_of(name)) && is_as_large(path)
-                                : is_loaders_name(file) || is_as_large(path));
+    const bool is_copy = !parsed || parsed->is_for_a_runtime()
+                             ? could_be_export(name)
+                             : (!path.has_parent_path() && is_loaders_name(file)) || is_as_large(path);
     return is_copy ? "it is another copy of the weights" : "";
   }
 
  private:
+  bool is_another_network(const fs::path& subfolder) const {
+    const Json own = config_in(*folder_, "config.json");
+    const Json other = config_in(*folder_, subfolder / "config.json");
+    return own.is_object() && other.is_object() && !describe_one_model(own, other);
+  }
+
+  // No quantisation takes less than a bit a parameter.
+  bool could_be_export(const std::string& name) const {
+    std::error_code absent;
+    return contains_any(lower_case(name), {"model", ".gguf", ".ckpt."}) ||
+           fs::file_size(folder_->path_of(name), absent) >= parameters_ / 8;
+  }
+
   bool is_as_large(const fs::path& path) {
     const auto name = parse_weights_name(path.filename());
     const bool is_one_of_several = name && (name->is_index || name->is_shard() || name->part);
@@ -95,9 +131,11 @@ class Gatherer {
     for (const PlannedCopy& copy : folder.copies) take_planned(copy);
     if (input) take_from_input(input, folder);
     const bool is_as_is = plan_.route.family.empty();
-    if (base_ && (is_as_is || !folder.wants.empty()) &&
+    if (base_ && (is_as_is || !folder.wants.empty() || !folder.files.empty()) &&
         base_->has(pipeline_index) == is_pipeline(*plan_.model)) {
-      take_all(base_, is_as_is && !has_config());
+      const bool had_config = has_config();
+      take_all(base_, is_as_is && !had_config);
+      if (has_config() && !had_config && !job_.planning.request.inexact) check_base_fits(plan_, base_);
     }
     for (const auto& [name, contents] : folder.files) write(name, contents);
     note_what_is_lacking(folder);
@@ -120,27 +158,66 @@ class Gatherer {
 
   void take(const FileSource& folder, const std::string& from, const std::string& name) {
     if (has(name)) return;
-    if (folder.leads_outside(from) || !folder.has(from)) {
+    if (describes_quantisation(name) &&
+        (plan_.is_dequantised ||
+         (&folder == base_.get() && find_quantisation_scale(plan_.tensors) == nullptr)))
+      return;
+    if (name == "adapter_config.json" && !plan_.tensors.empty() &&
+        std::ranges::none_of(plan_.tensors, is_adapter_tensor, &TensorInfo::name) &&
+        has_adapter_beside(folder)) {
+      files_.not_copied.push_back({name, "it is of an adapter, whose weights are not these"});
+    } else if (folder.leads_outside(from) || !folder.has(from)) {
       const std::string why =
           folder.has(from) ? "it is a link that leads out of its folder" : "it is a link that leads nowhere";
+      const std::string top = name.substr(0, name.find('/'));
+      if (std::ranges::count(plan_.unconverted, top, &Reasoned::name) > 0 &&
+          (top == name || is_weights_file(name))) {
+        fail(Failure::misfit,
+             "the component {} needs {}, which is not copied: {}. Replace it with what it stands for",
+             quote(top), escape(folder.path_of(from).string()), why);
+      }
       files_.not_copied.push_back({name, why});
       files_.warnings.push_back(text_of("{} was not copied: {}", escape(folder.path_of(from).string()), why));
     } else if (is_config_name(name)) {
       take_config(folder, from, name);
+    } else if (const Json changed = name == generation_config ? followed_generation(folder, from) : Json();
+               !changed.is_null()) {
+      files_.texts[name] = python_json_text(changed);
     } else {
       files_.copies[name] = folder.open(from);
     }
   }
 
+  bool has_adapter_beside(const FileSource& folder) const {
+    const auto& read = plan_.model->weights.files;
+    return (folder.has("adapter_model.safetensors") || folder.has("adapter_model.bin")) &&
+           (read.empty() || !read.front()->path().filename().native().starts_with("adapter_model"));
+  }
+
+  // Null if it can be copied as it is.
+  Json followed_generation(const FileSource& folder, const std::string& from) const {
+    const Json before = config_in(folder, from);
+    if (before.is_null() || !plan_.folder || !plan_.folder->config.is_object()) return nullptr;
+    std::set<std::string> set_keys;
+    for (const auto& setting : plan_.settings) set_keys.insert(setting.first);
+    Json config = plan_.folder->config;
+    // The model's own two files may differ on purpose.
+    if (&folder != base_.get() && !set_keys.contains("eos_token_id")) config.erase("eos_token_id");
+    Json after = before;
+    follow_config(after, config, set_keys);
+    return after == before ? Json() : after;
+  }
+
   // It keeps its very text unless a value must change.
   void take_config(const FileSource& folder, const std::string& from, const std::string& name) {
     constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-    std::string text = read_text(*folder.open(from), 256'000'000);
+    std::string text = read_text(*folder.open(from), largest_config);
     const std::optional<DType> dtype = dtype_of(job_, plan_);
     try {
       const Json before = parse_python_json(text, folder.path_of(from).native());
       Json after = before;
       forget_weights_name(after);
+      if (&folder == base_.get()) describe_storage(after, plan_);
       if (dtype) set_config_dtype(after, *dtype);
       if (plan_.is_dequantised) forget_quantisation(after);
       if (after != before) text = python_json_text(after);
@@ -173,10 +250,24 @@ class Gatherer {
     for (const std::string_view name : config_names) {
       if (keeps_config && input->has(name)) take(*input, std::string(name), std::string(name));
     }
-    for (const WantedFiles& want : folder.wants) {
-      for (const std::string& name : want.files) {
-        if (input->has(name)) take(*input, name, name);
-      }
+    // Nothing beside a file with metadata of its own need be the same model's.
+    if (!model.weights.typed_metadata.empty()) return;
+    std::set<std::string> wanted;
+    for (const WantedFiles& want : folder.wants) wanted.insert(want.files.begin(), want.files.end());
+    for (const auto& file : folder.files) wanted.insert(file.first);
+    std::erase_if(wanted, [&](const std::string& name) { return !input->has(name); });
+    if (!wanted.empty() && folder.config_file == config_names.front()) add_companions_in(*input, wanted);
+    for (const std::string& name : wanted) take(*input, name, name);
+  }
+
+  // A tokenizer or a processor is several files, which are right only together.
+  static void add_companions_in(const FileSource& folder, std::set<std::string>& names) {
+    for (const std::string& name : folder.files()) {
+      if (is_companion_name(name) && name != module_list && !describes_quantisation(name)) names.insert(name);
+    }
+    for (const std::string& inner : folder.folders()) {
+      if (!is_companion_name(inner + "/") || folder.leads_outside(inner)) continue;
+      for (const std::string& name : folder.subfolder(inner)->files()) names.insert(inner + "/" + name);
     }
   }
 
@@ -189,7 +280,7 @@ class Gatherer {
     }
     const fs::path own_output = fs::weakly_canonical(fs::absolute(output_ / "."))
                                     .lexically_relative(fs::canonical(folder->path() / "."));
-    CopyFinder finder(folder, *plan_.model);
+    CopyFinder finder(folder, plan_);
     for (const std::string& name : folder->files_below()) {
       const std::string top = top_folder_of(name);
       const bool is_whole_component = std::ranges::count(plan_.unconverted, top, &Reasoned::name) > 0;

@@ -8,6 +8,7 @@
 #include "convert/metadata.hpp"
 #include "convert/recognition.hpp"
 #include "convert/side_files.hpp"
+#include "formats/limits.hpp"
 #include "plan/plan_json.hpp"
 
 namespace weightport {
@@ -149,7 +150,7 @@ void compare_side_files(const Job& job, const Plan& plan, const FileSource& outp
       for (const Reasoned& need : plan.folder->needs) reason += text_of(" --set {}=...", need.name);
       found.unchecked_files.push_back({name, reason});
     } else if (is_there(name)) {
-      for (std::string& reason : text_differences(text, read_text(*output.open(name), 256'000'000))) {
+      for (std::string& reason : text_differences(text, read_text(*output.open(name), largest_config))) {
         found.different_files.push_back({name, std::move(reason)});
       }
     }
@@ -188,6 +189,14 @@ void compare_metadata(const Plan& plan, const Model& output, Differences& found)
 
 Job job_for_output(const std::shared_ptr<const Registry>& registry, const ModelPtr& input,
                    const Model& output, Request request) {
+  std::error_code absent;
+  if (!output.weights.files.empty() && !input->weights.files.empty() &&
+      fs::is_directory(input->path, absent) &&
+      fs::equivalent(input->weights.files.front()->path(), output.weights.files.front()->path(), absent)) {
+    fail(Failure::ambiguous,
+         "the output, {}, would be compared with itself. Give the file that it was made from",
+         quote(output.weights.files.front()->path().filename().native()));
+  }
   // The output is there, so whoever made it has allowed what is inexact.
   request.inexact = true;
   if (!request.plan.empty()) return plan_job(registry, input, request);

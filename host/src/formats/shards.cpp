@@ -26,6 +26,12 @@ void check_all_present(const ShardIndex& index, const FileSource& folder) {
   }
 }
 
+[[noreturn]] void fail_omitted(const std::string& shard) {
+  fail(Failure::damaged,
+       "the index leaves out the shard {}, which lies beside it. Are they from different saves?",
+       quote(shard));
+}
+
 // Shards' names tell how many there are. A set counts from 1, or from 0 to either N - 1 or N.
 void check_none_omitted(const ShardIndex& index, const FileSource& folder) {
   std::set<std::tuple<std::string, std::string, std::size_t>> seen;
@@ -37,11 +43,7 @@ void check_none_omitted(const ShardIndex& index, const FileSource& folder) {
     for (std::size_t number = 0; number <= shard->shard_count; ++number) {
       const std::string name = renumbered(*shard, number);
       if (index.shards.contains(name)) continue;
-      if (folder.has(name)) {
-        fail(Failure::damaged,
-             "the index leaves out the shard {}, which lies beside it. Are they from different saves?",
-             quote(name));
-      }
+      if (folder.has(name)) fail_omitted(name);
       if (number != (counts_from_zero ? shard->shard_count : 0)) {
         fail(Failure::damaged,
              "the shard {} is missing, from the folder and from the index. Download both again or, if it was "
@@ -49,6 +51,20 @@ void check_none_omitted(const ShardIndex& index, const FileSource& folder) {
              quote(name));
       }
     }
+  }
+}
+
+// Some libraries number their shards without saying of how many, as in layers-3.safetensors.
+void check_no_sibling_omitted(const ShardIndex& index, const FileSource& folder) {
+  std::set<std::string> series;
+  for (const auto& listed : index.shards) {
+    const auto shard = parse_weights_name(listed.first);
+    if (shard && !shard->is_shard() && without_digits(shard->file) != shard->file)
+      series.insert(without_digits(shard->file));
+  }
+  for (const std::string& file : series.empty() ? std::vector<std::string>() : folder.files()) {
+    if (!index.shards.contains(file) && without_digits(file) != file && series.contains(without_digits(file)))
+      fail_omitted(file);
   }
 }
 
@@ -127,6 +143,7 @@ Weights read_shards(const FileSource& folder, const FilePtr& index_file) {
   in_file(name, [&] {
     check_all_present(index, folder);
     check_none_omitted(index, folder);
+    check_no_sibling_omitted(index, folder);
   });
 
   Weights whole;

@@ -22,6 +22,13 @@ void put_new_before(std::vector<std::string>& sentences, std::vector<std::string
   put_before(sentences, earlier);
 }
 
+// A later hop would take the gap that these leave in a configuration for a default.
+void add_needs(std::vector<Reasoned>& needs, const std::vector<Reasoned>& earlier) {
+  for (const Reasoned& need : earlier) {
+    if (std::ranges::count(needs, need.name, &Reasoned::name) == 0) needs.push_back(need);
+  }
+}
+
 }  // namespace
 
 std::vector<const Plan*> plans_with_tensors(const Plan& plan) {
@@ -58,6 +65,10 @@ Plan compose(Plan first, Plan second) {
   put_new_before(second.notes, first.notes);
   second.metadata.merge(first.metadata);
   second.is_dequantised = first.is_dequantised;
+  if (first.folder && second.wrapper && !second.wrapper->beside.empty())
+    add_needs(second.wrapper->needs, first.folder->needs);
+  if (first.folder && second.folder && !second.folder->config.is_null())
+    add_needs(second.folder->needs, first.folder->needs);
   if (first.folder && second.folder) {
     // The second plugin took these from the first's configuration, as if the input had told them.
     std::erase_if(first.folder->assumed,

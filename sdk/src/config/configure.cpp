@@ -39,6 +39,12 @@ Json example_of(const ConfigRow& row) {
   return example;
 }
 
+// Null for a row that the tensors do not settle.
+Json told_by(const Model& model, const ConfigRow& row) {
+  if (row.size) return model.size(*row.size);
+  return row.count.empty() ? row.value : Json(model.count(row.count));
+}
+
 std::string all_of(const std::vector<std::string>& keys) {
   constexpr size_t most = 20;
   std::vector<std::string> shown;
@@ -66,11 +72,10 @@ class Configurator {
 
   Config configure(const Model& model) {
     inherit();
-    config_.notes_ = documents_.notes;
+    for (const auto& [document, objection] : documents_.passed_over)
+      report_passed_over(document, objection, model);
     for (const ConfigRow& row : table_.rows) {
-      const Json told = row.size            ? Json(model.size(*row.size))
-                        : row.count.empty() ? row.value
-                                            : Json(model.count(row.count));
+      const Json told = told_by(model, row);
       told.is_null() ? choose(row, model) : derive(row, told);
     }
     for (size_t column = 0; column < table_.columns.size(); ++column) {
@@ -114,6 +119,29 @@ class Configurator {
     }
   }
 
+  // One with every size of these tensors is a subclass's, most likely, and what else it says would be lost.
+  void report_passed_over(const Document& document, const std::string& objection, const Model& model) {
+    constexpr int fewest_sizes = 3;
+    int agreeing = 0;
+    bool differs = false;
+    for (const ConfigRow& row : table_.rows) {
+      const std::string& key = row.keys[document.column].name;
+      const Json told = told_by(model, row);
+      if (key.empty() || told.is_null() || value_at(document.values, key).is_null() ||
+          table_.columns[document.column].marks.contains(key))
+        continue;
+      const bool agrees = value_at(document.values, key) == told;
+      agreeing += agrees ? 1 : 0;
+      differs = differs || !agrees;
+    }
+    const std::string words = sentence(document.name, " is not used: ", objection);
+    if (differs || agreeing < fewest_sizes) return config_.notes_.push_back(words);
+    config_.inexact_.push_back(
+        words +
+        ". Yet it has this model's sizes. If the class computes as the usual one does, "
+        "give it that name; if the file is another model's, move it away");
+  }
+
   // In the order in which they count.
   std::vector<Claim> claims_for(const ConfigRow& row) const {
     std::vector<Claim> claims;
@@ -127,10 +155,12 @@ class Configurator {
       for (const Document& document : documents_.found) {
         const ConfigKey& key = row.keys[document.column];
         if (document.is_base != is_base || key.name.empty()) continue;
+        if (is_base && std::ranges::count(table_.columns[document.column].of_the_files, key.name) > 0)
+          continue;
         if (const Json& value = value_at(document.values, key.name); !value.is_null()) {
           claims.push_back(
               {value, sentence(document.name, " has ", key.name, " = ", abridged(value)), key.name});
-        } else if (!key.implied.is_null()) {
+        } else if (!key.implied.is_null() && !document.is_partial()) {
           defaults.push_back({key.implied, sentence(document.name, " lacks ", key.name, ", which is then ",
                                                     abridged(key.implied))});
         }

@@ -29,6 +29,16 @@ std::string objection_to(const ConfigTable& table, size_t column, const Json& va
   return is_recognised ? "" : "it has none of this model's keys";
 }
 
+// A model around this one keeps its configuration as one member, such as backbone_config.
+const Json& part_of(const Json& whole, const ConfigColumn& column) {
+  const Json& types = member(column.marks, "model_type");
+  const auto is_ours = [&](const Json& values) {
+    return std::find(types.begin(), types.end(), member(values, "model_type")) != types.end();
+  };
+  const bool has_one = !is_ours(whole) && std::count_if(whole.begin(), whole.end(), is_ours) == 1;
+  return has_one ? *std::find_if(whole.begin(), whole.end(), is_ours) : whole;
+}
+
 void add_document(const ConfigTable& table, const Input& input, size_t index, bool is_base, Documents& out) {
   const ConfigColumn& column = table.columns[index];
   const bool is_file = !column.file.empty();
@@ -38,8 +48,8 @@ void add_document(const ConfigTable& table, const Input& input, size_t index, bo
                                   : input.config(column.file);
   if (!written.is_object()) return;
 
-  Document document{index, (is_base ? "--base's " : "") + column.file + column.wrapped, is_base, &written,
-                    written};
+  const Json& own = part_of(written, column);
+  Document document{index, (is_base ? "--base's " : "") + column.file + column.wrapped, is_base, &own, own};
   if (table.tidy != nullptr) table.tidy(input, column.layout, document.values);
   const std::string objection = objection_to(table, index, document.values);
   if (objection.empty()) {
@@ -47,8 +57,9 @@ void add_document(const ConfigTable& table, const Input& input, size_t index, bo
     return;
   }
   if (is_base) refuse(document.name, " describes another model: ", objection);
-  const std::string note = sentence(document.name, " is not used: ", objection);
-  if (std::ranges::find(out.notes, note) == out.notes.end()) out.notes.push_back(note);
+  const auto is_same = [&](const auto& other) { return other.first.name == document.name; };
+  if (std::ranges::none_of(out.passed_over, is_same))
+    out.passed_over.emplace_back(std::move(document), objection);
 }
 
 std::vector<size_t> columns_from(const ConfigTable& table, const std::string& first) {
@@ -63,7 +74,7 @@ void add_unknown_keys(const ConfigTable& table, const ConfigColumn& own, const J
   for (const auto& [name, value] : values.items()) {
     const std::string key = prefix + name;
     const std::string inside = key + ".";
-    bool is_known = value.is_null();
+    bool is_known = value.is_null() || key == "_partial";
     bool holds_known = false;
     for (size_t index = 0; index < table.columns.size(); ++index) {
       const ConfigColumn& column = table.columns[index];

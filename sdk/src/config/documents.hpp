@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 #include <weightport/sdk/config_table.hpp>
 
@@ -13,12 +14,16 @@ struct Document {
   bool is_base;
   const Json* written;  // as the file has it
   Json values;          // tidied
+
+  // The host marks what an extension wrote, in which a key that is absent may have any value.
+  bool is_partial() const { return values.contains("_partial"); }
 };
 
 struct Documents {
   // The source layout's own, other layouts' beside it, then those of --base with the target's first.
   std::vector<Document> found;
-  std::vector<std::string> notes;  // of files that describe another model
+  // Files beside the input that call themselves another model's, each with what says so.
+  std::vector<std::pair<Document, std::string>> passed_over;
 };
 
 Documents find_documents(const ConfigTable& table, const Input& input);

@@ -37,8 +37,9 @@ ConfigColumn transformers_column(const std::string& model_type, const std::strin
       .constants = {{"model_type", model_type}, {"architectures", Json::array({architecture})}},
       .marks = {{"model_type", Json::array({model_type})}},
       .harmless = harmless,
-      // It names code of the model's own, which may compute anything.
-      .exclusive = {{"auto_map", nullptr}},
+      // The first names code of the model's own, which may compute anything. The second quantises even plain
+      // weights.
+      .exclusive = {{"auto_map", nullptr}, {"quantization_config", nullptr}},
       .ignores_unknown_keys = true,
       .of_the_files = {"dtype", "torch_dtype", "quantization_config", "transformers_weights"}};
   column.harmless.insert(column.harmless.end(), common_transformers_keys.begin(),

@@ -109,12 +109,16 @@ Tables read_tables(Fields& recipe, const std::string& hub, RuleReader& reader) {
 }
 
 // Each {key} of the target's configuration becomes its value.
-std::string with_values(std::string text, const Json& values) {
+std::string with_values(std::string text, const Json& values, const std::string& prefix = "") {
   for (const auto& [key, value] : values.items()) {
-    const std::string slot = "{" + key + "}";
-    if (const size_t at = text.find(slot); at != std::string::npos) {
-      text.replace(at, slot.size(),
-                   value.is_boolean() ? (value.get<bool>() ? "True" : "False") : detail::json_text(value));
+    if (value.is_object()) text = with_values(std::move(text), value, prefix + key + ".");
+    const std::string slot = sentence("{", prefix, key, "}");
+    for (size_t at = 0; (at = text.find(slot, at)) != std::string::npos;) {
+      const std::string python = !value.is_boolean() ? detail::json_text(value)
+                                 : value == true     ? "True"
+                                                     : "False";
+      text.replace(at, slot.size(), python);
+      at += python.size();
     }
   }
   return text;

@@ -128,7 +128,7 @@ ConfigColumn read_column(const std::string& layout, const Json* json) {
   for (const auto& [key, value] : fields.object("exclusive")) checked_key(key);
   for (const std::string& key : fields.texts("harmless")) column.harmless.push_back(key);
   for (const std::string& key : fields.texts("of_the_files")) column.of_the_files.push_back(key);
-  column.ignores_unknown_keys = fields.flag_or("ignores_unknown_keys", column.ignores_unknown_keys);
+  column.ignores_unknown_keys = fields.flag_or("ignores_unknown_keys", false);
   fields.refuse_unknown();
   return column;
 }

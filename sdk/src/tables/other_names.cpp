@@ -33,6 +33,10 @@ Copies remove_ties(Tensors& tensors, const std::vector<Tie>& ties, const Input& 
   Copies copies;
   for (const Tie& tie : ties) {
     const std::optional<Tensor> copy = tensors.find(tie.name);
+    if (!copy && tie.name.find("head") != std::string::npos && tensors.contains(tie.to) &&
+        input.config_value("config.json", "tie_word_embeddings") == false) {
+      refuse(quote(tie.name), " is missing, and config.json has tie_word_embeddings = false");
+    }
     if (!copy || tie.may_differ) continue;
     const std::optional<Tensor> original = tensors.find(tie.to);
     if (!original) {

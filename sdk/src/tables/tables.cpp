@@ -20,7 +20,15 @@ Model::Model() : facts_(std::make_shared<const Facts>()) {}
 int64_t Model::size(const Dim& dim) const { return facts_->sizes.value(dim); }
 
 int64_t Model::count(const std::string& index) const {
-  return facts_->counts.contains(index) ? facts_->counts.at(index) : 0;
+  if (facts_->counts.contains(index)) return facts_->counts.at(index);
+  std::optional<int64_t> common;
+  for (const auto& [place, count] : facts_->counts) {
+    if (!place.ends_with("," + index)) continue;
+    if (common.value_or(count) != count)
+      refuse("the index {", index, "} takes ", *common, " values in one place and ", count, " in another");
+    common = count;
+  }
+  return common.value_or(0);
 }
 
 bool Model::is(const std::string& variant) const {

@@ -27,7 +27,8 @@ class Model {
 
   int64_t size(const Dim& dim) const;
 
-  // How many values an index takes: count("n"), or count("s=2,b") for {b} inside {s} = 2.
+  // How many values an index takes: count("n"), or count("s=2,b") for {b} inside {s} = 2. count("b") is that
+  // of every {s}, and refuses a model in which they differ.
   int64_t count(const std::string& index) const;
 
   bool is(const std::string& variant) const;

@@ -1,0 +1,80 @@
+#include "convert/base_model.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/error.hpp"
+#include "conventions/model_folders.hpp"
+#include "conventions/quantisation.hpp"
+
+namespace weightport {
+namespace {
+
+using Shapes = std::map<std::string_view, const Shape*>;
+
+template <class Tensors>
+Shapes shapes_of(const Tensors& tensors) {
+  Shapes shapes;
+  for (const TensorInfo& tensor : tensors) shapes.emplace(tensor.name, &tensor.shape);
+  return shapes;
+}
+
+// A tied matrix or a buffer may be in one save and not in the other, but a block may not.
+std::string_view further_block(const Shapes& ours, const Shapes& theirs) {
+  std::unordered_set<std::string> kinds;
+  for (const auto& entry : theirs) kinds.insert(without_digits(entry.first));
+  for (const auto& entry : ours) {
+    if (!theirs.contains(entry.first) && kinds.contains(without_digits(entry.first))) return entry.first;
+  }
+  return "";
+}
+
+std::string difference_between(const Shapes& ours, const Shapes& base, bool compares_shapes) {
+  bool shares_any = false;
+  for (const auto& [name, shape] : ours) {
+    const auto twin = base.find(name);
+    if (twin == base.end()) continue;
+    shares_any = true;
+    if (compares_shapes && *shape != *twin->second)
+      return text_of("its {} is {}, not {}", quote(name), shape_text(*twin->second), shape_text(*shape));
+  }
+  if (!shares_any) return "no tensor of its own has a name of the input's";
+  if (const auto name = further_block(ours, base); !name.empty()) return text_of("it lacks {}", quote(name));
+  if (const auto name = further_block(base, ours); !name.empty())
+    return text_of("it has {} too", quote(name));
+  return "";
+}
+
+}  // namespace
+
+void check_base_fits(const Plan& plan, const FileSourcePtr& base) {
+  Weights weights;
+  try {
+    weights = read_weights(base, "");
+  } catch (const Error&) {
+    return;  // It is given for its other files alone.
+  }
+  const std::vector<TensorInfo> infos(weights.tensors.begin(), weights.tensors.end());
+  const bool are_plain =
+      find_quantisation_scale(infos) == nullptr && find_quantisation_scale(plan.tensors) == nullptr;
+  const std::string difference = difference_between(shapes_of(plan.tensors), shapes_of(infos), are_plain);
+  if (difference.empty()) return;
+  fail(Failure::misfit,
+       "--base is another model: {}. Its configuration would load the input as something else. Give --target "
+       "with "
+       "a layout, whose family writes one, or --inexact to copy it anyway",
+       difference);
+}
+
+void describe_storage(Json& config, const Plan& plan) {
+  if (find_quantisation_scale(plan.tensors) != nullptr) return;
+  forget_quantisation(config);
+  const auto size_of = [](const TensorInfo& tensor) {
+    return is_requestable(tensor.dtype) ? byte_size(tensor) : 0;
+  };
+  const auto largest = std::ranges::max_element(plan.tensors, {}, size_of);
+  if (largest != plan.tensors.end() && is_requestable(largest->dtype))
+    set_config_dtype(config, largest->dtype);
+}
+
+}  // namespace weightport
