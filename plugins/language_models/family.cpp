@@ -121,7 +121,14 @@ Description LanguageFamily::describe() const {
   return description;
 }
 
-Match LanguageFamily::detect(const Input& input) const { return recognise(input, architectures_).match; }
+Match LanguageFamily::detect(const Input& input) const {
+  Match match = recognise(input, architectures_).match;
+  if (match.layout != "mlx" || about_.has_mlx) return match;
+  match.layout = "transformers";
+  match.score /= 2;
+  match.against.emplace_back("it has MLX's names, and this family has no such layout");
+  return match;
+}
 
 Plan LanguageFamily::plan(const Input& input) const {
   const Architecture* found = recognise(input, architectures_).architecture;
