@@ -202,6 +202,53 @@ def test_deepseeks_release_in_fp8(weightport, tmp_path, assert_close):
     assert weightport.warnings() == ""
 
 
+def rewritten(path, tensors, entries):
+    """A copy of an F32 file with these tensors and counts. None removes one."""
+    reader = gguf.GGUFReader(path)
+    architecture = reader.fields["general.architecture"].contents()
+    counts = {f"{architecture}.{key}": value for key, value in entries.items()}
+    writer = gguf.GGUFWriter(path.with_name("other.gguf"), architecture)
+    for key, field in reader.fields.items():
+        if not key.startswith(("GGUF.", "general.architecture", "weightport.")) and key not in counts:
+            writer.add_key_value(key, field.contents(), *field.types)
+    for key, value in counts.items():
+        if value is not None:
+            writer.add_uint32(key, value)
+    for key, values in ({each.name: each.data for each in reader.tensors} | tensors).items():
+        if values is not None:
+            writer.add_tensor(key, values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path.with_name("other.gguf")
+
+
+def test_deepseeks_older_files(weightport, tmp_path, assert_close):
+    saved = make(tmp_path, "v3")
+    tensors = {f"blk.{i}.attn_{part}_b.weight": None for i in range(3) for part in "kv"}
+    for i, block in enumerate(saved.model.model.layers):
+        tensors[f"blk.{i}.attn_kv_b.weight"] = block.self_attn.kv_b_proj.weight.numpy()
+    sizes = {"head_count_kv": 4, "key_length": 40, "value_length": 16}
+    sizes |= {"key_length_mla": None, "value_length_mla": None}
+    path = converted(weightport, saved.folder)
+    older = rewritten(path, tensors, {f"attention.{key}": value for key, value in sizes.items()})
+    assert_close(llama_cpp.logits(older, TOKENS), saved.logits, 1e-4)
+    check_way_back(weightport, older, saved, assert_close)
+    softmax = rewritten(path, {}, {"expert_gating_func": None})
+    assert "expert_gating_func" in weightport.inexact(softmax, "softmax/", "--target", "transformers")
+
+
+def test_qwens_files_with_a_prediction_block(weightport, tmp_path, assert_close):
+    saved = make(tmp_path, "qwen35")
+    further = {f"blk.3.{name}.weight": np.ones(64, np.float32) for name in ("attn_norm", "nextn.enorm")}
+    path = rewritten(
+        converted(weightport, saved.folder), further, {"block_count": 4, "nextn_predict_layers": 1}
+    )
+    check_way_back(weightport, path, saved, assert_close, tolerance=1e-4)
+    assert further.keys() <= weightport.dropped()
+
+
 def test_deepseek_with_every_group_in_use(weightport, tmp_path, assert_close):
     check_gguf(weightport, make(tmp_path, "v3", topk_group=4), assert_close)
 
@@ -323,6 +370,13 @@ def test_a_block_that_lacks_a_tensor_of_its_kind(weightport, tmp_path, name):
     for missing in [key for key in weights if key.endswith(ends)]:
         save({key: each for key, each in weights.items() if key != missing}, folder / WEIGHTS)
         assert f"'{missing}' is missing" in weightport.refusal("convert", folder, "out.gguf")
+
+
+def test_mlxs_names(weightport, tmp_path):
+    folder = make(tmp_path, "qwen35moe").folder
+    stack = {"model.layers.0.mlp.switch_mlp.up_proj.weight": torch.ones(11, 32, 64)}
+    save(load(folder / WEIGHTS) | stack, folder / WEIGHTS)
+    assert "MLX" in weightport.refusal("convert", folder, "out.gguf")
 
 
 def test_openais_own_names(weightport, tmp_path):
