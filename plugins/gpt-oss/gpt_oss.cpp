@@ -141,30 +141,30 @@ void gpt_oss_from_gguf(Job& job) {
 }
 
 Architecture gpt_oss() {
-  return {
-      .title = "gpt-oss",
-      .gguf = "gpt-oss",
-      .model_type = "gpt_oss",
-      .model_class = "GptOssForCausalLM",
-      .has = {"model.layers.{n}.self_attn.sinks", "model.layers.{n}.mlp.router.bias"},
-      .rules = gpt_oss_rules,
-      .keys = decoder_keys({
-          {.config = "intermediate_size", .gguf = "expert_feed_forward_length", .size = "F"},
-          {.config = "num_local_experts", .gguf = "expert_count", .size = "E", .alias = "num_experts"},
-          {.config = "num_experts_per_tok", .gguf = "expert_used_count", .alias = "experts_per_token"},
-          {.config = "sliding_window", .gguf = "attention.sliding_window"},
-      }),
-      .defaults = R"({"num_attention_heads": 64, "max_position_embeddings": 131072, "rms_norm_eps": 1e-5,
+  return {.title = "gpt-oss",
+          .gguf = "gpt-oss",
+          .model_type = "gpt_oss",
+          .model_class = "GptOssForCausalLM",
+          .has = {"model.layers.{n}.self_attn.sinks", "model.layers.{n}.mlp.router.bias"},
+          .rules = gpt_oss_rules,
+          .keys = decoder_keys({
+              {.config = "intermediate_size", .gguf = "expert_feed_forward_length", .size = "F"},
+              {.config = "num_local_experts", .gguf = "expert_count", .size = "E", .alias = "num_experts"},
+              {.config = "num_experts_per_tok", .gguf = "expert_used_count", .alias = "experts_per_token"},
+              {.config = "sliding_window", .gguf = "attention.sliding_window"},
+          }),
+          .defaults = R"({"num_attention_heads": 64, "max_position_embeddings": 131072, "rms_norm_eps": 1e-5,
             "rope_theta": 150000.0, "num_experts_per_tok": 4, "sliding_window": 128, "swiglu_limit": 7.0,
             "rope_scaling": {"rope_type": "yarn", "factor": 32.0, "beta_fast": 32.0, "beta_slow": 1.0,
                              "truncate": false, "original_max_position_embeddings": 4096}})",
-      .fixed =
-          R"({"hidden_act": "silu", "attention_bias": true, "swiglu_limit": 7.0, "swiglu_alpha": 1.702})",
-      .harmless = {"layer_types", "initial_context_length", "output_router_logits", "router_aux_loss_coef"},
-      .adapted = decoder_adapted(RowOrder::kept, false),
-      .from_gguf = gpt_oss_from_gguf,
-      .settle = settle_gpt_oss,
-      .to_gguf = gpt_oss_to_gguf};
+          .fixed =
+              R"({"hidden_act": "silu", "attention_bias": true, "swiglu_limit": 7.0, "swiglu_alpha": 1.702})",
+          .harmless = {"layer_types", "initial_context_length", "output_router_logits",
+                       "router_aux_loss_coef", "quantization_config"},
+          .adapted = decoder_adapted(RowOrder::kept, false),
+          .from_gguf = gpt_oss_from_gguf,
+          .settle = settle_gpt_oss,
+          .to_gguf = gpt_oss_to_gguf};
 }
 
 struct GptOss : LanguageFamily {

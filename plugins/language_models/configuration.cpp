@@ -5,10 +5,10 @@ namespace language_models {
 namespace {
 
 // What no runtime here can follow, in any architecture that has no row for it. `auto_map` names code of the
-// model's own, which may compute anything.
+// model's own, which may compute anything, and `quantization_config` quantises even plain weights.
 constexpr std::string_view fixed_everywhere = R"({"auto_map": null, "is_causal": true, "layer_types": null,
   "sliding_window": null, "attention_chunk_size": null, "partial_rotary_factor": 1, "rope_interleaved": false,
-  "rope_traditional": false, "rope_local_scaling": null})";
+  "rope_traditional": false, "rope_local_scaling": null, "quantization_config": null})";
 
 const Names known_everywhere{"model_type",
                              "architectures",
@@ -21,7 +21,8 @@ const Names known_everywhere{"model_type",
                              "_*"};
 
 // Of a multimodal release, the keys beside `text_config` that concern the language model.
-const Names outer_keys{"bos_token_id", "eos_token_id", "pad_token_id", "dtype", "torch_dtype", "auto_map"};
+const Names outer_keys{"bos_token_id", "eos_token_id", "pad_token_id",       "dtype",
+                       "torch_dtype",  "auto_map",     "quantization_config"};
 
 bool has_row(const Architecture& architecture, std::string_view key) {
   return std::ranges::count(architecture.keys, key, &Key::config) > 0;
@@ -128,14 +129,17 @@ void read_config_file(Job& job) {
     refuse(job.origin, " has model_type = ", shown(file["model_type"]), ", not ", architecture.model_type);
   }
   const Json own = own_keys_of(architecture, file);
-  job.config = parsed(architecture.defaults);
-  if (has_rope(architecture) && !job.config.contains("rope_scaling")) job.config["rope_scaling"] = nullptr;
+  // The host marks what an extension wrote, in which a key that is absent may have any value.
+  if (!file.contains("_partial")) {
+    job.config = parsed(architecture.defaults);
+    if (has_rope(architecture)) job.config.emplace("rope_scaling", nullptr);
+  }
   for (const auto& entry : job.config.items()) {
     if (!own.contains(entry.key())) job.defaulted.insert(entry.key());
   }
   job.config.update(own);
-  for (const char* key : {"quantization_config", "quantization", "transformers_weights"})
-    job.config.erase(key);
+  for (const char* key : {"_partial", "quantization", "transformers_weights"}) job.config.erase(key);
+  if (!is_own) job.config.erase("quantization_config");
 }
 
 void apply_settings(Job& job) {

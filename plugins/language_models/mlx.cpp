@@ -61,8 +61,8 @@ void write_mlx(Job& job) {
   if (architecture.to_mlx != nullptr) architecture.to_mlx(job);
   check_fixed(job, architecture.fixed_in_mlx, "mlx-lm");
   if (has_rope(architecture)) check_rope_for_mlx(job);
-  // The files that it names are not copied.
-  job.config.erase("auto_map");
+  // Neither the model's own code nor its quantisation comes along.
+  for (const char* key : {"auto_map", "quantization_config"}) job.config.erase(key);
 
   if (!architecture.experts.module.empty()) stack_experts_for_mlx(job);
   cast_for_mlx(job);

@@ -68,6 +68,7 @@ def with_metadata(source, path, **changes):
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2.0}}, "dynamic"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"is_causal": False}, "is_causal"),
+        ("llama", {"quantization_config": {"quant_method": "bitnet"}}, "quantization_config"),
         ("qwen2", {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
         ("qwen2", {"rope_parameters": YARN | {"beta_fast": 8}}, "beta_fast"),
         ("qwen2", {"rope_parameters": YARN | {"truncate": False}}, "truncate"),
