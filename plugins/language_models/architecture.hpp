@@ -71,6 +71,7 @@ struct Architecture {
   bool (*claims_gguf)(const Input&) = nullptr;  // where several write one `gguf`
 
   std::string_view embedding = "model.embed_tokens.weight";
+  Names embedding_copies{};                  // further names of it, of which a file may have any
   std::string_view head = "lm_head.weight";  // which may be tied to it
   std::string_view blocks = "model.layers.";
   std::string_view optional_prefix{};

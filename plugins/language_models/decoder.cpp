@@ -1,6 +1,7 @@
 #include "language_models/decoder.hpp"
 
 #include <charconv>
+#include <cmath>
 
 namespace language_models {
 
@@ -110,6 +111,32 @@ void require_heads_of_the_width(Job& job) {
   refuse(job.words_for("head_dim"), ", but in this architecture ",
          job.input.target() == "gguf" ? "llama.cpp" : "mlx-lm",
          " takes it for hidden_size / num_attention_heads");
+}
+
+void divide_width_among_heads(Job& job) {
+  const std::string_view key = job.key_for("attention.head_count");
+  const int64_t count = job.count(key);
+  const int64_t width = job.model.size(D);
+  if (width % count != 0) refuse(job.words_for(key), ", which does not divide the width, ", width);
+  for (const char* length : {"attention.key_length", "attention.value_length"}) {
+    if (job.input.target() == "gguf") job.put(length, Type::count, width / count);
+    if (contradicts(job.take(length, Type::count), width / count))
+      refuse("the metadata's ", length, " is not the width divided by the heads, as it is in transformers");
+  }
+  if (contradicts(job.take("attention.head_count_kv", Type::count), count))
+    refuse("the metadata's attention.head_count_kv is not its head_count, as it is in transformers");
+}
+
+void respell_tanh_gelu(Job& job, const char* key, std::string_view name) {
+  for (const char* same :
+       {"gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast", "gelu_accurate"}) {
+    if (member(job.config, key) == same) job.config[key] = name;
+  }
+}
+
+double part_of_head(int64_t rows, int64_t size) {
+  const double part = static_cast<double>(rows) / static_cast<double>(size);
+  return part * static_cast<double>(size) < static_cast<double>(rows) ? std::nextafter(part, 2.0) : part;
 }
 
 void tidy_qwens_window(Job& job) {

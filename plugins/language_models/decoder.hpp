@@ -44,6 +44,16 @@ void warn_of_window(Job& job);
 // Refuses heads that do not make up the width, where the target has no size for them.
 void require_heads_of_the_width(Job& job);
 
+// For `settle`, where the configuration has no size for a head and the keys have heads like the queries'.
+void divide_width_among_heads(Job& job);
+
+// transformers has several names for the GELU that both runtimes compute, with a tanh. Makes any of them
+// `name`.
+void respell_tanh_gelu(Job& job, const char* key, std::string_view name);
+
+// The `partial_rotary_factor` from which transformers, which rounds down, gets these rows.
+double part_of_head(int64_t rows, int64_t size);
+
 // Qwen's `sliding_window` counts only with `use_sliding_window`, and from block `max_window_layers` on.
 void tidy_qwens_window(Job& job);
 

@@ -55,6 +55,9 @@ Json checked_one(const Json& value, Type type, const std::string& what);
 // The same, or of each value of a list.
 Json checked(const Json& value, Type type, const std::string& what);
 
+// For `from_gguf`: reads and drops a tensor that has a value above 0 for each pair of a head.
+std::vector<double> take_rope_values(Job& job, std::string_view name);
+
 // For messages: short, whatever the value.
 std::string shown(const Json& value);
 

@@ -38,6 +38,18 @@ void restore_prefix(Tensors& tensors, const Architecture& architecture) {
   }
 }
 
+void merge_embeddings(Job& job) {
+  const std::string embedding(job.architecture.embedding);
+  for (const std::string_view name : job.architecture.embedding_copies) {
+    if (!job.tensors.contains(embedding)) job.tensors.rename(name, embedding);
+    const std::optional<Tensor> copy = job.tensors.find(name);
+    if (copy && !job.input.equal(*copy, job.tensors.require(embedding)))
+      refuse(quote(name), " differs from ", quote(job.tensors.require(embedding).name()),
+             ", to which it is tied");
+    job.tensors.drop(name, "it is the embedding again");
+  }
+}
+
 std::string expert_name(std::string_view module, int64_t expert, std::string_view matrix) {
   return sentence(module, ".experts.", expert, ".", matrix, ".weight");
 }
@@ -109,6 +121,7 @@ void tidy_names(Job& job) {
     if (name.ends_with(".scales") && job.input.source() == "mlx")
       refuse("it is quantised, as ", quote(tensor.name()), " shows. Add --dequantize");
   }
+  merge_embeddings(job);
   if (!architecture.experts.module.empty()) separate_experts(job.tensors, architecture);
 }
 

@@ -56,6 +56,9 @@ Match match_transformers(const Input& input, const Architecture& architecture) {
   // A tied model may be stored under either name.
   std::string first = spelt(architecture.embedding, architecture, input);
   const bool has_blocks = !input.under(spelt(architecture.blocks, architecture, input)).empty();
+  for (const std::string_view copy : architecture.embedding_copies) {
+    if (!input.contains(first)) first = copy;
+  }
   if (!input.contains(first)) first = architecture.head;
   if (!has_blocks || !input.contains(first)) return {};
 

@@ -32,7 +32,12 @@ void respell_rope(Json& config) {
     if (rope.is_null() || rope == Json::object()) continue;
     const bool is_by_kind = rope.contains("full_attention") || rope.contains("sliding_attention");
     if (const Json& local = member(rope, "sliding_attention"); !local.is_null()) {
-      const Json scaling = scaling_in(local, config, "rope_local_base_freq");
+      // The configuration's own `partial_rotary_factor` is that of the other blocks.
+      Json own = Json::object();
+      Json scaling = scaling_in(local, own, "rope_local_base_freq");
+      if (contradicts(member(own, "partial_rotary_factor"), 1)) scaling = local;
+      own.erase("partial_rotary_factor");
+      config.update(own);
       if (!scaling.is_null()) config["rope_local_scaling"] = scaling;
     }
     const Json& global = is_by_kind ? member(rope, "full_attention") : rope;

@@ -42,7 +42,6 @@ std::optional<Json> rope_scaling_set(const Input& input);
 void write_rope(Job& job);
 void check_rope_for_mlx(Job& job);
 void read_rope(Job& job);
-std::vector<double> take_rope_values(Job& job, std::string_view name);
 std::vector<double> assume_llama3_scaling(Job& job);  // gives the file's divisors, if it has any
 void check_llama3_scaling(const Job& job, const std::vector<double>& divisors);
 
