@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "base/error.hpp"
+#include "conventions/model_folders.hpp"
 #include "plan/expression_json.hpp"
 #include "plan/plan_json.hpp"
 
@@ -53,7 +54,7 @@ std::string json_file_name(std::string name) {
   if (!name.ends_with(".json") || name.ends_with(".index.json")) {
     fail(Failure::bad_plan, "a configuration cannot be named {}", quote(name));
   }
-  return plain_file_name(std::move(name));
+  return path_within_folder(std::move(name));
 }
 
 PlannedCopy read_copy(Fields& fields) {
@@ -67,7 +68,7 @@ PlannedFolder read_folder(Fields& fields, UnknownFields unknown, bool has_tensor
   PlannedFolder folder{
       .weights = has_tensors ? plain_file_name(fields.text("weights")) : fields.text_or("weights", ""),
       .shards = fields.flag_or("shards", true),
-      .config_file = json_file_name(fields.text_or("config_file", "config.json")),
+      .config_file = plain_file_name(json_file_name(fields.text_or("config_file", "config.json"))),
       .assumed = read_reasons(fields, "assumed", "key", unknown),
       .settable = fields.texts("settable"),
       .needs = read_reasons(fields, "needs", "setting", unknown),
@@ -77,7 +78,8 @@ PlannedFolder read_folder(Fields& fields, UnknownFields unknown, bool has_tensor
   };
   if (fields.find("config") != nullptr) folder.config = fields.object("config");
   for (const auto& [name, contents] : fields.object("files")) {
-    if (!contents.is_object()) fail(Failure::bad_plan, "the file {} must be an object", quote(name));
+    if (!contents.is_object() && !(contents.is_array() && name == module_list))
+      fail(Failure::bad_plan, "the file {} must be an object", quote(name));
     folder.files[json_file_name(name)] = contents;
   }
   for (const WantedFiles& want : folder.wants) std::ranges::for_each(want.files, plain_file_name);
