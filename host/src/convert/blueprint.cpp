@@ -174,8 +174,7 @@ class BlueprintBuilder {
     } else if (!job_.planning.request.inexact && loses_its_strength(plan)) {
       fail(Failure::misfit,
            "its strength is in adapter_config.json, and without PEFT's prefix nothing would show that the "
-           "output needs "
-           "one. Write a folder, or give --target with a layout, or --inexact");
+           "output needs one. Write a folder, or give --target with a layout, or --inexact");
     }
     spare_the_input(*plan.model, place);
     if (place.is_models_own) add_places_of_copies(place.folder, outcome.side);
