@@ -174,14 +174,14 @@ void write_metadata(Tokenizer tokenizer, Plan& plan) {
   }
   write("add_bos_token", "bool", tokenizer.add_bos);
   write("add_eos_token", "bool", tokenizer.add_eos);
-  if (has_pieces) write("add_space_prefix", "bool", tokenizer.add_space_prefix);
+  // Between the two texts of a pair, llama.cpp would put it after the end token, which is the same one.
+  if (tokenizer.add_bos || tokenizer.add_eos) write("add_sep_token", "bool", false);
+  if (kind != Kind::wordpiece) write("add_space_prefix", "bool", has_pieces && tokenizer.add_space_prefix);
   if (kind == Kind::unigram) write("remove_extra_whitespaces", "bool", tokenizer.remove_extra_whitespaces);
   if (!tokenizer.charsmap.empty())
     write("precompiled_charsmap", "u8",
           std::vector<uint8_t>(tokenizer.charsmap.begin(), tokenizer.charsmap.end()));
   if (kind == Kind::wordpiece) {
-    // Between the two texts of a pair, llama.cpp would put it after the end token, which is the same one.
-    write("add_sep_token", "bool", false);
     write("normalizer.lowercase", "bool", tokenizer.lower_case);
     write("normalizer.strip_accents", "bool", tokenizer.strip_accents);
   }
