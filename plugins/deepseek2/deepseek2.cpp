@@ -308,9 +308,10 @@ Architecture deepseek_v3() {
           .experts = {"mlp"},
           .rules = deepseek_rules,
           .keys = deepseek_keys(),
-          .defaults = R"({"num_attention_heads": 128, "max_position_embeddings": 4096, "rms_norm_eps": 1e-6,
-            "rope_theta": 10000.0, "hidden_act": "silu", "intermediate_size": 18432, "moe_intermediate_size": 2048,
-            "n_routed_experts": 256, "n_shared_experts": 1, "num_experts_per_tok": 8, "first_k_dense_replace": 3,
+          .defaults = R"({"num_attention_heads": 128, "max_position_embeddings": 4096,
+            "rms_norm_eps": 1e-6, "hidden_size": 7168, "rope_theta": 10000.0, "hidden_act": "silu",
+            "intermediate_size": 18432, "moe_intermediate_size": 2048, "n_routed_experts": 256,
+            "n_shared_experts": 1, "num_experts_per_tok": 8, "first_k_dense_replace": 3,
             "routed_scaling_factor": 2.5, "norm_topk_prob": true, "n_group": 8, "topk_group": 4,
             "rope_interleave": true})",
           .fixed = R"({"hidden_act": "silu", "attention_bias": false, "moe_layer_freq": 1,
@@ -333,9 +334,10 @@ Architecture deepseek_v2() {
   older.has = {};
   older.claims_gguf = [](const Input& input) { return !has_v3s_router(input); };
   older.defaults = R"({"num_attention_heads": 32, "max_position_embeddings": 2048, "rms_norm_eps": 1e-6,
-      "rope_theta": 10000.0, "hidden_act": "silu", "intermediate_size": 11008, "moe_intermediate_size": 1407,
-      "n_routed_experts": 64, "n_shared_experts": 2, "first_k_dense_replace": 0, "routed_scaling_factor": 1.0,
-      "norm_topk_prob": false, "topk_method": "greedy"})";
+      "hidden_size": 4096, "rope_theta": 10000.0, "hidden_act": "silu", "intermediate_size": 11008,
+      "moe_intermediate_size": 1407, "n_routed_experts": 64, "n_shared_experts": 2,
+      "first_k_dense_replace": 0, "routed_scaling_factor": 1.0, "norm_topk_prob": false,
+      "topk_method": "greedy"})";
   // With norm_topk_prob, transformers, DeepSeek's own code and llama.cpp each compute something else.
   older.fixed = R"({"hidden_act": "silu", "attention_bias": false, "mlp_bias": false, "moe_layer_freq": 1,
       "scoring_func": "softmax", "norm_topk_prob": false, "rope_interleave": true})";

@@ -154,6 +154,7 @@ Architecture gpt_oss() {
               {.config = "sliding_window", .gguf = "attention.sliding_window"},
           }),
           .defaults = R"({"num_attention_heads": 64, "max_position_embeddings": 131072, "rms_norm_eps": 1e-5,
+            "hidden_size": 2880,
             "rope_theta": 150000.0, "num_experts_per_tok": 4, "sliding_window": 128, "swiglu_limit": 7.0,
             "rope_scaling": {"rope_type": "yarn", "factor": 32.0, "beta_fast": 32.0, "beta_slow": 1.0,
                              "truncate": false, "original_max_position_embeddings": 4096}})",

@@ -264,8 +264,8 @@ Architecture qwen35() {
           {.config = "linear_num_value_heads", .gguf = "ssm.time_step_rank", .size = "value_heads"},
       }),
       .defaults = R"({"num_attention_heads": 16, "max_position_embeddings": 32768, "rms_norm_eps": 1e-6,
-            "rope_theta": 10000.0, "partial_rotary_factor": 0.25, "hidden_act": "silu",
-            "linear_num_key_heads": 16})",
+            "hidden_size": 4096, "rope_theta": 10000.0, "partial_rotary_factor": 0.25,
+            "hidden_act": "silu", "linear_num_key_heads": 16})",
       .fixed = R"({"hidden_act": "silu", "attention_bias": false, "attn_output_gate": true,
             "output_gate_type": "swish", "norm_topk_prob": true})",
       .harmless = {"layer_types", interval_key, "partial_rotary_factor", "mtp_*", "mamba_ssm_dtype",
@@ -297,8 +297,8 @@ Architecture qwen35moe() {
        {.config = "num_experts", .gguf = "expert_count", .size = "E"},
        {.config = "num_experts_per_tok", .gguf = "expert_used_count"}});
   sparse.defaults = R"({"num_attention_heads": 16, "max_position_embeddings": 32768, "rms_norm_eps": 1e-6,
-      "rope_theta": 10000.0, "partial_rotary_factor": 0.25, "hidden_act": "silu", "linear_num_key_heads": 16,
-      "num_experts_per_tok": 8})";
+      "hidden_size": 2048, "rope_theta": 10000.0, "partial_rotary_factor": 0.25, "hidden_act": "silu",
+      "linear_num_key_heads": 16, "num_experts_per_tok": 8})";
   return sparse;
 }
 
