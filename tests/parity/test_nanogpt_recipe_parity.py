@@ -19,6 +19,8 @@ from parity import (
 transformers = need("transformers")
 functional = torch.nn.functional
 RECIPE = ("--plugins", Path(__file__).parents[2] / "sdk/examples/nanogpt.json")
+# The bundled gpt2 claims the same inputs, and the target tells the two apart.
+TO_NANOGPT = (*RECIPE, "--target", "nanogpt")
 TOKENS = torch.tensor([[3, 41, 7, 7, 19, 0, 26]])
 
 
@@ -63,7 +65,7 @@ def tiny_gpt2(**changes):
 
 
 def to_nanogpt(weightport, source, *arguments):
-    return torch.load(weightport.convert(source, "ckpt.pt", *RECIPE, *arguments), weights_only=True)
+    return torch.load(weightport.convert(source, "ckpt.pt", *TO_NANOGPT, *arguments), weights_only=True)
 
 
 def to_transformers(weightport, source):
@@ -107,20 +109,22 @@ def test_a_checkpoint_as_nanogpt_trains_it_runs_in_transformers(weightport, tmp_
 def test_what_nanogpt_cannot_know_or_compute_is_refused(weightport, tmp_path):
     tensors = {name: tensor.clone() for name, tensor in tiny_gpt2().state_dict().items()}
     save(tensors, tmp_path / "lone.safetensors")
-    assert "--set heads" in weightport.refusal("convert", "lone.safetensors", "ckpt.pt", *RECIPE)
+    assert "--set heads" in weightport.refusal("convert", "lone.safetensors", "ckpt.pt", *TO_NANOGPT)
     assert to_nanogpt(weightport, "lone.safetensors", "--set", "heads=3")["model_args"]["n_head"] == 3
 
     tensors["lm_head.weight"][0, 0] += 1
     save(tensors, tmp_path / "untied.safetensors")
-    assert "'lm_head.weight' differs" in weightport.refusal("convert", "untied.safetensors", "a.pt", *RECIPE)
+    assert "'lm_head.weight' differs" in weightport.refusal(
+        "convert", "untied.safetensors", "a.pt", *TO_NANOGPT
+    )
 
     tiny_gpt2(scale_attn_by_inverse_layer_idx=True).save_pretrained(tmp_path / "scaled")
-    assert "scale_attn_by_inverse_layer_idx" in weightport.refusal("convert", "scaled", "a.pt", *RECIPE)
+    assert "scale_attn_by_inverse_layer_idx" in weightport.refusal("convert", "scaled", "a.pt", *TO_NANOGPT)
 
 
 def test_the_released_gpt2(weightport, assert_close):
     source = Path(hub_model("openai-community/gpt2"))
-    assert "gelu_new" in weightport.refusal("convert", source, "ckpt.pt", *RECIPE)
+    assert "gelu_new" in weightport.refusal("convert", source, "ckpt.pt", *TO_NANOGPT)
     checkpoint = to_nanogpt(weightport, source, "--inexact")
     tokens = torch.tensor([[464, 3139, 286, 4881, 318, 262]])
     expected = transformers.GPT2LMHeadModel.from_pretrained(source).eval()(tokens).logits
