@@ -6,6 +6,7 @@ import shutil
 import llama_cpp
 import pytest
 import sample_tokenizers as samples
+from language_models import tiny
 from parity import change_json, need, read_json
 from sample_tokenizers import MARKS, TEMPLATE, TEXTS, carrier, framed, save_tokenizer, tokenizers, write_json
 
@@ -181,6 +182,21 @@ def test_tokens_that_strip_as_in_phi3(weightport, model):
     tokenizer.add_special_tokens([tokenizers.AddedToken("<mask>", lstrip=True)])
     to_gguf(weightport, save_tokenizer(model, tokenizer, eos_token="<|endoftext|>"))
     assert "lstrip" in weightport.warnings()
+
+
+def test_gemma4_keeps_its_merges_and_shows_its_channels(weightport, tmp_path):
+    (tmp_path / "tokenizer.model").write_bytes(samples.pieces(add_dummy_prefix=False, vocab_size=400))
+    names = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<unk>", "mask_token": "<unk>"}
+    tokenizer = transformers.GemmaTokenizer.from_pretrained(tmp_path, add_bos_token=True, **names)
+    tokenizer.add_tokens(["<|channel>", "<|turn>"], special_tokens=True)
+    sizes = {"head_dim": 8, "global_head_dim": 16, "hidden_size_per_layer_input": 0}
+    model = tiny(tmp_path / "model", "gemma4_text", tokenizer.save_pretrained, **sizes).folder
+    texts = [*TEXTS, MARKS, "<|turn>a <|channel> b"]
+    path = to_gguf(weightport, model)
+    assert llama_cpp.tokenize(path, texts) == [tokenizer.encode(text) for text in texts]
+    found = entries(path)
+    assert found["model"] == "gemma4"
+    assert found["token_type"][400:402] == [gguf.TokenType.USER_DEFINED, gguf.TokenType.CONTROL]
 
 
 @pytest.mark.parametrize("file", ["spiece.model", "tokenizer.json"])
