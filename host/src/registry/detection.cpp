@@ -72,6 +72,12 @@ bool is_asked(const Registry& registry, const Plugin& plugin, const Request& req
        details, search_account(registry));
 }
 
+bool has_route(const Registry& registry, const Detection& match, const Request& request) {
+  if (!request.target.empty()) return plugin_of_layout(registry, match.family, request.target) != nullptr;
+  const std::vector<std::string>& usual = find_plugin(registry, match.family)->default_route;
+  return request.quantize.empty() && !usual.empty() && usual[0] == match.layout;
+}
+
 // Without --target, the quantisation's name tells the layout.
 std::string target_to_quantize(const Registry& registry, const Detection& match, const Request& request) {
   std::string choices;
@@ -126,9 +132,7 @@ Detection clear_match(const Registry& registry, const Survey& survey, const Requ
 
   // A family that cannot reach the target is no rival to one that can.
   std::vector<Detection> rivals = survey.candidates;
-  std::erase_if(rivals, [&](const Detection& candidate) {
-    return plugin_of_layout(registry, candidate.family, request.target) == nullptr;
-  });
+  std::erase_if(rivals, [&](const Detection& candidate) { return !has_route(registry, candidate, request); });
   if (rivals.empty() || rivals.front().score < least_score) rivals = survey.candidates;
 
   const double best = rivals.front().score;
@@ -144,10 +148,9 @@ Detection clear_match(const Registry& registry, const Survey& survey, const Requ
 }
 
 std::string choose_target(const Registry& registry, const Detection& match, const Request& request) {
-  const std::vector<std::string>& usual = find_plugin(registry, match.family)->default_route;
   if (!request.quantize.empty()) return target_to_quantize(registry, match, request);
   if (request.target.empty()) {
-    if (!usual.empty() && usual[0] == match.layout) return usual[1];
+    if (has_route(registry, match, request)) return find_plugin(registry, match.family)->default_route[1];
     fail(Failure::ambiguous,
          "it is {} in the layout '{}', which has no default target. Give --target: {} or 'as-is'",
          match.family, match.layout, layouts_text(registry, match.family));
