@@ -270,7 +270,7 @@ def test_released_tokenizers(weightport, tmp_path, name, files):
 
 
 def test_several_chat_templates(weightport, usual):
-    templates = {"default": TEMPLATE, "tool_use": "tools"}
+    templates = {"default": TEMPLATE, "tool_use": "tools", "summary": "in short"}
     listed = [{"name": name, "template": text} for name, text in templates.items()]
     change_json(usual / "tokenizer_config.json", chat_template=listed)
     path = to_gguf(weightport, usual)

@@ -99,8 +99,7 @@ void note_aliases(const Plan& plan, Shard& only_shard, std::map<std::string, std
 }
 
 // A change of format keeps the name that the model's library looks for.
-PlannedFolder folder_of_plan(const Job& job, const Plan& plan) {
-  if (plan.folder) return *plan.folder;
+PlannedFolder usual_folder(const Job& job, const Plan& plan) {
   const auto& files = plan.model->weights.files;
   if (!plan.route.family.empty() || files.empty()) return {.weights = "model" + usual_extension(job, plan)};
   if (!plan.model->weights.typed_metadata.empty()) return {.weights = "model." + plan.model->weights.format};
@@ -159,7 +158,8 @@ class BlueprintBuilder {
   void draw_plan(const Plan& plan) {
     PlanOutcome& outcome = drawing_.outcomes.emplace_back(
         PlanOutcome{.plan = &plan, .output = plan.name.empty() ? output_ : output_ / plan.name / ""});
-    const PlannedFolder folder = folder_of_plan(job_, plan);
+    const PlannedFolder usual = usual_folder(job_, plan);
+    const PlannedFolder& folder = plan.folder ? *plan.folder : usual;
     OutputPlace& place = places_.emplace_back(OutputPlace{
         .folder = plan.name.empty() ? drawing_.blueprint.folder : drawing_.blueprint.folder / plan.name,
         .weights_name = is_folder_ ? folder.weights : output_.filename().string(),

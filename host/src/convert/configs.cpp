@@ -31,12 +31,13 @@ std::optional<std::string> Configs::read_bytes(const std::string& name, bool in_
   // The name may come from a stranger's file.
   if (!stays_inside(name)) fail(Failure::misfit, "{} is no file in the model's folder", quote(name));
   if (!folder || !folder->has(name)) return std::nullopt;
-  paths_read_.push_back(folder->path_of(name));
   if (folder->leads_outside(name)) {
     fail(Failure::misfit,
-         "{} is a link that leads out of its folder, and is not copied. Replace it with the file",
-         escape(paths_read_.back().string()));
+         "{} is a link that leads out of its folder, and is not copied. Replace it with what it stands for",
+         escape(folder->path_of(name).string()));
   }
+  if (name.ends_with('/')) return json_text(folder->subfolder(name)->files());
+  paths_read_.push_back(folder->path_of(name));
   return read_text(*folder->open(name), largest_config);
 }
 

@@ -125,7 +125,8 @@ class Gatherer {
         base_(base_of_component(job.planning.base, plan.input.path)) {}
 
   SideFiles gather() && {
-    const PlannedFolder folder = plan_.folder.value_or(PlannedFolder());
+    const PlannedFolder none;
+    const PlannedFolder& folder = plan_.folder ? *plan_.folder : none;
     const FileSourcePtr& input = plan_.model->weights.source;
     if (!folder.config.is_null()) write(folder.config_file, folder.config);
     for (const PlannedCopy& copy : folder.copies) take_planned(copy);
@@ -151,9 +152,11 @@ class Gatherer {
     return std::ranges::any_of(config_names, [&](std::string_view name) { return has(std::string(name)); });
   }
 
-  void write(const std::string& name, Json contents) {
-    if (is_config_name(name)) forget_weights_name(contents);
-    if (!has(name)) files_.texts[name] = python_json_text(contents);
+  void write(const std::string& name, const Json& contents) {
+    if (has(name)) return;
+    Json config = is_config_name(name) ? contents : Json();
+    if (!config.is_null()) forget_weights_name(config);
+    files_.texts[name] = python_json_text(config.is_null() ? contents : config);
   }
 
   void take(const FileSource& folder, const std::string& from, const std::string& name) {

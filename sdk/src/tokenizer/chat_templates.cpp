@@ -8,17 +8,6 @@ namespace {
 
 using Templates = std::map<std::string, std::string>;
 
-Templates templates_in_files(const Place& place) {
-  Templates templates;
-  // A plugin cannot list a folder, so these are the names that transformers itself asks for.
-  for (const std::string_view name : {"default", "tool_use", "rag"}) {
-    const std::string file =
-        name == "default" ? "chat_template.jinja" : sentence("additional_chat_templates/", name, ".jinja");
-    if (const auto bytes = place.file(file)) templates.emplace(name, plain_text(*bytes, file));
-  }
-  return templates;
-}
-
 void add_named_template(std::string name, const Json& text, Templates& templates) {
   constexpr size_t longest_name = 200;
   constexpr size_t most_templates = 1000;
@@ -29,6 +18,22 @@ void add_named_template(std::string name, const Json& text, Templates& templates
   std::ranges::replace_if(name, [](char c) { return !is_letter(c) && !is_digit(c); }, '_');
   if (!templates.emplace(name, as_text(text, "a chat_template")).second)
     refuse("the tokenizer has two chat templates named ", quote(name));
+}
+
+Templates templates_in_files(const Place& place) {
+  Templates templates;
+  const auto add = [&](const std::string& name, const std::string& file) {
+    if (const auto bytes = place.file(file)) add_named_template(name, plain_text(*bytes, file), templates);
+  };
+  add("default", "chat_template.jinja");
+  const std::string folder = "additional_chat_templates/";
+  constexpr std::string_view ending = ".jinja";
+  for (const std::string& name :
+       Json::parse(place.file(folder).value_or("[]")).get<std::vector<std::string>>()) {
+    if (name.ends_with(ending) && !name.starts_with('.'))
+      add(name.substr(0, name.size() - ending.size()), folder + name);
+  }
+  return templates;
 }
 
 Templates templates_in(const Json& stated) {

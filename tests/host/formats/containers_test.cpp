@@ -24,8 +24,7 @@ TEST(Safetensors, RefusesAFaultyHeader) {
   expect_refusal(with_entries(entry("a", "0,24", "2.0,3")), Failure::damaged, "whole number");
   expect_refusal(with_entries(entry("a", "0,0", "4294967296,4294967296")), Failure::limit, "'a'");
   expect_refusal(with_entries(entry("a", "0,24", repeated("1,", 32) + "6")), Failure::limit, "32 axes");
-  expect_refusal(with_entries(entry("a", "0,24", "24", "F6_E2M3")), Failure::unsupported,
-                 "'a': its dtype, 'F6_E2M3'");
+  expect_refusal(with_entries(entry("a", "0,24", "24", "F7")), Failure::unsupported, "'a': its dtype, 'F7'");
   expect_refusal(with_entries(entry("a", "0")), Failure::damaged, "two data_offsets");
   expect_refusal(with_entries(R"("a": [])"), Failure::damaged, "not an object");
   expect_refusal(with_entries(R"("a": {"dtype": "F32", "dtype": "I32"})"), Failure::damaged, "one dtype");
