@@ -103,8 +103,7 @@ void t5_to_gguf(Job& job) {
   if (job.flag(tie)) {
     job.plan.warnings.emplace_back(
         "llama.cpp does not divide a tied T5's logits by the root of d_model. The likeliest token is the "
-        "same, but "
-        "sampling needs a temperature that is so much higher");
+        "same, but sampling needs a temperature that is so much higher");
   } else if (job.flag(scales)) {
     job.plan.inexact.push_back(job.words_for(scales) + ", but llama.cpp never scales the logits");
   }

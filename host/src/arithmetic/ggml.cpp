@@ -80,8 +80,7 @@ bool has_ggml() { return false; }
 void require_ggml() {
   fail(Failure::helper,
        "GGUF's block types need ggml, and this weightport was built without it. The archive and the wheel "
-       "have "
-       "it, and so has a build by the conda route");
+       "have it, and so has a build by the conda route");
 }
 
 void ggml_encode(DType /*dtype*/, std::span<const float> /*values*/, std::byte* /*out*/) { require_ggml(); }

@@ -42,13 +42,11 @@ std::string_view use_of_metadata(std::string_view key) {
 std::string_view advice_for_name(std::string_view name) {
   if (name.ends_with("_flat_param")) {
     return "FSDP has flattened its parameters, so their names and shapes are not in the file. Save a full or "
-           "a "
-           "sharded state dict instead";
+           "a sharded state dict instead";
   }
   if (name.starts_with("shadow_params.") || contains_any(name, {".shadow_params."})) {
     return "'shadow_params' is a moving average kept as a list, so its tensors have no names. Copy it into "
-           "the "
-           "model, and save that";
+           "the model, and save that";
   }
   if (name.ends_with("weight_scale_inv") || name.ends_with("weight_scale"))
     return "Its weights are quantised. Add --dequantize for plain floats";

@@ -61,8 +61,7 @@ void check_base_fits(const Plan& plan, const FileSourcePtr& base) {
   if (difference.empty()) return;
   fail(Failure::misfit,
        "--base is another model: {}. Its configuration would load the input as something else. Give --target "
-       "with "
-       "a layout, whose family writes one, or --inexact to copy it anyway",
+       "with a layout, whose family writes one, or --inexact to copy it anyway",
        difference);
 }
 

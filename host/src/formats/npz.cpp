@@ -179,8 +179,7 @@ Weights read_npz(Probe& file, const std::string& select) {
   if (!opaque_arrays.empty() && are_all_scalars(weights.tensors)) {
     fail(Failure::unsupported,
          "its weights must be in {}, which NumPy saved as objects or records, and those are not read. Save "
-         "each "
-         "array under a name of its own",
+         "each array under a name of its own",
          quote_some(opaque_arrays));
   }
   return weights;

@@ -125,8 +125,7 @@ void check_inputs_agree(const fs::path& folder, const std::vector<Manifest>& man
       std::ranges::any_of(values_by_input, [](auto& pair) { return pair.second.empty(); })) {
     fail(Failure::ambiguous,
          "{}: its parts read several copies of the input, or it has changed. Give INPUT and the options too, "
-         "to "
-         "check the parts against it",
+         "to check the parts against it",
          escape(folder.string()));
   }
 }

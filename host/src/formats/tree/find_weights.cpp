@@ -63,8 +63,7 @@ class Search {
     if (!opaque_holders_.empty() && are_all_scalars(weights_.tensors)) {
       fail(Failure::unsupported,
            "{} has no tensors but scalars, apart from those inside the objects at {}. --select PATH looks "
-           "among "
-           "an object's attributes",
+           "among an object's attributes",
            chosen_place, quote_some(opaque_holders_));
     }
     return std::move(weights_);
@@ -255,8 +254,7 @@ class Search {
         if (!hides_tensor(*graph_, attributes)) continue;
         fail(Failure::unsupported,
              "{} holds other tensors as its attributes, as a quantized weight holds its scales, and they "
-             "would "
-             "be lost. Save each under a name of its own, or dequantize the model",
+             "would be lost. Save each under a name of its own, or dequantize the model",
              quote(name));
       }
     }
