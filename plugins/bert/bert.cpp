@@ -114,6 +114,26 @@ Architecture bert() {
 
 struct Bert : LanguageFamily {
   Bert() : LanguageFamily({"bert", "1.0.0", "BERT, for embeddings", false}, {bert}) {}
+
+  // Its relatives have prefixes or blocks of their own. A near miss tells the user which this is.
+  Match detect(const Input& input) const override {
+    constexpr size_t most_prefixes = 8;
+    const char* embedding = "embeddings.word_embeddings.weight";
+    Match match = LanguageFamily::detect(input);
+    if (match.score > 0) return match;
+    std::vector<std::string> prefixes = input.modules("", most_prefixes);
+    prefixes.emplace_back();
+    for (const std::string& prefix : prefixes) {
+      const Json type =
+          input.contains(prefix + embedding) ? input.config_value("config.json", "model_type") : Json();
+      if (!contradicts(type, "bert")) continue;
+      Fingerprint marks(input, "transformers", prefix);
+      marks.has(embedding);
+      marks.against(sentence("config.json has model_type ", shown(type), ", not bert"));
+      return marks.match();
+    }
+    return match;
+  }
 };
 
 }  // namespace

@@ -63,7 +63,7 @@ inline void take_cap(Job& job, const char* key, double usual) {
     job.assume(key, usual, sentence("llama.cpp's own value without ", key));
   } else {
     job.config[key] = cap == 0 ? Json() : cap;
-    cap_of(job, key);
+    cap_of(job, key);  // which refuses a list, or a value below 0
   }
 }
 

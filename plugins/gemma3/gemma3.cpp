@@ -55,6 +55,7 @@ void gemma3_from_gguf(Job& job) {
       job.input.metadata(sentence("gemma3.", pattern_in_gguf)).is_array() ? Type::flag : Type::count);
   if (!job.has("sliding_window")) {
     job.config[pattern] = 1;
+    // transformers makes the mask of a window even if no block has one.
     job.config["sliding_window"] = job.count("max_position_embeddings");
   } else if (stated.is_null()) {
     job.assume(pattern, usual_period, "llama.cpp's own pattern");
@@ -78,7 +79,7 @@ void gemma3_to_mlx(Job& job) {
   const int64_t period = period_for(job, "mlx-lm");
   if (period > job.model.count("n"))
     refuse("mlx-lm needs a block without a window, and by layer_types or ", pattern, " there is none");
-  if (period > 1) job.count("sliding_window");
+  if (period > 1) job.count("sliding_window");  // which refuses null
   job.config[pattern] = period;
 }
 

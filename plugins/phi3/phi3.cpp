@@ -57,7 +57,7 @@ void phi3_to_gguf(Job& job) {
 void phi3_from_gguf(Job& job) {
   const Json window = job.take("attention.sliding_window", Type::whole);
   job.config["sliding_window"] = window == 0 ? Json() : window;
-  if (job.has("sliding_window")) job.count("sliding_window");
+  if (job.has("sliding_window")) job.count("sliding_window");  // which refuses a list
   if (!job.has(first_length)) job.config[first_length] = job.count("max_position_embeddings");
   if (contradicts(member(job.config["rope_scaling"], "rope_type"), "longrope"))
     refuse("the metadata has a rope.scaling.type or a factor, but transformers' Phi-3 has LongRoPE alone");

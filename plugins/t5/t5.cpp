@@ -55,9 +55,10 @@ Rules t5_rules(const Job& /*job*/) {
 void tidy_t5(Job& job) {
   if (job.input.under("decoder.block.").empty())
     refuse("it is T5's encoder alone (T5EncoderModel), and only a model with its decoder is converted");
-  if (!job.has(scales) || job.input.target() != "gguf") return;
+  if (!job.has(scales)) return;
   const Tensor embedding = job.tensors.require("shared.weight");
   const std::optional<Tensor> head = job.tensors.find("lm_head.weight");
+  if (!head && job.input.target() != "gguf") return;
   if (!head && !job.flag(scales)) job.tensors.add("lm_head.weight", embedding);
   job.config[tie] = job.flag(scales) && (!head || job.input.equal(*head, embedding));
 }
