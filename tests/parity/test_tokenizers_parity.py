@@ -57,6 +57,8 @@ def check_both_ways(weightport, folder, encode, texts=TEXTS, *arguments):
     assert llama_cpp.tokenize(path, texts) == expected
     back = loaded(way_back(weightport, path))
     assert [back.encode(text) for text in texts] == expected
+    weightport.convert(path, "based/", "--target", "transformers", "--base", folder, "--force")
+    assert "--base" not in weightport.warnings()
     return path, back
 
 
@@ -245,21 +247,21 @@ def test_cased_wordpiece_is_warned_of_and_comes_back_cased(weightport, model, fi
 
 @pytest.mark.hub
 @pytest.mark.parametrize(
-    ("name", "files"),
+    ("name", "files", "rows"),
     [
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", ["tokenizer.json"]),
-        ("google-t5/t5-small", ["spiece.model"]),
-        ("sentence-transformers/all-MiniLM-L6-v2", ["tokenizer.json"]),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", ["tokenizer.json"], 49152),
+        ("google-t5/t5-small", ["spiece.model"], 32128),
+        ("sentence-transformers/all-MiniLM-L6-v2", ["tokenizer.json"], 30522),
     ],
 )
-def test_released_tokenizers(weightport, tmp_path, name, files):
+def test_released_tokenizers(weightport, tmp_path, name, files, rows):
     try:
         paths = [
             need("huggingface_hub").hf_hub_download(name, file) for file in [*files, "tokenizer_config.json"]
         ]
     except (OSError, need("httpx").HTTPError) as error:
         pytest.skip(f"cannot download {name}: {error}")
-    model = carrier(tmp_path / "model", rows=49152)
+    model = carrier(tmp_path / "model", rows=rows)
     for path in paths:
         shutil.copy(path, model)
     # The class may rebuild the steps, and the file is what counts.
@@ -319,14 +321,110 @@ def test_all_files_come_from_one_place(weightport, model, tmp_path):
         (model / name).write_text(text)
         words = weightport.refusal("convert", model, "model.gguf")
         assert name in words and "--base" in words
-    write_json(model / "tokenizer_config.json", {"eos_token": "<think>"})
+    write_json(model / "tokenizer_config.json", {"eos_token": "<stop>"})
     base = save_tokenizer(carrier(tmp_path / "base"), samples.byte_level(), **NAMES)
     path = to_gguf(weightport, model, "--base", base)
     assert llama_cpp.vocabulary(path)["eos"] == 901
     back = way_back(weightport, path, "--base", base)
     assert (back / "tokenizer.json").read_bytes() == (base / "tokenizer.json").read_bytes()
-    samples.byte_level().save(str(model / "tokenizer.json"))
+    save_tokenizer(model, samples.byte_level(), eos_token="<think>")
     assert llama_cpp.vocabulary(to_gguf(weightport, model, "--base", base))["eos"] == 903
+    assert "not that of --base" in weightport.warnings()
+    to_gguf(weightport, model, "--base", shutil.copytree(model, tmp_path / "same"))
+    assert not weightport.warnings()
+
+
+@pytest.mark.parametrize(
+    ("file", "contents", "words"),
+    [
+        ("chat_template.jinja", "mine", "chat_template"),
+        ("tokenizer_config.json", {"eos_token": "<think>"}, "eos_token"),
+        ("tokenizer_config.json", {"add_bos_token": True}, "add_bos_token"),
+        ("added_tokens.json", {"<new>": 904}, "added_tokens"),
+    ],
+)
+def test_the_inputs_settings_are_not_lost_to_the_bases(weightport, model, tmp_path, file, contents, words):
+    base = save_tokenizer(carrier(tmp_path / "base"), samples.byte_level(), chat_template=TEMPLATE, **NAMES)
+    write_json(model / file, contents)
+    assert words in weightport.inexact(model, "model.gguf", "--base", base)
+
+
+def test_a_tokenizer_of_another_size_is_inexact(weightport, usual, tmp_path):
+    to_gguf(weightport, usual)
+    assert "120 of the embedding's 1024 rows" in " ".join(weightport.last["notes"])
+    assert "vocab_size" in weightport.inexact(
+        carrier(tmp_path / "bare", rows=1000), "a.gguf", "--base", usual
+    )
+    large = save_tokenizer(carrier(tmp_path / "large", rows=904 + 2049), samples.byte_level(), **NAMES)
+    assert "2049" in weightport.inexact(large, "b.gguf")
+
+
+@pytest.mark.parametrize(
+    ("added", "config", "words"),
+    [
+        (["<|im_end|>"], {}, "<|im_end|>"),
+        ([], {"eos_token": "<think>"}, "<think>"),
+        ([], {"chat_template": "tuned"}, "chat template"),
+    ],
+)
+def test_a_fine_tune_does_not_get_its_bases_tokenizer(weightport, usual, tmp_path, added, config, words):
+    tokenizer = samples.byte_level()
+    tokenizer.add_special_tokens(added)
+    path = to_gguf(weightport, save_tokenizer(carrier(tmp_path / "tuned"), tokenizer, **NAMES | config))
+    assert words in weightport.inexact(path, "back/", "--target", "transformers", "--base", usual)
+
+
+def test_the_way_back_checks_whatever_the_base_has(weightport, usual, tmp_path):
+    path = to_gguf(weightport, usual)
+    base = carrier(tmp_path / "base")
+    arguments = ("--target", "transformers", "--base", base)
+    assert loaded(way_back(weightport, path, "--base", base)).eos_token == "<stop>"
+    (base / "chat_template.jinja").write_text("stale")
+    assert "chat_template.jinja" in weightport.inexact(path, "mixed/", *arguments)
+    (base / "tokenizer.model").write_bytes(samples.pieces())
+    assert "token 0 " in weightport.inexact(path, "unrelated/", *arguments)
+    (base / "tokenizer.json").write_text("{")
+    assert "cut short" in weightport.inexact(path, "cut/", *arguments)
+    # A tokenizer that GGUF could not hold is what --base is for.
+    shutil.copy(usual / "tokenizer.json", base)
+    edit(base / "tokenizer.json", lambda file: first_step(file)["pattern"].update(Regex=r"\w+|\W"))
+    assert (way_back(weightport, path, "--base", base) / "tokenizer.json").exists()
+
+
+def test_mistrals_faulty_pattern(weightport, tmp_path):
+    model = carrier(tmp_path / "model", model_type="mistral", num_key_value_heads=1, sliding_window=None)
+    to_gguf(weightport, save_tokenizer(model, samples.byte_level("llama-bpe"), **NAMES))
+    assert "fix_mistral_regex" in weightport.warnings()
+    change_json(model / "tokenizer_config.json", fix_mistral_regex=True)
+    path = to_gguf(weightport, model)
+    mended = samples.byte_level("tekken")
+    assert llama_cpp.tokenize(path, TEXTS) == [mended.encode(text).ids for text in TEXTS]
+    assert read_json(way_back(weightport, path) / "tokenizer_config.json")["fix_mistral_regex"] is False
+
+
+def test_set_ids_win_over_every_file(weightport, model):
+    save_tokenizer(model, framed(samples.byte_level(), "<bos> $A"), pad_token="<bos>", **NAMES)
+    write_json(model / "generation_config.json", {"eos_token_id": [901, 900]})
+    settings = ["eos_token_id=[903,902]", "bos_token_id=902", "pad_token_id=901"]
+    path = to_gguf(weightport, model, *(f"--set={each}" for each in settings))
+    assert "no effect" not in weightport.warnings()
+    found = llama_cpp.vocabulary(path)
+    assert (found["eos"], found["stops"], entries(path)["padding_token_id"]) == (903, {902, 903}, 901)
+    assert llama_cpp.tokenize(path, [""]) == [[902]]
+    assert "no token has" in weightport.refusal("convert", model, "other.gguf", "--set", "eos_token_id=1000")
+
+
+@pytest.mark.parametrize("normalized", [True, False])
+def test_a_normalized_token_is_warned_of_where_it_matters(weightport, model, normalized):
+    (model / "tokenizer.model").write_bytes(samples.pieces())
+    tokenizer = transformers.LlamaTokenizer.from_pretrained(model).backend_tokenizer
+    steps = tokenizers.normalizers
+    tokenizer.normalizer = steps.Sequence([steps.Prepend("▁"), steps.Replace(" ", "▁")])
+    tokenizer.pre_tokenizer = None
+    tokenizer.add_tokens([tokenizers.AddedToken("<tool>", normalized=normalized)])
+    path = to_gguf(weightport, save_tokenizer(model, tokenizer, eos_token="</s>"))
+    differs = llama_cpp.tokenize(path, ["a<tool>b"]) != [tokenizer.encode("a<tool>b").ids]
+    assert ("normalized" in weightport.warnings()) == differs == normalized
 
 
 def first_step(file):

@@ -113,6 +113,34 @@ void report_holes(const Reading& reading) {
                   ", and transformers may then number its added tokens otherwise than the files do");
 }
 
+// Releases pad by some hundred rows, and a few by some thousand.
+void report_padding(const Reading& reading) {
+  constexpr size_t always_allowed = 2048;
+  const auto count =
+      static_cast<size_t>(std::ranges::count(reading.tokenizer.tokens, TokenType::absent, &Token::type));
+  if (count == 0) return;
+  const std::string words =
+      sentence("the tokenizer has no token for ", count, " of the embedding's ", reading.rows, " rows");
+  if (count > std::max(always_allowed, reading.rows / 10)) {
+    reading.inexact(words, ". Is it another model's?");
+  } else {
+    reading.plan->notes.push_back(words + ", so the vocabulary is padded");
+  }
+}
+
+// Such a token gets the normaliser's space itself, and the text after it gets none.
+void report_normalized(const Reading& reading) {
+  if (!reading.normalizer_prepends) return;
+  std::vector<std::string> texts;
+  for (const auto& [id, token] : reading.added) {
+    if (token.normalized && id < reading.rows) texts.push_back(token.text);
+  }
+  if (texts.empty()) return;
+  reading.warn("this tokenizer has ", some_of(texts),
+               " as normalized, and so finds them only after a space or at the start. llama.cpp finds them "
+               "anywhere and puts a space after them, so the text there may get other tokens");
+}
+
 void settle_stripping(const TokenIds& ids, Reading& reading) {
   const auto is_there = [&](std::string_view text) { return ids.contains(text); };
   bool is_like_phi3 = is_there("</s>") && std::ranges::all_of(unstripped_in_phi3, is_there);
@@ -136,11 +164,13 @@ AddedToken added_token(const Json& entry) {
   const std::string& text = as_text(member(entry, "content"), "the content of an added token");
   if (text.empty() || text.size() > longest_token)
     refuse("an added token has ", text.size(), " bytes, where 1 to ", longest_token, " were expected");
+  const bool special = flag_in(entry, "special").value_or(false);
   return {.text = text,
-          .special = flag_in(entry, "special").value_or(false),
+          .special = special,
           .lstrip = flag_in(entry, "lstrip").value_or(false),
           .rstrip = flag_in(entry, "rstrip").value_or(false),
-          .single_word = flag_in(entry, "single_word").value_or(false)};
+          .single_word = flag_in(entry, "single_word").value_or(false),
+          .normalized = flag_in(entry, "normalized").value_or(!special)};
 }
 
 TokenIds place_added_tokens(Reading& reading) {
@@ -176,6 +206,8 @@ TokenIds place_added_tokens(Reading& reading) {
   }
   report_tokens_without_rows(reading, named);
   report_holes(reading);
+  report_padding(reading);
+  report_normalized(reading);
   settle_stripping(ids, reading);
   return ids;
 }

@@ -36,11 +36,34 @@ bool replaces(const Json& step, const char* form, std::string_view from, std::st
          text_or_empty(member(step, "content")) == to;
 }
 
+// Some of Mistral's releases came with Llama 3's pattern in the place of their own.
+void mend_mistrals_pattern(Reading& reading) {
+  std::string& pre = reading.tokenizer.pre;
+  const Json& mends = reading.setting("fix_mistral_regex");
+  const bool is_mistral =
+      reading.model_type().starts_with("mistral") || reading.model_type().starts_with("ministral");
+  if (is_mistral && is_one_of(pre, {"llama-bpe", "dbrx"})) {
+    if (mends == true) {
+      pre = "tekken";
+    } else {
+      reading.warn(
+          "tokenizer.json cuts text as Llama 3 does, which is a known fault of some of Mistral's releases. "
+          "For Mistral's own way, put \"fix_mistral_regex\": true into tokenizer_config.json");
+    }
+  } else if (mends == true && pre != "tekken") {
+    reading.warn(
+        "tokenizer_config.json's fix_mistral_regex is not followed, since this is no Mistral with Llama 3's "
+        "pattern. "
+        "transformers may follow it, and then cuts text otherwise");
+  }
+}
+
 void read_byte_level(const Pipeline& pipeline, Reading& reading) {
   for (const Json& step : pipeline.normalizers) {
     if (type_of(step) != "NFC") refuse_step("normalizer", step);
   }
   reading.tokenizer.pre = pattern_for(pipeline.pre_tokenizers, reading.ignore_merges).name;
+  mend_mistrals_pattern(reading);
   reading.tokenizer.add_space_prefix =
       flag_in(pipeline.pre_tokenizers.back(), "add_prefix_space").value_or(true);
 }
@@ -77,6 +100,7 @@ void read_piece_bpe(const Pipeline& pipeline, Reading& reading) {
     } else if (type_of(step) == "Prepend" && text_or_empty(member(step, "prepend")) == space_mark &&
                !tokenizer.add_space_prefix) {
       tokenizer.add_space_prefix = true;
+      reading.normalizer_prepends = true;
     } else {
       refuse_step("normalizer", step);
     }
@@ -235,7 +259,7 @@ std::string model_kind(const Json& model) {
 
 }  // namespace
 
-void read_pipeline(const Json& file, Reading& reading) {
+void read_added_tokens(const Json& file, Reading& reading) {
   for (const Json& entry : as_list(member(file, "added_tokens"), "tokenizer.json's added_tokens")) {
     const size_t id = as_id(member(entry, "id"), "the id of an added token");
     const AddedToken token = added_token(entry);
@@ -243,6 +267,10 @@ void read_pipeline(const Json& file, Reading& reading) {
     if (first.text != token.text)
       refuse("tokenizer.json gives the id ", id, " to both ", quote(first.text), " and ", quote(token.text));
   }
+}
+
+void read_pipeline(const Json& file, Reading& reading) {
+  read_added_tokens(file, reading);
   Pipeline pipeline;
   add_steps(member(file, "normalizer"), "normalizers", pipeline.normalizers);
   add_steps(member(file, "pre_tokenizer"), "pretokenizers", pipeline.pre_tokenizers);

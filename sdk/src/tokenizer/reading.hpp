@@ -30,6 +30,7 @@ struct AddedToken {
   bool lstrip = false;
   bool rstrip = false;
   bool single_word = false;
+  bool normalized = false;
 };
 
 // The ids that a post-processor puts around a text.
@@ -49,6 +50,7 @@ struct Reading {
   std::optional<Frame> frame{};                      // only tokenizer.json has one
   std::map<std::string, std::string> usual_names{};  // by role, for where the files name none
   bool ignore_merges = false;
+  bool normalizer_prepends = false;
 
   // A member of tokenizer_config.json.
   const Json& setting(std::string_view key) const { return member(place.json("tokenizer_config.json"), key); }
@@ -70,6 +72,12 @@ bool has_tokenizer(const Place& place);
 // Settles the place, and reads the vocabulary and how text is cut for it.
 void read_vocabulary(Reading& reading);
 
+// The tokens of the place, however text is cut for them.
+void read_bare_vocabulary(Reading& reading);
+
+// Those of tokenizer.json.
+void read_added_tokens(const Json& file, Reading& reading);
+
 // What tokenizer.json says beside the vocabulary and the merges, which must be read already.
 void read_pipeline(const Json& file, Reading& reading);
 
@@ -84,5 +92,14 @@ TokenIds place_added_tokens(Reading& reading);
 
 // The remaining roles, what is put around a text, and where generation stops.
 void settle_special_ids(const TokenIds& ids, Reading& reading);
+
+// The files of a tokenizer that hold no vocabulary, as far as the place has them.
+std::vector<std::string> settings_files_in(const Place& place);
+
+// Where the tokenizer has been read from --base: whether the input tells of another.
+void check_base_suits_input(const Reading& base);
+
+// On the way back, where --base's tokenizer is copied: whether it is the file's own.
+void check_base_suits_file(const Input& input, const Tokenizer& own, Plan& plan);
 
 }  // namespace weightport::sdk::detail::tokenizing

@@ -214,6 +214,31 @@ std::optional<std::string_view> bytes_of(const Form& form, const Place& place) {
   return bytes && form.read == from_piece_model && is_tiktoken(*bytes) ? std::nullopt : bytes;
 }
 
+// A file's bytes last only until the next is read.
+size_t digest_of(const Place& place, const std::string& name) {
+  return std::hash<std::string_view>{}(place.file(name).value_or(""));
+}
+
+// The input's folder may hold any model's tokenizer, where the input is one file of many.
+void report_unused_base(const Reading& reading) {
+  const Place base{reading.place.input, true};
+  if (reading.place.is_base || !base.input->has_base() || !has_tokenizer(base)) return;
+  std::vector<std::string> names = settings_files_in(base);
+  names.emplace_back(
+      std::ranges::find_if(forms, [&](const Form& form) { return bytes_of(form, base).has_value(); })->file);
+  std::erase_if(names, [&](const std::string& name) {
+    return digest_of(base, name) == digest_of(reading.place, name);
+  });
+  if (names.empty()) return;
+  reading.warn("the tokenizer beside the input is used, and not that of --base, which differs in ",
+               some_of(names), ". For that of --base, move the input to a folder that has none");
+}
+
+void refuse_lfs_pointer(const Form& form, std::string_view bytes) {
+  if (is_lfs_pointer(bytes))
+    refuse(form.file, " is only a pointer of Git LFS. Fetch the file with `git lfs pull`");
+}
+
 [[noreturn]] void refuse_for_lack(const std::vector<Place>& places) {
   constexpr std::string_view advice = "Give --base FOLDER, a folder that has this model's tokenizer.json";
   for (const Place& place : places) {
@@ -241,6 +266,22 @@ bool has_tokenizer(const Place& place) {
   return std::ranges::any_of(forms, [&](const Form& form) { return bytes_of(form, place).has_value(); });
 }
 
+void read_bare_vocabulary(Reading& reading) {
+  for (const Form& form : forms) {
+    const auto bytes = bytes_of(form, reading.place);
+    if (!bytes) continue;
+    refuse_lfs_pointer(form, *bytes);
+    if (std::string_view(form.file).ends_with(".json")) {
+      JsonFile file = read_json_file(*bytes, form.file, reading.rows);
+      reading.tokenizer.tokens = std::move(file.tokens);
+      read_added_tokens(file.rest, reading);
+    } else {
+      form.read(*bytes, form.file, reading);
+    }
+    return;
+  }
+}
+
 void read_vocabulary(Reading& reading) {
   const Input* input = reading.place.input;
   std::vector<Place> places = {{input, false}};
@@ -249,10 +290,10 @@ void read_vocabulary(Reading& reading) {
     for (const Form& form : forms) {
       const auto bytes = bytes_of(form, place);
       if (!bytes) continue;
-      if (is_lfs_pointer(*bytes))
-        refuse(form.file, " is only a pointer of Git LFS. Fetch the file with `git lfs pull`");
+      refuse_lfs_pointer(form, *bytes);
       reading.place = place;
       form.read(*bytes, form.file, reading);
+      report_unused_base(reading);
       return;
     }
   }

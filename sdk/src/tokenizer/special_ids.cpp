@@ -39,9 +39,41 @@ const Json& generation_config(const Reading& reading) {
   return own.is_null() ? reading.place.json("generation_config.json") : own;
 }
 
+bool is_set(const Reading& reading, std::string_view role) {
+  return reading.place.input->settings().contains(sentence(role, "_token_id"));
+}
+
+// Of a role that is set. Null, or an id below 0, says that there is none.
+std::vector<size_t> set_ids(const Reading& reading, std::string_view role) {
+  const std::string key = sentence(role, "_token_id");
+  const Json value = reading.place.input->setting<Json>(key).value_or(Json());
+  std::vector<size_t> ids;
+  for (const Json& each : value) {
+    if (each.is_number_integer() && each < 0) continue;
+    ids.push_back(as_id(each, "--set " + key));
+    if (!has_token(reading.tokenizer, ids.back()))
+      refuse("--set ", key, " gives the id ", ids.back(), ", which no token has");
+  }
+  return ids;
+}
+
+void take_set_id(const char* role, Reading& reading) {
+  if (!is_set(reading, role)) return;
+  Tokenizer& tokenizer = reading.tokenizer;
+  const std::vector<size_t> ids = set_ids(reading, role);
+  if (const auto named = tokenizer.special.find(role); named != tokenizer.special.end()) {
+    if (std::ranges::count(ids, named->second) > 0) return;
+    reading.warn("--set ", role, "_token_id overrules the tokenizer's ", role, "_token ",
+                 quote(tokenizer.tokens[named->second].text),
+                 is_in_a_template(tokenizer, role) ? ", also in the chat template" : "");
+    tokenizer.special.erase(named);
+  }
+  if (!ids.empty()) tokenizer.special[role] = ids.front();
+}
+
 void take_ids_from_configs(Reading& reading) {
   for (const char* role : {"bos", "eos", "pad"}) {
-    if (reading.tokenizer.special.contains(role)) continue;
+    if (reading.tokenizer.special.contains(role) || is_set(reading, role)) continue;
     const std::vector<size_t> ids =
         stated_ids(reading, sentence(role, "_token_id"),
                    {reading.model_config, &reading.place.json("config.json"), &generation_config(reading)});
@@ -70,6 +102,8 @@ bool settle_side(const char* role, const std::vector<size_t>* framing, bool usua
       reading.inexact("tokenizer.json's post_processor adds ", framing->size(),
                       " tokens on one side of a text, and llama.cpp adds only one");
     }
+    // An end token that is set can stop generation in another role, but a start token has only this one.
+    if (std::string_view(role) == "bos" && is_set(reading, role)) return tokenizer.special.contains(role);
     const auto named = tokenizer.special.find(role);
     if (named != tokenizer.special.end() && named->second != id && is_in_a_template(tokenizer, role)) {
       reading.inexact("tokenizer.json's post_processor adds ", quote(tokenizer.tokens[id].text),
@@ -127,9 +161,11 @@ void settle_stops(std::vector<size_t> stops, const TokenIds& ids, Reading& readi
         "at a token of its own choice");
     return;
   }
-  const std::vector<size_t> stated =
-      stated_ids(reading, "eos_token_id",
-                 {&generation_config(reading), reading.model_config, &reading.place.json("config.json")});
+  const std::vector<size_t> stated = is_set(reading, "eos")
+                                         ? set_ids(reading, "eos")
+                                         : stated_ids(reading, "eos_token_id",
+                                                      {&generation_config(reading), reading.model_config,
+                                                       &reading.place.json("config.json")});
   stops.insert(stops.end(), stated.begin(), stated.end());
   std::set<size_t> seen = {tokenizer.special["eos"]};
   std::vector<std::string> lost;
@@ -151,10 +187,13 @@ void settle_special_ids(const TokenIds& ids, Reading& reading) {
   for (const auto& [role, id] : tokenizer.special) {
     if (!has_token(tokenizer, id)) refuse("the tokenizer's ", role, "_id is ", id, ", which no token has");
   }
+  take_set_id("pad", reading);
   if (tokenizer.kind == Kind::wordpiece) {
     settle_wordpiece_ids(reading);
     return;
   }
+  take_set_id("bos", reading);
+  take_set_id("eos", reading);
   if (!tokenizer.special.contains("bos") && is_in_a_template(tokenizer, "bos"))
     reading.warn(
         "the chat template uses a bos_token that the tokenizer does not name. llama.cpp puts a token there "

@@ -71,6 +71,7 @@ Tokenizer read_tokenizer(Reading reading) {
   read_chat_templates(reading);
   const TokenIds ids = place_added_tokens(reading);
   settle_special_ids(ids, reading);
+  if (reading.place.is_base) check_base_suits_input(reading);
   switch (reading.tokenizer.kind) {
     case Kind::byte_level: check_byte_level(ids, reading); break;
     case Kind::sentencepiece:

@@ -190,6 +190,8 @@ Json tokenizer_config_of(const Tokenizer& tokenizer, const Input& input) {
   Json config = {{"tokenizer_class", "PreTrainedTokenizerFast"},
                  {"clean_up_tokenization_spaces", false},
                  {"model_input_names", Json::array({"input_ids", "attention_mask"})}};
+  // Without it, transformers takes any large tokenizer for Mistral's, and advises a change that breaks it.
+  config["fix_mistral_regex"] = false;
   if (is_wordpiece) config["model_input_names"].push_back("token_type_ids");
   for (const auto& [role, id] : tokenizer.special) {
     // transformers would cut an ordinary token out of every text, once it has a role.
@@ -254,6 +256,13 @@ void add_files(Tokenizer tokenizer, const Input& input, Plan& plan) {
     report_unknown_form(input, "tokenizer.ggml.pre", plan);
     return;
   }
+  if (const auto others = input.has_base() ? settings_files_in({&input, true}) : std::vector<std::string>();
+      !others.empty()) {
+    plan.inexact.push_back(sentence("--base has no vocabulary, so the tokenizer is rebuilt, but its ",
+                                    some_of(others),
+                                    " would replace the file's special tokens or chat template. Give --base "
+                                    "a folder with the whole tokenizer, or with none of it"));
+  }
   std::map<std::string, Json>& files = plan.folder->files;
   files["tokenizer.json"] = tokenizer_json_of(tokenizer, input);
   files["tokenizer_config.json"] = tokenizer_config_of(tokenizer, input);
@@ -286,11 +295,18 @@ Json add_tokenizer_files(const Input& input, Plan& plan) {
   if (kind == model_names.size()) {
     if (!base_has_one && !is_one_of(model, {"", "none", "no_vocab"}))
       report_unknown_form(input, "tokenizer.ggml.model", plan);
+    // Of any kind, the tokens can be compared as they are spelt.
+    if (base_has_one && !input.metadata("tokenizer.ggml.tokens").empty())
+      check_base_suits_file(input, read_metadata(input, Kind::byte_level), plan);
     return Json::object();
   }
   Tokenizer tokenizer = read_metadata(input, static_cast<Kind>(kind));
   Json ids = config_ids_of(tokenizer);
-  if (!base_has_one) add_files(std::move(tokenizer), input, plan);
+  if (base_has_one) {
+    check_base_suits_file(input, tokenizer, plan);
+  } else {
+    add_files(std::move(tokenizer), input, plan);
+  }
   return ids;
 }
 
