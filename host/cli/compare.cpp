@@ -104,11 +104,20 @@ int conclude(const Comparison& comparison, const Sides& sides, const Style& styl
   return comparison.same ? exit_success : exit_refusal;
 }
 
-// An output that --max-shard-size cut into shards is found by its index.
+// An output that --max-shard-size cut up is found by its index, or else by its first split.
 std::string written_as(const std::string& output) {
-  const std::string index = output + ".index.json";
+  namespace fs = std::filesystem;
+  const fs::path path(output);
   std::error_code absent;
-  return !std::filesystem::exists(output, absent) && std::filesystem::exists(index, absent) ? index : output;
+  if (fs::exists(path, absent)) return output;
+  if (fs::exists(output + ".index.json", absent)) return output + ".index.json";
+  for (const auto& entry : fs::directory_iterator(path.parent_path() / ".", absent)) {
+    const fs::path name = entry.path().filename();
+    if (name.extension() == path.extension() &&
+        name.native().starts_with(path.stem().native() + "-00001-of-"))
+      return path.parent_path() / name;
+  }
+  return output;
 }
 
 Comparison compare(const Diff& command) {

@@ -86,6 +86,61 @@ void check_size(const Job& job, const Tensor& tensor, size_t axis, std::string_v
          ". Is it another model's adapter?");
 }
 
+// The heads that a matrix of the attention has, as multiples of the queries' and of the keys' number.
+struct HeadCounts {
+  std::string_view gguf;
+  int64_t queries;
+  int64_t keys;
+};
+
+constexpr std::array<HeadCounts, 5> head_counts{
+    {{"attn_q", 1, 0}, {"attn_k", 0, 1}, {"attn_v", 0, 1}, {"attn_qkv", 1, 2}, {"attn_output", 1, 0}}};
+
+// Without `head_dim`, their classes take a size that the width does not tell.
+const Names with_own_head_size{"gemma*", "qwen3", "qwen35*", "gpt-oss"};
+
+// The size of a head in this block, where the configuration tells it.
+std::optional<int64_t> head_size_in(const Job& job, int64_t block) {
+  // In Gemma 4, the usual keys are of the blocks with a window, which the last never is.
+  if (!job.key_for("attention.key_length_swa").empty()) {
+    const Json& kinds = member(job.config, "layer_types");
+    if (!kinds.is_array() || block >= std::ssize(kinds) - 1 ||
+        kinds[static_cast<size_t>(block)] != "sliding_attention")
+      return std::nullopt;
+  }
+  if (job.has("head_dim")) return job.count("head_dim");
+  if (is_among(with_own_head_size, job.architecture.gguf)) return std::nullopt;
+  return job.count("hidden_size") / job.count("num_attention_heads");
+}
+
+// The side of a block's matrix that is not the model's width.
+void check_inner_size(const Job& job, const Adapted& matrix, int64_t block, const Pair& pair) {
+  const Tensor& half = matrix.reads_width ? *pair.b : *pair.a;
+  const int64_t size = half.size(matrix.reads_width ? 0 : 1);
+  const auto require = [&](bool fits, const std::string& words) {
+    if (!fits)
+      refuse(quote(half.name()), " has shape ", half.shape(), ", but ", words,
+             ". Is it another model's adapter?");
+  };
+  const auto* counts = std::ranges::find(head_counts, matrix.gguf, &HeadCounts::gguf);
+  if (counts == head_counts.end()) {
+    const char* key = "intermediate_size";
+    if (!job.has(key)) return;
+    const int64_t usual = job.count(key) * (matrix.module.ends_with("gate_up_proj") ? 2 : 1);
+    require(size == usual || (job.flag("use_double_wide_mlp") && size == 2 * usual), job.words_for(key));
+    return;
+  }
+  const std::optional<int64_t> head = head_size_in(job, block);
+  if (!head || (counts->keys > 0 && !job.has("num_key_value_heads"))) return;
+  int64_t heads = counts->queries * job.count("num_attention_heads");
+  if (counts->keys > 0) heads += counts->keys * job.count("num_key_value_heads");
+  // A gate of the same size lies beside each query.
+  if (matrix.gguf == "attn_q" && member(parsed(job.architecture.fixed), "attn_output_gate") == true)
+    heads *= 2;
+  require(size % heads == 0 && size / heads == *head,
+          sentence(job.origin, " gives ", heads, " heads of ", *head));
+}
+
 Tensor in_metas_order(const Job& job, const Tensor& b, std::string_view key) {
   const int64_t all_heads = job.count("num_attention_heads");
   const int64_t heads = job.has(key) ? job.count(key) : all_heads;
@@ -119,6 +174,7 @@ std::string place_pair(const Job& job, const std::string& module, Pair& pair) {
         job.has(blocks) && block >= job.count(blocks))
       refuse(quote(pair.a->name()), " is in no block of the base: ", job.words_for(blocks));
     check_size(job, each.reads_width ? *pair.a : *pair.b, each.reads_width ? 1 : 0, width);
+    check_inner_size(job, each, block, pair);
     if (!each.heads.empty()) pair.b = in_metas_order(job, *pair.b, each.heads);
     return sentence("blk.", block, ".", each.gguf);
   }
@@ -144,6 +200,51 @@ double alpha_of(const Json& config, const std::set<int64_t>& ranks) {
   if (ranks.size() > 1)
     refuse(peft_file, " has use_rslora and a rank_pattern, for which llama.cpp's one alpha cannot stand");
   return alpha * std::sqrt(static_cast<double>(*ranks.begin()));
+}
+
+// What training may change of a tokenizer, by its name in a message. Empty for a folder without one.
+std::map<std::string, std::string> tokenizer_facts(const Input& input, bool is_of_base) {
+  const auto file = [&](const char* name) { return is_of_base ? input.base_file(name) : input.file(name); };
+  const auto text_of = [](const Json& value) {
+    const Json& text = value.is_object() ? member(value, "content") : value;
+    return text.is_string() ? text.get<std::string>() : std::string();
+  };
+  const Json settings = Json::parse(file("tokenizer_config.json").value_or("null"), nullptr, false);
+  const auto jinja = file("chat_template.jinja");
+  if (!settings.is_object() && !jinja) return {};
+
+  const Json& stated = member(settings, "chat_template");
+  std::string chat = text_of(stated);
+  for (const Json& each : stated) {
+    if (member(each, "name") == "default") chat = text_of(member(each, "template"));
+  }
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (jinja) chat = jinja->substr(jinja->starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
+  std::erase(chat, '\r');
+  chat.erase(chat.find_last_not_of('\n') + 1);
+
+  std::map<std::string, std::string> facts{{"chat template", std::move(chat)}};
+  for (const char* key : {"bos_token", "eos_token"}) facts[key] = text_of(member(settings, key));
+  // transformers 5 no longer lists them here.
+  for (const auto& entry : member(settings, "added_tokens_decoder").items())
+    facts["added tokens"] += sentence(entry.key(), " ", text_of(entry.value()), "\n");
+  return facts;
+}
+
+// TRL and others save the tokenizer beside the adapter, and llama.cpp takes the model's.
+void warn_of_own_tokenizer(Job& job) {
+  const auto of_base = tokenizer_facts(job.input, true);
+  std::string differing;
+  for (const auto& [what, own] : tokenizer_facts(job.input, false)) {
+    const auto other = of_base.find(what);
+    if (!own.empty() && other != of_base.end() && other->second != own)
+      differing += (differing.empty() ? "" : ", ") + what;
+  }
+  if (differing.empty()) return;
+  job.plan.warnings.push_back(sentence("the tokenizer beside the adapter differs from --base's in its ",
+                                       differing,
+                                       ", and an adapter's file holds none. Convert the base model with the "
+                                       "adapter's tokenizer files in place of its own"));
 }
 
 }  // namespace
@@ -178,6 +279,7 @@ void write_adapter(Job& job) {
   if (ranks.empty()) refuse("it has no LoRA on any module");
   job.plan.typed_metadata["adapter.type"] = {"string", "lora"};
   job.plan.typed_metadata["adapter.lora.alpha"] = {"f32", alpha_of(config, ranks)};
+  warn_of_own_tokenizer(job);
   put_general(job, "adapter");
   choose_types(job);
 }

@@ -95,6 +95,28 @@ void ask(Job& job, std::string_view key, const Json& usual) {
   if (can_wait && key != "rope_scaling") job.config[std::string(key)] = usual;
 }
 
+// Whether a window or a chunk holds the longest text that the model is made for, as a scaling may stretch it.
+bool spans_the_context(const Job& job, std::string_view key) {
+  const Json& span = member(job.config, key);
+  const Json& context = member(job.config, "max_position_embeddings");
+  if (!span.is_number() || !context.is_number() || span < context) return false;
+  const Json& scaling = member(job.config, "rope_scaling");
+  const Json& factor = member(scaling, "factor");
+  if (!factor.is_number() || member(scaling, "rope_type") == "llama3") return true;
+  const Json& first = member(scaling, "original_max_position_embeddings");
+  return span.get<double>() >= factor.get<double>() * (first.is_number() ? first : context).get<double>();
+}
+
+// Whether the key only says, in its own way, that each token sees all that came before.
+bool limits_no_attention(const Job& job, std::string_view key) {
+  if (key == "sliding_window" || key == "attention_chunk_size") return spans_the_context(job, key);
+  const Json& kinds = member(job.config, key);
+  return key == "layer_types" && kinds.is_array() && std::ranges::all_of(kinds, [&](const Json& kind) {
+           return kind == "full_attention" ||
+                  (kind == "sliding_attention" && spans_the_context(job, "sliding_window"));
+         });
+}
+
 }  // namespace
 
 Json own_keys_of(const Architecture& architecture, Json config) {
@@ -186,9 +208,7 @@ void ask_for_the_rest(Job& job) {
 void check_fixed(Job& job, std::string_view fixed_in_target, std::string_view runtime) {
   const Json fixed = fixed_keys(job.architecture, fixed_in_target);
   for (const auto& [key, value] : fixed.items()) {
-    const Json& stated = member(job.config, key);
-    const bool is_usual = key == "layer_types" && stated == Json(stated.size(), "full_attention");
-    if (is_usual || !contradicts(stated, value)) continue;
+    if (!contradicts(member(job.config, key), value) || limits_no_attention(job, key)) continue;
     job.plan.inexact.push_back(
         sentence(job.words_for(key), ", but ", runtime, " always acts as if it were ", shown(value)));
   }

@@ -9,6 +9,7 @@ Rules add_ends(const Rules& rules) {
   rules.rename("model.embed_tokens.weight", "token_embd.weight", {V, D});
   rules.rename("model.norm.weight", "output_norm.weight", {D});
   rules.rename("lm_head.weight", "output.weight", {V, D}).optional();
+  rules.drop("model.rotary_emb.inv_freq", "the model computes it from rope_theta").never_written();
   return rules.under("model.layers.{n}.", "blk.{n}.");
 }
 

@@ -24,15 +24,30 @@ void settle_sizes(Job& job) {
   }
 }
 
+// The language model's keys as they are settled, but for those that only the whole model's config.json had.
+Json text_config_of(const Job& job, const Json& whole) {
+  Json text = job.config;
+  for (const auto& entry : whole.items()) {
+    if (!member(whole, "text_config").contains(entry.key()) && !job.input.setting<std::string>(entry.key()))
+      text.erase(entry.key());
+  }
+  return text;
+}
+
 // With its towers and its configuration, for --dtype, --dequantize or other shards.
 void write_unchanged(Job& job) {
   job.tensors = job.input.tensors();
   const bool has_own = !job.input.config("config.json").is_null();
   const bool is_multimodal = !language_prefix(job.input).empty();
-  if (has_own && (is_multimodal || job.input.settings().empty())) return;
+  const auto settings = job.input.settings();
+  const bool sets_a_key = settings.size() > settings.count("name") + settings.count("model_type");
+  if (has_own && (is_multimodal ? !sets_a_key : settings.empty())) return;
   job.plan.folder = transformers_folder(job);
   if (!is_multimodal) return;
-  Config& whole = job.plan.folder->config.emplace(job.input, job.input.base_config("config.json"));
+  const Json& file = has_own ? job.input.config("config.json") : job.input.base_config("config.json");
+  Config& whole = job.plan.folder->config.emplace(job.input, file);
+  if (sets_a_key && member(file, "text_config").is_object())
+    whole.put("text_config", text_config_of(job, file));
   if (whole.values().empty())
     whole.need("vision_config", "only the model's config.json describes its towers. Give it with --base");
 }
@@ -143,6 +158,7 @@ Plan LanguageFamily::plan(const Input& input) const {
   if (input.source() != "gguf") {
     write_adapter(job);
   } else if (input.target() == "gguf") {
+    rename_model(job, input.metadata("general.name"));
     choose_types(job);
   } else {
     read_gguf(job);

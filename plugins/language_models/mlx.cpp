@@ -15,8 +15,14 @@ void cast_for_mlx(Job& job) {
     refuse("mlx-lm computes in no type ", asked, ". Give --dtype f16, bf16 or f32");
   size_t narrowed = 0;
   for (const auto& [name, tensor] : job.tensors) {
+    const std::string own = tensor.dtype();
+    if (!own.starts_with('F') && own != "BF16")
+      refuse(quote(tensor.name()), " is ", own, ", but a floating-point type was expected");
+    if (own.starts_with("F8") && asked.empty())
+      refuse(quote(tensor.name()), " is ", own,
+             " without a scale. If it needs none, give --dtype f16, bf16 or f32");
     const bool was_widened = job.input.source() == "gguf" || name.ends_with("_proj.weight");
-    const bool narrows = asked.empty() && was_widened && tensor.dtype() == "F32" && usual.ends_with("F16");
+    const bool narrows = asked.empty() && was_widened && own == "F32" && usual.ends_with("F16");
     narrowed += narrows ? 1 : 0;
     if (narrows || !asked.empty()) job.tensors.set(name, cast(tensor, narrows ? usual : asked));
   }

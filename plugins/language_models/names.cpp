@@ -118,6 +118,10 @@ void tidy_names(Job& job) {
   if (!language_prefix(job.input).empty()) keep_the_text_part(job.tensors);
   if (job.input.under(architecture.optional_prefix).empty()) restore_prefix(job.tensors, architecture);
   for (const auto& [name, tensor] : job.tensors) {
+    // It sorts before the `.scales` of its module.
+    if (name.ends_with(".qweight"))
+      refuse(quote(tensor.name()),
+             " is quantised by GPTQ or AWQ, which is not converted. Give the original model");
     if (name.ends_with(".scales") && job.input.source() == "mlx")
       refuse("it is quantised, as ", quote(tensor.name()), " shows. Add --dequantize");
   }

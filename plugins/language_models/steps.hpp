@@ -57,6 +57,7 @@ Plan convert_tensors(Job job);
 // to_gguf.cpp, from_gguf.cpp, types.cpp, mlx.cpp and adapter.cpp
 void write_gguf(Job& job);
 void put_general(Job& job, std::string_view type);
+void rename_model(Job& job, const Json& old_name);  // by --set name
 void read_gguf(Job& job);
 void choose_types(Job& job);
 std::vector<std::string> gguf_quantizations();

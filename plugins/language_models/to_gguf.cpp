@@ -60,7 +60,33 @@ void put_keys(Job& job) {
   }
 }
 
+// llama.cpp strips the spaces next to special tokens in a model whose name has one of these words.
+std::string_view stripping_by(const Json& name) {
+  std::string text = name.is_string() ? name.get<std::string>() : "";
+  for (char& each : text) {
+    if (each >= 'A' && each <= 'Z') each = static_cast<char>(each - 'A' + 'a');
+  }
+  if (has_part(text, "phi-3") || has_part(text, "phi3")) return "Phi-3";
+  return has_part(text, "modern-bert") ? "modern-bert" : "";
+}
+
 }  // namespace
+
+void rename_model(Job& job, const Json& old_name) {
+  const auto name = job.input.setting<std::string>("name");
+  if (!name) return;
+  const std::string_view needed = stripping_by(old_name);
+  const std::string_view given = stripping_by(*name);
+  if (given != needed && !is_adapter(job.input)) {
+    job.plan.inexact.push_back(sentence(
+        "--set gives name = ", shown(*name), ", but llama.cpp ",
+        needed.empty()
+            ? sentence("takes such a name for the tokenizer of ", given,
+                       ", and then cuts text otherwise or cannot load the file")
+            : sentence("cuts text as this tokenizer does only where the name contains ", quote(needed))));
+  }
+  job.plan.typed_metadata["general.name"] = {"string", *name};
+}
 
 void put_general(Job& job, std::string_view type) {
   auto& metadata = job.plan.typed_metadata;
@@ -70,7 +96,7 @@ void put_general(Job& job, std::string_view type) {
   const std::string label = type == "model" ? size_label(job.tensors) : "LoRA";
   if (type == "model") metadata["general.size_label"] = {"string", label};
   metadata.try_emplace("general.name", TypedValue{"string", sentence(job.architecture.title, " ", label)});
-  if (const auto name = job.input.setting<std::string>("name")) metadata["general.name"] = {"string", *name};
+  rename_model(job, metadata["general.name"].value);
 }
 
 void write_gguf(Job& job) {

@@ -8,8 +8,10 @@
 namespace llama {
 namespace {
 
-// Gemma and Mistral have exactly Llama's names, so only the files beside them can tell.
+// Gemma and Mistral have exactly Llama's names, so only the files beside them can tell. GGUF describes
+// itself.
 std::optional<std::string> other_model(const Input& input) {
+  if (input.contains("token_embd.weight")) return std::nullopt;
   const Json type = input.config_value("config.json", "model_type");
   if (contradicts(type, "llama"))
     return sentence("config.json has model_type = ", type.dump(), ", not llama");
@@ -17,6 +19,15 @@ std::optional<std::string> other_model(const Input& input) {
     return "params.json has a sliding_window, as Mistral's has";
   }
   return std::nullopt;
+}
+
+// A language model's, of any family. With the last norm, it is a whole model that was never merged.
+bool is_adapter_without_base(const Input& input) {
+  const auto has = [&](const char* module) {
+    return !input.under(sentence("base_model.model.", module)).empty();
+  };
+  return (has("model.") || has("language_model.")) && !has("model.norm.") &&
+         language_models::is_adapter(input) && input.base_config("config.json").is_null();
 }
 
 Fingerprint as_original(const Input& input) {
@@ -187,13 +198,24 @@ class Llama : public language_models::LanguageFamily {
     std::vector<Fingerprint> candidates{as_original(input), as_transformers(input)};
     Match told = LanguageFamily::detect(input);
     if (told.score == 1 && !candidates.front().holds() && !other_model(input)) return told;
-    // Said once, for all the families of language models.
-    if (!input.under("base_model.model.model.").empty() && !input.has_base() &&
-        language_models::is_adapter(input)) {
+    // Said once, for all the families of language models. Where GGUF is asked for, `plan` says it.
+    if (is_adapter_without_base(input)) {
+      if (input.target() == "gguf" && !input.setting<std::string>("model_type"))
+        return {.score = 1,
+                .layout = "transformers",
+                .variant = "LoRA adapter",
+                .evidence = {"has PEFT's names"}};
       return {.score = 0.5,
               .layout = "transformers",
               .evidence = {"has PEFT's names"},
               .against = {"a language model's LoRA adapter needs that model's folder as --base"}};
+    }
+    if (!language_models::language_prefix(input).empty() &&
+        member(input.config_value("config.json", "text_config"), "model_type") == "llama") {
+      return {.score = 0.5,
+              .layout = "transformers",
+              .evidence = {"config.json has a Llama as its text_config"},
+              .against = {"a Llama inside a multimodal model, such as LLaVA, is not converted"}};
     }
     for (Fingerprint& marks : candidates) {
       if (const auto objection = marks.holds() ? other_model(input) : std::nullopt) marks.against(*objection);
@@ -202,6 +224,7 @@ class Llama : public language_models::LanguageFamily {
   }
 
   Plan plan(const Input& input) const override {
+    if (input.target() == "gguf" && is_adapter_without_base(input)) return LanguageFamily::plan(input);
     if (const auto objection = other_model(input)) refuse(*objection);
     const std::string source = input.source();
     const std::string target = input.target();

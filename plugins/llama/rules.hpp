@@ -24,6 +24,7 @@ inline Rules transformers_rules(size_t embedding_parts_axis) {
   rules.rename("tok_embeddings.weight", "model.embed_tokens.weight", {V, D}).parts_axis(embedding_parts_axis);
   rules.rename("output.weight", "lm_head.weight", {V, D}).parts_axis(0);
   rules.drop("rope.freqs", recomputed).never_written();
+  rules.extra("model.rotary_emb.inv_freq", recomputed).never_written();
 
   const Rules layer = rules.under("layers.{n}.", "model.layers.{n}.");
   layer.rename("attention_norm.weight", "input_layernorm.weight", {D});

@@ -173,3 +173,15 @@ def test_safetensors_packed_dtypes_pass_through(weightport):
     different = weightport.json("diff", "in.safetensors", other, status=1)["different"]
     assert [(each["name"], each["first"]) for each in different] == [("F4", 1), ("F6_E2M3", 0)]
     assert different[0]["max_abs"] == 6
+
+
+def test_a_missing_scale_is_told_by_the_others(weightport):
+    folder_of({"a.weight": fp8(4, 8), "a.weight_scale": scales(), "b.weight": fp8(4, 8)})
+    assert "'b.weight'" in weightport.refusal("convert", "model", "out/", *PLAIN)
+
+
+def test_the_older_name_of_a_quantisation_goes_too(weightport):
+    older = {"quant_method": "compressed-tensors", "config_groups": {}}
+    folder_of({"a.weight": fp8(4, 8), "a.weight_scale": scales()}, compression_config=older)
+    weightport("convert", "model", "out/", *PLAIN)
+    assert "compression_config" not in json.loads(Path("out/config.json").read_text())

@@ -255,6 +255,22 @@ def test_an_earlier_models_files_do_not_rule_the_new_one(weightport):
     assert sorted(contents("out")) == ["model.safetensors", "notes.txt"]
 
 
+def test_a_fine_tune_keeps_nothing_of_its_siblings_tokenizer(weightport):
+    for name, files in {"a": {"chat_template.jinja": "a", "added_tokens.json": "{}"}, "b": {}}.items():
+        save(f"{name}/model.safetensors", plain())
+        write(name, {"config.json": '{"model_type": "made-up"}', "tokenizer_config.json": name} | files)
+        weightport("convert", name, "out/", *AS_IS, "--force")
+    assert listing("out") == listing("b")
+
+
+def test_mistrals_own_file_beside_transformers_is_passed_over(weightport):
+    save("both/model.safetensors", plain())
+    save("both/consolidated.safetensors", {"own." + name: value for name, value in plain().items()})
+    report = weightport.json("convert", "both", "out/", *AS_IS)
+    assert holds("out/model.safetensors", plain())
+    assert [item["name"] for item in report["not_copied"]] == ["consolidated.safetensors"]
+
+
 def test_an_index_may_not_omit_one_of_a_series_of_shards(weightport, tensors):
     places = {name: f"layers-{number}.safetensors" for number, name in enumerate(tensors)}
     for name, file in places.items():

@@ -302,3 +302,37 @@ def test_a_plan_gives_typed_metadata(weightport):
         ("string", [1]),
     ]:
         assert f"is no {kind}" in weightport.refusal(*with_entry(kind, value), "bad.gguf")
+
+
+def test_a_file_shares_its_folder_with_the_original(weightport):
+    save("model/model.safetensors", plain())
+    for name in ("config.json", "tokenizer.json"):
+        Path("model", name).write_text('{"model_type": "made-up"}')
+    before = contents("model")
+    write("model/in.gguf", [Type.F16])
+    for force in ([], ["--force"]):
+        weightport("convert", "model/in.gguf", "model/", "--target", "as-is", *force)
+        assert contents("model").items() > before.items() and "model.gguf" in listing("model")
+
+
+def test_a_cast_of_an_unknown_model_may_not_reach_its_vectors(weightport):
+    write("in.gguf", [Type.F32], data=np.ones(8, np.float32))
+    job = ("convert", "in.gguf", "out.gguf", "--target", "as-is", "--half")
+    assert "llama.cpp cannot run" in weightport.refusal(*job)
+    weightport(*job, "--inexact")
+    assert tensors_in("out.gguf")["F32"][0] == Type.F16
+
+
+def test_diff_names_the_metadata_that_differs(weightport):
+    write("a.gguf", [Type.F16])
+    write(
+        "b.gguf", [Type.F16], ENTRIES | {"a.f32": (2.0, Value.FLOAT32), "general.name": ("b", Value.STRING)}
+    )
+    assert weightport.json("diff", "a.gguf", "b.gguf")["notes"] == ["their metadata differs in 'a.f32'"]
+    assert weightport.json("diff", "a.gguf", "a.gguf")["notes"] == []
+
+
+def test_splits_are_found_by_the_name_that_was_given(weightport):
+    write("in.gguf", [Type.F16, Type.BF16])
+    weightport("convert", "in.gguf", "cut/out.gguf", "--max-shard-size", "12B")
+    assert len(listing("cut")) == 2 and weightport.json("verify", "in.gguf", "cut/out.gguf")["same"]

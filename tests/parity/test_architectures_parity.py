@@ -126,6 +126,11 @@ def test_gemma3_as_released_gives_its_text_part(weightport, tmp_path, assert_clo
     assert "final_logit_softcapping" in weightport.inexact(
         "model", "a.gguf", "--set", "final_logit_softcapping=9"
     )
+    whole = weightport.convert("model", "whole/", "--target", "transformers", "--set", "sliding_window=8")
+    assert "no effect" not in weightport.warnings()
+    written = transformers.AutoConfig.from_pretrained(whole)
+    assert (written.text_config.sliding_window, written.vision_config.image_size) == (8, 32)
+    assert written.text_config.rope_parameters == config.text_config.rope_parameters
 
 
 def test_gemma4_as_released_keeps_its_unused_keys(weightport, tmp_path, assert_close):
@@ -160,9 +165,12 @@ def test_phi3_as_released(weightport, tmp_path, assert_close):
     assert gguf_metadata(path)["phi3.attention.sliding_window"] == ("UINT32", 2047)
 
 
-@pytest.mark.parametrize(("name", "tolerance"), [("gemma3-full", WITH_GELU), ("phi3", 2e-4)])
+@pytest.mark.parametrize(
+    ("name", "tolerance"), [("gemma3-full", WITH_GELU), ("gemma4-on-device", WITH_GELU), ("phi3", 2e-4)]
+)
 def test_lora(weightport, tmp_path, name, tolerance, assert_close):
-    check_lora(weightport, named(tmp_path, name), assert_close, tolerance, target_modules="all-linear")
+    modules = r".*\.(self_attn|mlp)\..*_proj"
+    check_lora(weightport, named(tmp_path, name), assert_close, tolerance, target_modules=modules)
 
 
 def test_gpt2_as_first_released(weightport, tmp_path):

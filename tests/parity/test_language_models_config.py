@@ -169,6 +169,58 @@ def test_a_setting_overrules_the_file_and_warns(weightport, model):
     assert (metadata["qwen2.rope.scaling.type"][1], metadata["general.name"][1]) == ("yarn", "A")
 
 
+def test_a_window_that_holds_every_text_is_no_limit(weightport, model, assert_close):
+    kinds = ["full_attention", "sliding_attention"]
+    check_gguf(
+        weightport,
+        model("qwen2", use_sliding_window=True, sliding_window=256, layer_types=kinds),
+        assert_close,
+    )
+    stretched = settings(rope_scaling=YARN | {"original_max_position_embeddings": 256})
+    assert "sliding_window" in weightport.inexact("model", "long.gguf", *stretched)
+
+
+def test_the_models_own_rotary_buffer_is_dropped(weightport, model):
+    weights = model("llama").folder / "model.safetensors"
+    save(load(weights) | {"model.rotary_emb.inv_freq": torch.ones(8)}, weights)
+    for output, target in {"a.gguf": "gguf", "mlx/": "mlx", "a.pth": "original"}.items():
+        weightport.convert("model", output, "--target", target)
+        assert "model.rotary_emb.inv_freq" in weightport.dropped()
+
+
+def test_codes_are_not_taken_for_weights(weightport, model):
+    weights = model("qwen2").folder / "model.safetensors"
+    tensors, module = load(weights), "model.layers.0.mlp.up_proj"
+    matrix = tensors.pop(f"{module}.weight")
+    for word, parts in {
+        "I8": {"weight": matrix.to(torch.int8)},
+        "without a scale": {"weight": matrix.to(torch.float8_e4m3fn)},
+        "GPTQ": {"qweight": matrix.int(), "scales": matrix},
+    }.items():
+        save(tensors | {f"{module}.{part}": each for part, each in parts.items()}, weights)
+        assert word in weightport.refusal("convert", "model", "mlx/", "--target", "mlx")
+
+
+def test_a_llama_inside_another_model_is_named(weightport, model):
+    folder = model("llama", model_type="llava", text_config={"model_type": "llama"}).folder
+    weights = folder / "model.safetensors"
+    save({f"language_model.{name}": each for name, each in load(weights).items()}, weights)
+    assert "LLaVA" in weightport.refusal("convert", "model", "model.gguf")
+
+
+def test_a_gguf_file_describes_itself_and_takes_a_name_that_changes_no_token(weightport, model, tmp_path):
+    model("mistral")
+    path = weightport.convert("model", "model/model.gguf")
+    renamed = weightport.convert(path, "renamed.gguf", "--set", "name=Tune")
+    assert gguf_metadata(renamed)["general.name"] == ("STRING", "Tune")
+    assert not weightport.warnings()
+
+    assert "Phi-3" in weightport.inexact("model", "a.gguf", "--set", "name=my-PHI3")
+    assert "modern-bert" in weightport.inexact(path, "b.gguf", "--set", "name=Modern-BERT")
+    assert "Phi-3" in weightport.inexact("a.gguf", "c.gguf", "--set", "name=Tune")
+    weightport.convert("a.gguf", "d.gguf", "--set", "name=Phi-3-Tune")
+
+
 def test_the_way_back_takes_llama_cpps_defaults_and_no_unknown_key(weightport, model, tmp_path, assert_close):
     saved = model("llama")
     path = weightport.convert("model", "model.gguf", "--dtype", "f32")
@@ -203,7 +255,8 @@ def test_an_adapter_that_llama_cpp_cannot_apply_is_refused(weightport, tmp_path)
     save_lora(tiny(tmp_path / "base", "llama", tie_word_embeddings=True), tmp_path / "adapter")
     config, weights = tmp_path / "adapter/adapter_config.json", tmp_path / "adapter/adapter_model.safetensors"
     command = ("convert", "adapter", "adapter.gguf", "--base", "base")
-    assert "--base" in weightport.refusal(*command[:3])
+    words = weightport.refusal(*command[:3])
+    assert "--base" in words and "unknown family" not in words
 
     own = read_json(config)
     changes = {"use_dora": True, "alpha_pattern": {"q_proj": 2}, "modules_to_save": ["norm"], "r": 8}
@@ -222,3 +275,21 @@ def test_an_adapter_that_llama_cpp_cannot_apply_is_refused(weightport, tmp_path)
             weights,
         )
         assert module in weightport.refusal(*command)
+
+
+def test_an_adapter_is_compared_with_its_base(weightport, tmp_path):
+    base = tiny(tmp_path / "base", "qwen2")
+    save_lora(base, tmp_path / "adapter", target_modules="all-linear")
+    arguments = ("adapter", "adapter.gguf", "--base", "base", "--force")
+    for key, value in {"intermediate_size": 128, "num_key_value_heads": 4, "head_dim": 8}.items():
+        assert "another model's" in weightport.refusal("convert", *arguments, *settings(**{key: value}))
+
+    own = shutil.copy(base.folder / "tokenizer_config.json", tmp_path / "adapter/tokenizer_config.json")
+    jinja = tmp_path / "adapter/chat_template.jinja"
+    jinja.write_bytes(read_json(own)["chat_template"].replace("\n", "\r\n").encode())
+    weightport.convert(*arguments)
+    assert not weightport.warnings()
+    jinja.write_text("{{ messages }}")
+    change_json(own, eos_token={"content": "<s>"})
+    weightport.convert(*arguments)
+    assert "chat template, eos_token" in weightport.warnings()

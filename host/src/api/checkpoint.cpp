@@ -78,7 +78,9 @@ Comparison diff(const Checkpoint& a, const Checkpoint& b, const CompareOptions& 
   Differences found;
   compare_tensors(plan_as_is(Access::model(a)), *Access::model(b), {options.atol, options.rtol},
                   options.monitor, found);
-  return {found.same(), json_text(differences_json(found))};
+  Json report = differences_json(found);
+  report["notes"] = notes_on_metadata(Access::model(a)->weights, Access::model(b)->weights);
+  return {found.same(), json_text(report)};
 }
 
 }  // namespace weightport

@@ -86,6 +86,11 @@ bool is_companion_name(std::string_view name) {
                           "config_sentence_transformers.json"});
 }
 
+bool is_tokenizer_name(std::string_view name) {
+  return is_companion_name(name) &&
+         starts_with_any(name, {"tokenizer", "vocab.", "spiece.", "sentencepiece.", "tekken."});
+}
+
 bool is_other_form_folder(std::string_view name) {
   return is_any_of(name, {"original", "onnx", "openvino", "coreml", "metal"}) ||
          starts_with_any(name, {"checkpoint-", "global_step"});

@@ -34,6 +34,7 @@ UsualWeights usual_weights_for(std::string_view input_name);
 
 // A tokenizer's, a processor's or a generator's file, which a loader takes to be the model's.
 bool is_companion_name(std::string_view name);
+bool is_tokenizer_name(std::string_view name);
 // One of those that say how the weights are quantised.
 bool describes_quantisation(std::string_view name);
 

@@ -39,7 +39,9 @@ const Json& quantisation_in(const Json& config) {
     }
   }
   static const Json none;
-  return none;
+  // The name that compressed-tensors first used, which other models have for other things.
+  const Json& older = entry_in(config, "compression_config");
+  return older.contains("config_groups") ? older : none;
 }
 
 void refuse_unknown_scheme(const Json& scheme) {
@@ -100,7 +102,7 @@ class Dequantiser {
         put(rest.emplace_back(tensor).name, use(tensor));
       }
     }
-    refuse_what_is_left(rest);
+    refuse_what_is_left(rest, has_any || !scheme_.is_null());
     if (!has_any) return nullptr;
     Json plan{{"version", 2}, {"dropped", std::move(dropped)}};
     for (auto& output : outputs_) plan["tensors"].push_back(std::move(output.second));
@@ -183,13 +185,13 @@ class Dequantiser {
                      {"inputs", Json::array({use(codes), use(*scales), use(*biases)})}});
   }
 
-  void refuse_what_is_left(const std::vector<TensorInfo>& rest) const {
+  static void refuse_what_is_left(const std::vector<TensorInfo>& rest, bool has_scales) {
     if (const TensorInfo* scale = find_quantisation_scale(rest))
       fail(Failure::unsupported, "{} is a scale of a kind that cannot be undone", quote(scale->name));
     for (const TensorInfo& tensor : rest) {
       if (leaf_of(tensor.name).ends_with("zero_point"))
         fail(Failure::unsupported, "{} is a zero point, which cannot be undone", quote(tensor.name));
-      if (is_float8(tensor.dtype) && !scheme_.is_null())
+      if (is_float8(tensor.dtype) && has_scales)
         fail(Failure::misfit, "{} is {}, and its scale is missing", quote(tensor.name),
              name_of(tensor.dtype));
     }
@@ -245,6 +247,7 @@ bool is_quantised_by(const Json& config, std::span<const TensorInfo> tensors) {
 void forget_quantisation(Json& config) {
   config.erase("quantization");
   config.erase("quantization_config");
+  if (entry_in(config, "compression_config").contains("config_groups")) config.erase("compression_config");
   if (entry_in(config, "text_config").is_object()) forget_quantisation(config["text_config"]);
 }
 

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "convert/blueprint.hpp"
 #include "convert/writing.hpp"
 
 namespace weightport {
@@ -41,8 +42,8 @@ std::vector<std::string> name_prefixes(const std::vector<std::string>& sources) 
 // A folder gives a folder, which has a place for its configuration.
 std::string output_name(const Job& job, const fs::path& folder) {
   const fs::path& input = job.plan.model->path;
-  if (fs::is_directory(input) || !job.plan.outputs.empty()) return stem_of(input) + "/";
-  return default_output(job, folder).filename();
+  const fs::path usual = default_output(job, folder);
+  return fs::is_directory(input) || names_folder(usual) ? stem_of(input) + "/" : usual.filename().string();
 }
 
 // --force replaces what was there before, but never another input or its output.

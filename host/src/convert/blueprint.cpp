@@ -81,6 +81,20 @@ void check_format_fits(const Plan& plan, const Format& format, PlanOutcome& outc
   }
 }
 
+// Only a family knows which of a GGUF file's tensors may have fewer bits.
+void refuse_narrowed_vectors(const Plan& plan) {
+  if (!plan.route.family.empty() || plan.model->weights.typed_metadata.empty()) return;
+  for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
+    const TensorInfo& tensor = plan.tensors[i];
+    if (tensor.shape.size() != 1 || tensor.dtype == DType::f32 || !is_cast(plan.values[i])) continue;
+    fail(Failure::misfit,
+         "llama.cpp cannot run a model whose {} is {}. Leave out the cast, give --target gguf if a family "
+         "knows "
+         "the model, or give --inexact",
+         quote(tensor.name), name_of(tensor.dtype));
+  }
+}
+
 // A shared tensor that the input's header noted is noted again, and not written twice.
 void note_aliases(const Plan& plan, Shard& only_shard, std::map<std::string, std::string>& metadata) {
   const auto read_whole = [&](std::size_t i) {
@@ -183,6 +197,9 @@ class BlueprintBuilder {
   void draw_weights(const Plan& plan, bool target_loads_shards, OutputPlace& place, PlanOutcome& outcome) {
     const Format& format = writer_for(place.weights_name);
     check_format_fits(plan, format, outcome);
+    // Such a file is the whole model, and shares its folder with any other.
+    if (!format.layout.empty()) place.is_models_own = false;
+    if (!format.layout.empty() && !job_.planning.request.inexact) refuse_narrowed_vectors(plan);
     const auto frame = std::make_shared<FileContents>(FileContents{
         .metadata = output_metadata(plan, format), .typed_metadata = output_typed_metadata(plan)});
     if (plan.route.family.empty() && !plan.model->weights.module_metadata.is_null()) {
@@ -232,6 +249,7 @@ class BlueprintBuilder {
     const FileSourcePtr& input = plan.model->weights.source;
     const bool in_place = input && is_same_file(input->path() / ".", place.folder / ".");
     std::erase_if(outcome.side.copies, [&](const auto& copy) { return place.stay.contains(copy.first); });
+    bool brings_tokenizer = false;
     for (const auto& [name, text] : outcome.side.texts) {
       place.stay.insert(name);
       if (in_place && holds_values(*input, name, text)) {
@@ -240,6 +258,7 @@ class BlueprintBuilder {
       }
       drawing_.blueprint.texts.push_back({placed(name, outcome), text});
       if (is_config_name(name)) place.earlier = earlier_model(place.folder / name, text);
+      brings_tokenizer = brings_tokenizer || is_tokenizer_name(name);
     }
     for (const auto& [name, file] : outcome.side.copies) {
       place.stay.insert(name);
@@ -249,7 +268,10 @@ class BlueprintBuilder {
       }
       copies_.push_back(copy_of(file, placed(name, outcome)));
       drawing_.blueprint.inputs.push_back(file);
+      brings_tokenizer = brings_tokenizer || is_tokenizer_name(name);
     }
+    // Fine-tunes of one model have one configuration, but each has its own template and stops.
+    if (brings_tokenizer) place.earlier = EarlierModel::another;
     // Its other files are then the same model's.
     if (in_place && (has_own_folder(*plan.model) || is_loaders_name(plan.model->path.filename().native()))) {
       place.is_models_own = false;

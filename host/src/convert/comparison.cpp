@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 #include <unordered_map>
 
@@ -142,6 +143,22 @@ Json differences_json(const Differences& found) {
     }
   }
   return json;
+}
+
+std::vector<std::string> notes_on_metadata(const Weights& a, const Weights& b) {
+  if (a.typed_metadata.empty() || b.typed_metadata.empty()) return {};
+  std::set<std::string> keys;
+  for (const auto& [ours, theirs] : {std::pair{&a, &b}, std::pair{&b, &a}}) {
+    for (const auto& [key, value] : ours->typed_metadata) {
+      if ((key.starts_with("general.") && key != "general.architecture") ||
+          key.starts_with(provenance_prefix))
+        continue;
+      const auto twin = theirs->typed_metadata.find(key);
+      if (twin == theirs->typed_metadata.end() || twin->second != value) keys.insert(key);
+    }
+  }
+  if (keys.empty()) return {};
+  return {"their metadata differs in " + quote_some({keys.begin(), keys.end()}, 20)};
 }
 
 void compare_tensors(const Plan& a, const Model& b, Tolerance tolerance, const Monitor& monitor,

@@ -30,7 +30,11 @@ std::optional<std::string> Configs::read_bytes(const std::string& name, bool in_
   const FileSourcePtr& folder = in_base ? base_ : input_;
   // The name may come from a stranger's file.
   if (!stays_inside(name)) fail(Failure::misfit, "{} is no file in the model's folder", quote(name));
-  if (!folder || !folder->has(name)) return std::nullopt;
+  if (!folder) return std::nullopt;
+  if (std::error_code absent; !folder->has(name)) {
+    if (!std::filesystem::is_symlink(folder->path_of(name), absent)) return std::nullopt;
+    fail(Failure::damaged, "{} is a link that leads nowhere", escape(folder->path_of(name).string()));
+  }
   if (folder->leads_outside(name)) {
     fail(Failure::misfit,
          "{} is a link that leads out of its folder, and is not copied. Replace it with what it stands for",

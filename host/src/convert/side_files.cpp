@@ -250,11 +250,11 @@ class Gatherer {
       take_all(input, keeps_config);
       return;
     }
+    // Nothing beside a file with metadata of its own need be the same model's.
+    if (!model.weights.typed_metadata.empty()) return;
     for (const std::string_view name : config_names) {
       if (keeps_config && input->has(name)) take(*input, std::string(name), std::string(name));
     }
-    // Nothing beside a file with metadata of its own need be the same model's.
-    if (!model.weights.typed_metadata.empty()) return;
     std::set<std::string> wanted;
     for (const WantedFiles& want : folder.wants) wanted.insert(want.files.begin(), want.files.end());
     for (const auto& file : folder.files) wanted.insert(file.first);

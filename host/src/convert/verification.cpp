@@ -114,7 +114,11 @@ std::vector<std::string> text_differences(const std::string& expected, const std
   const Json found = object_in(text);
   if (wanted.is_null() || found.is_null()) return {"its text differs"};
   const auto entry_text = [](const Json& object, const std::string& key) {
-    return object.contains(key) ? json_text(object[key]) : "nothing";
+    constexpr std::size_t longest = 300;
+    const std::string value = object.contains(key) ? json_text(object[key]) : "nothing";
+    return value.size() > longest
+               ? text_of("{}... ({} bytes)", escape(value.substr(0, longest)), value.size())
+               : value;
   };
   std::vector<std::string> reasons;
   Json both = found;

@@ -14,6 +14,7 @@
 #include "formats/table.hpp"
 #include "output/parts.hpp"
 #include "plan/plan_json.hpp"
+#include "registry/family.hpp"
 
 namespace weightport {
 namespace {
@@ -52,6 +53,17 @@ std::string fingerprint_of(const Job& job, const Blueprint& blueprint) {
     }
   }
   return text_of("{:08x}{:08x}", crc, samples);
+}
+
+// A GGUF file gives a configuration and a tokenizer too, and weights that a layout may quantise cannot be
+// read without theirs.
+bool is_folder_by_default(const Job& job) {
+  const Plan& plan = job.plan;
+  if (!plan.outputs.empty()) return true;
+  if (!plan.folder || plan.folder->config.is_null()) return false;
+  const Plugin* plugin = plugin_of_layout(*job.planning.registry, plan.route.family, plan.route.target);
+  return !plan.model->weights.typed_metadata.empty() ||
+         (plugin != nullptr && !find_layout(*plugin, plan.route.target)->quantizations.empty());
 }
 
 void add_warnings(Json& report, const std::vector<std::string>& warnings) {
@@ -108,7 +120,7 @@ std::string stem_of(const fs::path& input) {
 fs::path default_output(const Job& job, const fs::path& folder) {
   const Model& input = *job.plan.model;
   const std::string stem = stem_of(input.path);
-  const std::string ending = job.plan.outputs.empty() ? usual_extension(job, job.plan) : "/";
+  const std::string ending = is_folder_by_default(job) ? "/" : usual_extension(job, job.plan);
   const fs::path usual = folder / (stem + ending);
   std::vector<fs::path> paths = paths_read(input.weights);
   paths.push_back(input.path);

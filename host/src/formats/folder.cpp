@@ -121,6 +121,10 @@ Candidates choose(const Candidates& all) {
   Candidates candidates = all;
   keep_indexed(candidates);
   drop_shards(candidates);
+  // Mistral publishes both in one folder, and config.json describes the first.
+  if (std::ranges::count(candidates, "model.safetensors", &WeightsName::file) > 0)
+    std::erase_if(candidates,
+                  [](const WeightsName& name) { return name.file == "consolidated.safetensors"; });
   const WeightsName best = *std::ranges::min_element(candidates, {}, preference_for);
   if (std::ranges::any_of(candidates, [&](const WeightsName& other) {
         return other.model() != best.model() || other.part.has_value() != best.part.has_value() ||

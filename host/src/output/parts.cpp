@@ -86,7 +86,7 @@ std::string mark_of_all_values(const Blueprint& blueprint, Workers& workers) {
 }
 
 std::vector<Manifest> every_manifest(const fs::path& folder) {
-  const std::string where = escape(folder.string());
+  const std::string where = escape(folder.empty() ? "." : folder.string());
   std::vector<Manifest> manifests;
   for (std::int64_t part = 1; manifests.empty() || part <= manifests.front().parts; ++part) {
     std::optional<Manifest> manifest = read_manifest(folder, part);
