@@ -206,7 +206,7 @@ class Bench:
 
     @contextmanager
     def language_model(self, layout: Path, config: Mapping[str, object], *flags: str) -> Iterator[Path]:
-        """With a real tokenizer, since llama.cpp's script takes no other."""
+        """With a real tokenizer, since llama.cpp's script takes no other. It is too small, so inexact."""
         from huggingface_hub import hf_hub_download
 
         with self.checkpoint(layout, ".safetensors", *flags) as weights:
@@ -222,7 +222,7 @@ class Bench:
     def to_gguf(self, name: str, model: Path, kind: str, theirs: Command) -> None:
         output = self.scratch / "output.gguf"
         rounds = 1 if kind in SLOW_TYPES else self.rounds
-        options = ["--quantize", kind] if kind else []
+        options = ["--inexact", *(["--quantize", kind] if kind else [])]
         commands: dict[str, tuple[Command, int]] = {
             "cp": (["cp", "--reflink=never", model / "model.safetensors", output], rounds),
             "ours": ([self.program, "convert", model, output, *options], rounds),
@@ -257,7 +257,7 @@ class Bench:
                 ]
                 self.to_gguf("Llama 3.2 1B", model, "", script if self.converter else [])
                 plain = self.folder / "plain.gguf"
-                subprocess.run([self.program, "convert", model, plain, "--quiet"], check=True)
+                subprocess.run([self.program, "convert", model, plain, "--inexact", "--quiet"], check=True)
                 os.sync()
                 quantize = Path(os.environ["WEIGHTPORT_LLAMA_CPP"], "bin/llama-quantize")
                 cores = str(len(os.sched_getaffinity(0)))

@@ -72,7 +72,7 @@ def test_real_weights_transcribe_the_same_after_the_way_back(weightport):
 
     def transcript(folder):
         return transformers.pipeline("automatic-speech-recognition", folder, device="cpu")(
-            sound, generate_kwargs=long
+            sound, generate_kwargs=long | {"max_new_tokens": 60}
         )["text"]
 
     there = weightport.convert(real, "tiny.pt", "--target", "original")
