@@ -118,6 +118,7 @@ install_requirements() {
   echo "dev: installing the libraries that the tests compare with" >&2
   pip_install --requirement tests/requirements.txt
   pip_install --no-deps --requirement tests/requirements-no-deps.txt
+  pip_install --no-deps --requirement tests/requirements-generators.txt --upgrade --target "$environment/generators"
 }
 
 install_test_packages() {
