@@ -2,20 +2,25 @@
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*.cpp */*.json)
 list(TRANSFORM sources REPLACE "/.*" "" OUTPUT_VARIABLE families)
 list(REMOVE_DUPLICATES families)
-list(REMOVE_ITEM families language_models)
 
-# What the families of language models share. A plugin keeps only the functions that it calls.
-set(shared_sources ${sources})
-list(FILTER shared_sources INCLUDE REGEX "^language_models/")
-add_library(weightport_language_models STATIC ${shared_sources})
-target_include_directories(weightport_language_models PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(weightport_language_models PUBLIC weightport::sdk)
-# A fused multiply-add would make a file's rotary factors depend on the CPU.
-target_compile_options(weightport_language_models PRIVATE -ffunction-sections -fdata-sections -ffp-contract=off)
-set_target_properties(weightport_language_models PROPERTIES
-  POSITION_INDEPENDENT_CODE ON
-  CXX_VISIBILITY_PRESET hidden
-  VISIBILITY_INLINES_HIDDEN ON)
+# These folders hold what several families share. A plugin keeps only the functions that it calls.
+set(libraries generators language_models)
+list(REMOVE_ITEM families ${libraries})
+
+foreach(library IN LISTS libraries)
+  set(own_sources ${sources})
+  list(FILTER own_sources INCLUDE REGEX "^${library}/")
+  set(target weightport_${library})
+  add_library(${target} STATIC ${own_sources})
+  target_include_directories(${target} PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+  target_link_libraries(${target} PUBLIC weightport::sdk)
+  # A fused multiply-add would make a file's rotary factors depend on the CPU.
+  target_compile_options(${target} PRIVATE -ffunction-sections -fdata-sections -ffp-contract=off)
+  set_target_properties(${target} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON)
+endforeach()
 
 add_custom_target(weightport_plugins)
 foreach(family IN LISTS families)
@@ -26,11 +31,16 @@ foreach(family IN LISTS families)
   weightport_add_plugin(${target} ${own_sources})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${family})
   target_include_directories(${target} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
-  list(GET own_sources 0 first_source)
-  file(STRINGS "${first_source}" uses_shared REGEX "^#include \"language_models/")
-  if(uses_shared)
-    target_link_libraries(${target} PRIVATE weightport_language_models)
-  endif()
+  file(GLOB own_files "${family}/*.cpp" "${family}/*.hpp")
+  foreach(library IN LISTS libraries)
+    foreach(file IN LISTS own_files)
+      file(STRINGS "${file}" uses_library REGEX "^#include \"${library}/")
+      if(uses_library)
+        target_link_libraries(${target} PRIVATE weightport_${library})
+        break()
+      endif()
+    endforeach()
+  endforeach()
   add_dependencies(weightport_plugins ${target})
   if(PROJECT_IS_TOP_LEVEL)
     add_custom_target(${family} DEPENDS ${target})
