@@ -54,7 +54,26 @@ Tensor add(const Tensor& a, const Tensor& b) { return pairwise("add", a, b); }
 
 Tensor multiply(const Tensor& a, const Tensor& b) { return pairwise("multiply", a, b); }
 
+Tensor divide(const Tensor& a, const Tensor& b) { return pairwise("divide", a, b); }
+
 Tensor exp(const Tensor& tensor) { return computed("exp", {floating(tensor)}, "F32", tensor.shape()); }
+
+Tensor sqrt(const Tensor& tensor) { return computed("sqrt", {floating(tensor)}, "F32", tensor.shape()); }
+
+Tensor sum(const Tensor& tensor, size_t axis) {
+  tensor.size(axis);  // which refuses an axis that it lacks
+  Shape shape = tensor.shape();
+  shape[axis] = 1;
+  return computed("sum", {floating(tensor)}, "F32", std::move(shape), {{"axis", axis}});
+}
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  if (a.rank() != 2 || b.rank() != 2 || a.size(1) != b.size(0)) {
+    refuse(quote(a.name()), " ", a.shape(), " and ", quote(b.name()), " ", b.shape(),
+           " are not matrices that can be multiplied");
+  }
+  return computed("matmul", {floating(a), floating(b)}, "F32", {a.size(0), b.size(1)});
+}
 
 bool is_packed(std::string_view dtype) {
   return dtype.find('Q') != std::string_view::npos || dtype.ends_with("FP4") || dtype == "F4" ||

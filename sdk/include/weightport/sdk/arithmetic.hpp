@@ -13,7 +13,15 @@ inline Tensor scalar(float value) { return literal({value}, {}); }
 // These take any floating-point types, broadcast as NumPy does, and give F32.
 Tensor add(const Tensor& a, const Tensor& b);
 Tensor multiply(const Tensor& a, const Tensor& b);
+Tensor divide(const Tensor& a, const Tensor& b);
 Tensor exp(const Tensor& tensor);
+Tensor sqrt(const Tensor& tensor);
+
+// The axis stays, with a length of 1, so that the sums broadcast against the tensor.
+Tensor sum(const Tensor& tensor, size_t axis);
+
+// [M, K] times [K, N].
+Tensor matmul(const Tensor& a, const Tensor& b);
 
 // Whether it is a type such as "Q4_K" or "MXFP4". Such a tensor's rows can be moved, but not its columns.
 bool is_packed(std::string_view dtype);
