@@ -49,8 +49,9 @@ def closure_of(binary: Path, from_system: re.Pattern[str]) -> dict[str, Path]:
 def bundle_libraries(tree: Path, from_system: re.Pattern[str]) -> list[Path]:
     """Afterwards, no binary looks outside the tree and the system. Returns the files that were copied."""
     needed: dict[str, Path] = {}
+    # The command comes first, and its libraries win: a copy such as ggml's would find the system's.
     for binary in binaries_in(tree):
-        needed |= closure_of(binary, from_system)
+        needed = closure_of(binary, from_system) | needed
 
     runtime = tree / RUNTIME
     runtime.mkdir()

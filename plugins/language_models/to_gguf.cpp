@@ -10,7 +10,8 @@ namespace {
 std::string rounded_count(double count) {
   constexpr std::array units{'K', 'M', 'B', 'T'};
   size_t unit = 0;
-  for (count /= 1000; count > 1000 && unit + 1 < units.size(); count /= 1000) ++unit;
+  count /= 1000;
+  for (; count > 1000 && unit + 1 < units.size(); ++unit) count /= 1000;
   const int decimals = count < 0.5 ? 2 : count < 9.5 ? 1 : 0;
   std::array<char, 320> digits{};
   char* end =
