@@ -29,8 +29,11 @@ std::string take_numbers(std::string_view row, std::vector<int>& numbers) {
   std::string pattern;
   bool in_range = false;
   while (!row.empty()) {
-    const std::size_t digits = std::min(row.find_first_not_of("0123456789"), row.size());
-    const std::string_view piece = row.substr(0, std::max<std::size_t>(digits, 1));
+    const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+    const auto is_special = [&](char c) { return is_digit(c) || c == '{' || c == '}'; };
+    const std::size_t digits = std::ranges::find_if_not(row, is_digit) - row.begin();
+    const std::size_t letters = std::ranges::find_if(row, is_special) - row.begin();
+    const std::string_view piece = row.substr(0, std::max<std::size_t>({digits, letters, 1}));
     if (piece == "{" || piece == "}") in_range = piece == "{";
     const bool is_plain_number = digits == 1 || (digits > 1 && digits < 10 && piece.front() != '0');
     if (is_plain_number && !in_range) {

@@ -27,9 +27,9 @@ std::string text_of_packed(fmt::string_view pattern, fmt::format_args arguments)
 }
 
 std::string escape(std::string_view text) {
-  std::string result;
-  result.reserve(text.size());
-  for (const auto* next = text.begin(); next != text.end();) {
+  const auto* next = std::ranges::find_if(text, [](unsigned char byte) { return byte < ' ' || byte > '~'; });
+  std::string result(text.begin(), next);
+  while (next != text.end()) {
     const auto* const start = next;
     const utf::code_point point = utf::utf_traits<char>::decode(next, text.end());
     if (is_invalid(point)) {
