@@ -45,9 +45,11 @@ make_conda_environment() {
 }
 
 # conda_environment FOLDER ARGUMENTS...: an environment holds its own path, so a moved one is made again.
+# Two commands that run at once may want the same one.
 conda_environment() {
+  flock 9
   once "$1/installed" "$root $* $(cksum <environment.yml)" make_conda_environment "$@"
-}
+} 9<build
 
 install_debian_packages() {
   local package missing=() as_root=()
