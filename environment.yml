@@ -22,6 +22,7 @@ dependencies:
   - msgpack-cxx
   - zlib
   - libdeflate
+  - zstd
   - libcurl
   - openssl
   - libtorch=2.8.*=cpu_generic*

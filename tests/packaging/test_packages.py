@@ -82,7 +82,7 @@ def assert_self_contained(tree):
         assert "not found" not in listing, binary
         for name, path in re.findall(r"(\S+) => (/.*) \(0x", listing):
             # A system may happen to have these, so being found is not enough.
-            if re.match(r"lib(torch|c10|deflate|c?blas|gomp|weightport)", name):
+            if re.match(r"lib(torch|c10|deflate|zstd|c?blas|gomp|weightport)", name):
                 assert Path(path).resolve().is_relative_to(tree), (binary, name)
 
 

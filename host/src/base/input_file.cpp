@@ -48,6 +48,9 @@ InputFile::InputFile(std::filesystem::path path, std::shared_ptr<DescriptorPool>
   keep(opened);
 }
 
+InputFile::InputFile(std::filesystem::path path, FilePtr archive, StoragePtr unpacked)
+    : path_(std::move(path)), archive_(std::move(archive)), unpacked_(std::move(unpacked)) {}
+
 // Without O_NONBLOCK, opening a named pipe would wait for a writer.
 std::shared_ptr<const Descriptor> InputFile::open_now(struct stat& status) const {
   Descriptor opened(open(absolute_path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
@@ -71,12 +74,18 @@ std::shared_ptr<const Descriptor> InputFile::descriptor() const {
 }
 
 void InputFile::read_at(std::uint64_t offset, std::span<std::byte> out) const {
+  if (unpacked_) return unpacked_->read_at(offset, out);
   const int error = read_fully(*descriptor(), offset, out);
   if (error == file_ended) fail_changed(path_);
   if (error != 0) fail_io(path_.native(), "read", error);
 }
 
+void InputFile::check(const std::function<void()>& on_progress) const {
+  if (unpacked_) unpacked_->check(on_progress);
+}
+
 void InputFile::check_unchanged() const {
+  if (archive_) return archive_->check_unchanged();
   const auto opened = descriptor();
   struct stat now{};
   if (fstat(opened->get(), &now) != 0) fail_io(path_.native(), "read");
@@ -90,6 +99,7 @@ std::string read_text(const InputFile& file, std::uint64_t largest) {
   }
   std::string text(file.size(), '\0');
   file.read_at(0, std::as_writable_bytes(std::span(text)));
+  file.check({});
   return text;
 }
 

@@ -41,9 +41,10 @@ std::vector<std::string> name_prefixes(const std::vector<std::string>& sources) 
 
 // A folder gives a folder, which has a place for its configuration.
 std::string output_name(const Job& job, const fs::path& folder) {
-  const fs::path& input = job.plan.model->path;
+  const Model& model = *job.plan.model;
   const fs::path usual = default_output(job, folder);
-  return fs::is_directory(input) || names_folder(usual) ? stem_of(input) + "/" : usual.filename().string();
+  const bool is_folder = model.weights.source && model.weights.source->is_given_as(model.path);
+  return is_folder || names_folder(usual) ? stem_of(model.path) + "/" : usual.filename().string();
 }
 
 // --force replaces what was there before, but never another input or its output.

@@ -341,9 +341,10 @@ Drawing draw_blueprint(const Job& job, const fs::path& output, std::uint64_t max
          "it is a pipeline of several models. End the output's name with /, or give one component's folder "
          "as the input");
   }
-  if (is_pipeline(*job.plan.model) && *fs::weakly_canonical(fs::absolute(output))
-                                              .lexically_relative(fs::canonical(job.plan.model->path))
-                                              .begin() != "..") {
+  if (is_pipeline(*job.plan.model) &&
+      *fs::weakly_canonical(fs::absolute(output))
+              .lexically_relative(fs::weakly_canonical(fs::absolute(job.plan.model->path)))
+              .begin() != "..") {
     fail(Failure::exists, "{} lies within the input, which is never changed. Choose another output",
          escape(output.string()));
   }
@@ -359,7 +360,7 @@ Drawing draw_blueprint(const Job& job, const fs::path& output, std::uint64_t max
 
 std::vector<fs::path> paths_read(const Job& job, const Blueprint& blueprint) {
   std::vector<fs::path> paths = job.planning.paths_read;
-  for (const FilePtr& file : blueprint.inputs) paths.push_back(file->path());
+  for (const FilePtr& file : blueprint.inputs) paths.push_back(file->on_disk().path());
   for (const Plan* plan : plans_with_tensors(job.plan)) {
     const Weights& weights = plan->model->weights;
     std::ranges::copy(paths_read(weights), std::back_inserter(paths));
@@ -370,6 +371,7 @@ std::vector<fs::path> paths_read(const Job& job, const Blueprint& blueprint) {
   // The base is a model that the user keeps.
   if (const FileSourcePtr& base = job.planning.base) {
     for (const std::string& name : base->files()) paths.push_back(base->path_of(name));
+    if (const FilePtr archive = base->archive()) paths.push_back(archive->on_disk().path());
   }
   return paths;
 }

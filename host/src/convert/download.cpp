@@ -13,6 +13,7 @@
 #include "base/installation.hpp"
 #include "base/text.hpp"
 #include "formats/identify.hpp"
+#include "formats/place.hpp"
 
 namespace weightport {
 namespace {
@@ -20,13 +21,17 @@ namespace {
 // Why a file must stay out of the cache. What an option could mend is left for the caller to meet again.
 std::optional<Error> fault_of(const std::filesystem::path& file, const std::string& select,
                               const std::function<void()>& on_progress) {
+  bool is_archive = false;
   try {
-    const Weights weights =
-        read_input({.bytes = std::make_shared<InputFile>(file), .name = file.string()}, select);
+    const Place place = locate(file);
+    is_archive = !place.file;
+    const Weights weights = is_archive ? read_weights(place, select) : read_input(*place.probe, select);
     for (const Tensor& tensor : weights.tensors) tensor.storage->check(on_progress);
   } catch (const Error& error) {
     if (error.kind() == Failure::cancelled) throw;
-    if (error.kind() != Failure::damaged && error.kind() != Failure::unsupported) return std::nullopt;
+    // An archive may hold a pipeline, or a file that the user has yet to name.
+    if (error.kind() != Failure::damaged && (error.kind() != Failure::unsupported || is_archive))
+      return std::nullopt;
     std::string_view message = error.what();
     if (const std::string name = escape(file.string()) + ": "; message.starts_with(name)) {
       message.remove_prefix(name.size());

@@ -7,6 +7,7 @@
 #include "conventions/model_folders.hpp"
 #include "conventions/tensor_names.hpp"
 #include "convert/download.hpp"
+#include "formats/place.hpp"
 #include "plan/tensor_index.hpp"
 
 namespace weightport {
@@ -90,30 +91,34 @@ Model read_model(fs::path path, Selection selection, const Read& read) {
   return model;
 }
 
-}  // namespace
-
-Model open_model(const std::string& source, const OpenOptions& options) {
+fs::path local_path_of(const std::string& source, const OpenOptions& options) {
   if (source.empty()) fail(Failure::usage, "the input's path is empty");
   if (!is_url(source) && !scheme_of(source).empty()) {
     fail(Failure::usage,
          "the input is a {}:// URL, and only http and https are fetched. Download it, and give its path",
          scheme_of(source));
   }
-  const fs::path path = is_url(source) ? download(source, options.select, options.monitor) : fs::path(source);
+  return is_url(source) ? download(source, options.select, options.monitor) : fs::path(source);
+}
+
+}  // namespace
+
+Model open_model(const std::string& source, const OpenOptions& options) {
+  const fs::path path = local_path_of(source, options);
   return read_model(path, {.select = options.select, .prefix = options.prefix},
                     [&] { return read_weights(path, options.select); });
 }
 
 ModelPtr open_input(const std::string& source, const OpenOptions& options) {
-  std::error_code absent;
-  const FileSourcePtr folder =
-      fs::is_directory(source, absent) ? about(source, [&] { return open_folder(source); }) : nullptr;
-  if (!folder || !folder->has(pipeline_index))
-    return std::make_shared<const Model>(open_model(source, options));
+  const fs::path path = local_path_of(source, options);
+  const Place place = about(path, [&] { return locate(path); });
+  const Selection selection{.select = options.select, .prefix = options.prefix};
+  if (!place.file && place.folder->has(pipeline_index)) {
+    return std::make_shared<const Model>(
+        Model{.path = path, .selection = selection, .weights = {.source = place.folder}});
+  }
   return std::make_shared<const Model>(
-      Model{.path = source,
-            .selection = {.select = options.select, .prefix = options.prefix},
-            .weights = {.source = folder}});
+      read_model(path, selection, [&] { return read_weights(place, options.select); }));
 }
 
 ModelPtr open_subfolder(const Model& pipeline, const Selection& selection) {
@@ -135,10 +140,13 @@ bool is_adapter(const Model& model) {
 FileSourcePtr open_base(const fs::path& base) {
   if (base.empty()) return nullptr;
   refuse_url(base, "--base");
-  if (std::error_code error; !fs::is_directory(base, error)) {
-    fail_io(base.native(), "read it as the folder of --base", error ? error.value() : ENOTDIR);
-  }
-  return open_folder(base);
+  constexpr std::string_view action = "read it as the folder of --base";
+  // A path inside an archive is "not a directory".
+  if (std::error_code error; !fs::exists(fs::status(base, error)) && error != std::errc::not_a_directory)
+    fail_io(base.native(), action, error.value());
+  const Place place = locate(base);
+  if (place.file) fail_io(base.native(), action, ENOTDIR);
+  return place.folder;
 }
 
 void refuse_url(const fs::path& path, std::string_view role) {

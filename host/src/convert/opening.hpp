@@ -34,7 +34,7 @@ inline bool is_pipeline(const Model& model) { return model.weights.tensors.empty
 // Whether all its tensors are those of a LoRA or the like.
 bool is_adapter(const Model& model);
 
-// Null without a path. Throws unless it is a folder.
+// Null without a path. Throws unless it is a folder, or an archive of one.
 FileSourcePtr open_base(const std::filesystem::path& base);
 
 // A URL where a path must stand would make a local folder "s3:", and may hold a password.

@@ -12,6 +12,7 @@
 #include "convert/configs.hpp"
 #include "formats/file_names.hpp"
 #include "formats/limits.hpp"
+#include "formats/place.hpp"
 #include "formats/table.hpp"
 
 namespace weightport {
@@ -88,9 +89,12 @@ class CopyFinder {
 
   // No quantisation takes less than a bit a parameter.
   bool could_be_export(const std::string& name) const {
-    std::error_code absent;
-    return contains_any(lower_case(name), {"model", ".gguf", ".ckpt."}) ||
-           fs::file_size(folder_->path_of(name), absent) >= parameters_ / 8;
+    if (contains_any(lower_case(name), {"model", ".gguf", ".ckpt."})) return true;
+    try {
+      return folder_->open(name)->size() >= parameters_ / 8;
+    } catch (const Error&) {
+      return true;
+    }
   }
 
   bool is_as_large(const fs::path& path) {
@@ -102,8 +106,7 @@ class CopyFinder {
     try {
       // Another layout of one model has a few parameters more or less.
       if (is_new)
-        known->second =
-            count_parameters(read_weights(folder_->path_of(whole.native()), ".")) >= parameters_ / 4 * 3;
+        known->second = count_parameters(read_weights(locate(folder_, whole), ".")) >= parameters_ / 4 * 3;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): what holds no weights is a file like any other
     }
     return known->second;
@@ -281,8 +284,9 @@ class Gatherer {
       if (!is_config_name(path.filename().native()))
         handled.insert(path.lexically_relative(folder->path() / "."));
     }
-    const fs::path own_output = fs::weakly_canonical(fs::absolute(output_ / "."))
-                                    .lexically_relative(fs::canonical(folder->path() / "."));
+    const fs::path own_output =
+        fs::weakly_canonical(fs::absolute(output_ / "."))
+            .lexically_relative(fs::weakly_canonical(fs::absolute(folder->path() / ".")));
     CopyFinder finder(folder, plan_);
     for (const std::string& name : folder->files_below()) {
       const std::string top = top_folder_of(name);
@@ -338,10 +342,9 @@ SideFiles side_files_for(const Job& job, const Plan& plan, const fs::path& outpu
 }
 
 bool has_own_folder(const Model& model) {
-  std::error_code absent;
   const FileSourcePtr& folder = model.weights.source;
   return folder &&
-         (fs::is_directory(model.path, absent) ||
+         (folder->is_given_as(model.path) ||
           (is_loaders_name(model.path.filename().native()) &&
            std::ranges::any_of(config_names, [&](std::string_view name) { return folder->has(name); })));
 }

@@ -11,6 +11,7 @@
 #include "convert/settings.hpp"
 #include "engine/gather.hpp"
 #include "engine/stream.hpp"
+#include "formats/archives/names.hpp"
 #include "formats/table.hpp"
 #include "output/parts.hpp"
 #include "plan/plan_json.hpp"
@@ -110,11 +111,13 @@ std::vector<Expression> dropped_inputs(const Plan& top) {
 std::string stem_of(const fs::path& input) {
   if (input.empty()) return "model";
   if (std::error_code absent; fs::is_directory(input, absent)) return fs::canonical(input).filename();
-  std::string name = input.filename();
-  for (const std::string_view ending : {".index.json", ".tar"}) {
-    if (name.size() > ending.size() && name.ends_with(ending)) name.resize(name.size() - ending.size());
-  }
-  return fs::path(name).stem();
+  // A folder inside an archive may be given with a slash.
+  std::string name = without_compression_ending((input / "").parent_path().filename().native());
+  if (constexpr std::string_view ending = ".index.json";
+      name.size() > ending.size() && name.ends_with(ending))
+    name.resize(name.size() - ending.size());
+  const fs::path stem = fs::path(name).stem();
+  return name.ends_with(".tar") && is_weights_file(stem.native()) ? stem.stem() : stem;
 }
 
 fs::path default_output(const Job& job, const fs::path& folder) {

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "base/python_json.hpp"
+#include "formats/archives/names.hpp"
 #include "formats/faults.hpp"
 #include "formats/file_names.hpp"
 #include "formats/limits.hpp"
@@ -50,6 +51,14 @@ std::vector<std::string> files_of(const Candidates& candidates) {
 [[noreturn]] void fail_none(const FileSource& folder) {
   std::vector<std::string> inner = folder.folders();
   std::erase_if(inner, [](const std::string& name) { return name.starts_with('.'); });
+  if (folder.archive()) {
+    for (std::string& name : inner) name += '/';
+    std::ranges::copy(folder.files(), std::back_inserter(inner));
+    fail(Failure::unsupported,
+         "it is an archive of {}, with no weights file or shard index that can be told by its name. To read "
+         "one of those, give {}",
+         inner.empty() ? "nothing" : quote_some(inner, 8), escape(folder.path_of("NAME").native()));
+  }
   fail(Failure::unsupported,
        "the folder holds no weights file or shard index that can be told by its name. Give {}",
        inner.empty() ? "the file itself" : "the file itself, or one of the folders " + quote_some(inner, 8));
@@ -219,7 +228,16 @@ FolderChoice choose_weights(const FileSource& folder, const std::vector<std::str
     return choice;
   }
   Candidates candidates = candidates_among(names);
-  if (candidates.empty()) fail_none(folder);
+  if (candidates.empty()) {
+    // Beside other weights, an archive is a copy of them or something else.
+    for (const std::string& name : names) {
+      if (is_archive_name(name)) candidates.push_back({.file = name});
+    }
+    if (candidates.empty()) fail_none(folder);
+    if (candidates.size() > 1) fail_several(candidates);
+    choice.files = files_of(candidates);
+    return choice;
+  }
   weigh_indexes(folder, candidates, choice);
   choice.files = files_of(choose(candidates));
   return choice;

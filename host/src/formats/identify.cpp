@@ -22,30 +22,12 @@ struct Mistake {
 constexpr auto mistakes = std::to_array<Mistake>({
     {"\x89HDF", "an HDF5 (Keras) file, which is not read. Save its arrays as npz or safetensors"},
     {"TFL3", "a TensorFlow Lite model, which is not read. Use the weights that it was made from", 4},
-    {"\x93NUMPY", "a single NumPy array, which has no name. Save it with numpy.savez"},
     {"\xff\xfe", "UTF-16 text. If it is a shard index, save it as UTF-8"},
-    {"\x1f\x8b", "compressed with gzip. Unpack it first"},
     {"BZh", "compressed with bzip2. Unpack it first"},
     {"\xfd\x37zXZ", "compressed with xz. Unpack it first"},
-    {"\x28\xb5\x2f\xfd", "compressed with zstd. Unpack it first"},
     {"7z\xbc\xaf", "a 7-Zip archive. Unpack it first"},
     {"Rar!", "a RAR archive. Unpack it first"},
-    {"ustar", "a tar archive. Unpack it first", 257},
 });
-
-[[noreturn]] void refuse_zip(const ZipArchive& archive) {
-  std::vector<std::string> names;
-  for (const ZipEntry& entry : archive.entries()) names.push_back(entry.name);
-  if (names.empty()) fail(Failure::unsupported, "it is an empty zip archive, with no tensors");
-  // PyTorch closes its archive even when pickling has failed.
-  if (std::ranges::any_of(
-          names, [](const std::string& name) { return name.ends_with("/.data/serialization_id"); })) {
-    fail(Failure::damaged,
-         "it is a PyTorch file with no data.pkl, as a torch.save that failed leaves. Save it again");
-  }
-  fail(Failure::unsupported, "it is a zip archive of {}, not a PyTorch or npz file. Unpack it first",
-       quote_some(names));
-}
 
 // A protobuf has no magic. A model begins with its small version number, and then another of its fields.
 bool is_onnx(std::string_view head) {
@@ -53,8 +35,8 @@ bool is_onnx(std::string_view head) {
          std::string_view("\x12\x1a\x22\x28\x32\x3a\x42").find(head[2]) != std::string_view::npos;
 }
 
-[[noreturn]] void refuse(Probe& file) {
-  if (const ZipArchive* archive = file.zip()) refuse_zip(*archive);
+[[noreturn]] void refuse(const Probe& file) {
+  if (file.is_json()) fail(Failure::unsupported, "it is JSON text, not weights");
   const std::string_view head = file.head();
   if (head.empty()) fail(Failure::damaged, "the file is empty. Did a download or a save fail?");
   for (const Mistake& mistake : mistakes) {
@@ -113,18 +95,28 @@ ZipArchive* Probe::zip() {
   return zip_.get();
 }
 
-Weights read_input(Probe& file, const std::string& select) {
-  return in_file(file.input().name, [&] {
+const Format* format_of(Probe& file) {
+  return in_file(file.input().name, [&]() -> const Format* {
     for (const Format* format : formats()) {
-      if (format->is_file == nullptr || !format->is_file(file)) continue;
-      Weights weights = format->read_file(file, select);
-      weights.format = format->name;
-      check_names(weights.tensors);
-      check_expansion(weights.tensors, file.input().bytes->size());
-      return weights;
+      if (format->is_file != nullptr && format->is_file(file)) return format;
     }
-    if (file.is_json()) fail(Failure::unsupported, "it is JSON text, not weights");
-    refuse(file);
+    return nullptr;
+  });
+}
+
+Weights read_input(Probe& file, const std::string& select) {
+  const Format* format = format_of(file);
+  return in_file(file.input().name, [&] {
+    if (format == nullptr) refuse(file);
+    if (format->unpack != nullptr) {
+      fail(Failure::unsupported, "it is a {} archive, where a weights file must stand. Unpack it first",
+           format->name);
+    }
+    Weights weights = format->read_file(file, select);
+    weights.format = format->name;
+    check_names(weights.tensors);
+    check_expansion(weights.tensors, file.input().bytes->size());
+    return weights;
   });
 }
 

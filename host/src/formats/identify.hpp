@@ -37,6 +37,9 @@ class Probe {
   std::unique_ptr<ZipArchive> zip_;
 };
 
+// Null if it is of none. Errors name the file.
+const Format* format_of(Probe& file);
+
 // One file of any format, checked as Weights promises. Refuses a file of no format, saying what it is where
 // that can be told. Errors name the file.
 Weights read_input(Probe& file, const std::string& select);

@@ -20,6 +20,7 @@ inline constexpr std::uint64_t largest_safetensors_header = 100'000'000;  // the
 inline constexpr std::uint64_t largest_shard_index = 100'000'000;
 inline constexpr std::uint64_t largest_config = 256'000'000;
 inline constexpr std::uint64_t largest_npy_header = 1'000'000;
+inline constexpr std::uint64_t largest_tar_record = 1'000'000;  // a long name, or PAX attributes
 inline constexpr std::uint64_t largest_typed_metadata = 256'000'000;
 inline constexpr std::uint64_t most_items_in_list = 10'000'000;  // in typed metadata
 

@@ -2,6 +2,7 @@
 #include <charconv>
 #include <set>
 
+#include "formats/archives/names.hpp"
 #include "formats/arrays.hpp"
 #include "formats/bytes/cursor.hpp"
 #include "formats/bytes/framing.hpp"
@@ -185,6 +186,20 @@ Weights read_npz(Probe& file, const std::string& select) {
   return weights;
 }
 
+bool is_npy(Probe& file) { return file.has_at(0, npy_magic); }
+
+Weights read_lone_npy(Probe& file, const std::string& select) {
+  refuse_selection(select);
+  std::optional<Tensor> tensor = read_npy(file.input().bytes).tensor;
+  if (!tensor) {
+    fail(Failure::unsupported,
+         "it is a NumPy array of text, objects, times or records, which is no tensor. Save each array of "
+         "numbers under a name of its own, with numpy.savez");
+  }
+  tensor->name = std::filesystem::path(without_compression_ending(file.input().name)).stem();
+  return {.tensors = {std::move(*tensor)}};
+}
+
 FileLayout lay_out_npz(const FileContents& contents) {
   check_member_names(contents.tensors);
   std::vector<ZipRecord> records;
@@ -207,5 +222,7 @@ extern constexpr Format npz_format{.name = "npz",
                                    .read_file = read_npz,
                                    .writer = lay_out_npz,
                                    .holds = npy_holds};
+
+extern constexpr Format npy_format{.name = "npy", .is_file = is_npy, .read_file = read_lone_npy};
 
 }  // namespace weightport

@@ -1,11 +1,11 @@
 // PyTorch's first format: a tar archive with a list of storages, a list of tensors, and a pickle that refers
 // to both by their keys.
+#include <algorithm>
 #include <array>
-#include <charconv>
 #include <map>
 
 #include "base/checked.hpp"
-#include "formats/bytes/framing.hpp"
+#include "formats/archives/tar.hpp"
 #include "formats/bytes/storages.hpp"
 #include "formats/faults.hpp"
 #include "formats/identify.hpp"
@@ -15,64 +15,25 @@
 namespace weightport {
 namespace {
 
-constexpr std::size_t tar_block = 512;
-
-// In octal or, from 8 GiB, in base 256.
-std::uint64_t tar_member_size(std::string_view header) {
-  std::string_view field = header.substr(124, 12);
-  std::uint64_t size = 0;
-  if (field.front() == '\x80') {
-    for (const char digit : field.substr(1)) {
-      size = checked_add(checked_multiply(size, 256), static_cast<unsigned char>(digit));
-    }
-    return size;
-  }
-  field.remove_prefix(std::min(field.size(), field.find_first_not_of(' ')));
-  if (std::from_chars(field.data(), field.data() + field.size(), size, 8).ec != std::errc()) {
-    fail(Failure::damaged, "the tar archive is damaged: a member has no size");
-  }
-  return size;
-}
-
-// PyTorch writes a size from 8 GiB into a PAX record, "LENGTH size=N\n", before the member.
-std::optional<std::uint64_t> pax_size(const Storage& records) {
-  const std::string text = read_bytes(records, 0, std::min<std::uint64_t>(records.size(), 4096));
-  constexpr std::string_view key = " size=";
-  const std::size_t at = text.find(key);
-  if (at == std::string::npos) return std::nullopt;
-  std::uint64_t size = 0;
-  std::from_chars(text.data() + at + key.size(), text.data() + text.size(), size);
-  return size;
-}
-
 using TarMembers = std::map<std::string, StoragePtr>;
 
 // Empty as soon as there is a member that PyTorch does not write.
 TarMembers pytorch_members(const StoragePtr& file) {
+  constexpr std::array<std::string_view, 4> names{"sys_info", "pickle", "tensors", "storages"};
   TarMembers members;
-  std::optional<std::uint64_t> next_size;
-  Cursor cursor(file);
-  for (int count = 0; cursor.remaining() > 0 && members.size() < 4; ++count) {
-    const std::string header(cursor.take(tar_block));
-    const std::string name = header.substr(0, header.find('\0'));
-    if (name.empty()) break;
-    const bool is_pax = header[156] == 'x' || header[156] == 'g';
-    const bool is_known = name == "sys_info" || name == "pickle" || name == "tensors" || name == "storages";
-    if ((!is_pax && !is_known) || count > 16) return {};
-    const std::uint64_t size = next_size ? *next_size : tar_member_size(header);
-    const std::uint64_t start = cursor.position();
-    cursor.skip(size);
-    cursor.skip(std::min<std::uint64_t>(padding_after(size, tar_block), cursor.remaining()));
-    const StoragePtr bytes = range_of(file, start, size);
-    next_size = is_pax ? pax_size(*bytes) : std::nullopt;
-    if (!is_pax) members[name] = bytes;
+  for (TarReader reader(file); members.size() < names.size();) {
+    const std::optional<TarMember> member = reader.next();
+    if (!member) break;
+    if (!member->bytes || std::ranges::count(names, member->name) == 0 ||
+        !members.emplace(member->name, member->bytes).second) {
+      return {};
+    }
   }
   return members;
 }
 
 bool is_pytorch_tar(Probe& file) {
-  return file.head().size() >= tar_block && file.has_at(257, "ustar") &&
-         !pytorch_members(file.input().bytes).empty();
+  return is_tar(file.head()) && !pytorch_members(file.input().bytes).empty();
 }
 
 class TarFile {

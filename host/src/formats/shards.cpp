@@ -133,7 +133,10 @@ Weights read_one_of_several(const FilePtr& file, const std::string& select, Tens
 
 void check_joint_expansion(const Weights& whole) {
   std::uint64_t file_bytes = 0;
-  for (const auto& file : whole.files) file_bytes = checked_add(file_bytes, file->size());
+  std::set<const InputFile*> counted;
+  for (const auto& file : whole.files) {
+    if (counted.insert(&file->on_disk()).second) file_bytes = checked_add(file_bytes, file->on_disk().size());
+  }
   check_expansion(whole.tensors, file_bytes);
 }
 

@@ -8,15 +8,21 @@
 
 namespace weightport {
 
-// Safetensors is tried first, because its header's length may begin as any other format does.
+// Safetensors is tried first, because its header's length may begin as any other format does. So may a
+// tar archive, which begins with a name. A zip of files comes before the formats that are zips.
 #define WEIGHTPORT_FORMATS(ROW) \
   ROW(safetensors_format)       \
+  ROW(pytorch_tar_format)       \
+  ROW(tar_format)               \
+  ROW(zip_format)               \
+  ROW(gzip_format)              \
+  ROW(zstd_format)              \
   ROW(gguf_format)              \
   ROW(pytorch_format)           \
   ROW(pytorch_legacy_format)    \
-  ROW(pytorch_tar_format)       \
   ROW(msgpack_format)           \
   ROW(npz_format)               \
+  ROW(npy_format)               \
   ROW(pickle_format)
 
 #define WEIGHTPORT_DECLARE(row) extern const Format row;

@@ -15,6 +15,7 @@
 namespace weightport {
 
 class Probe;
+struct Place;
 
 // A reader's messages leave out the file's name, which is added on the way out. `select` is as in
 // OpenOptions.
@@ -35,6 +36,8 @@ struct Format {
   // Weights::files.
   bool (*is_folder)(const FileSource& folder, std::span<const std::string> files) = nullptr;
   Weights (*read_folder)(const FileSource& folder, const std::string& select) = nullptr;
+  // An archive is told as a file is, and has no reader: it gives the folder or the file that it unpacks to.
+  Place (*unpack)(const Place& archive) = nullptr;
 
   FileLayout (*writer)(const FileContents& contents) = nullptr;
   bool (*holds)(DType dtype) = [](DType dtype) { return !is_packed(dtype); };

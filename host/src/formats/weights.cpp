@@ -1,6 +1,7 @@
 #include "formats/weights.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "formats/checks.hpp"
 #include "formats/faults.hpp"
@@ -8,6 +9,7 @@
 #include "formats/identify.hpp"
 #include "formats/incomplete.hpp"
 #include "formats/name_index.hpp"
+#include "formats/place.hpp"
 #include "formats/shards.hpp"
 
 namespace weightport {
@@ -26,12 +28,10 @@ Weights read_checked(const Format& format, std::string_view name, const Read& re
 }
 
 // A weights file, or an index with its shards.
-Weights read_named(const FileSource& source, const std::filesystem::path& name, const std::string& select) {
-  if (name.has_parent_path()) {
-    return read_named(*source.subfolder(name.parent_path().native()), name.filename(), select);
-  }
-  const FilePtr file = source.open(name.native());
-  Probe probe({.bytes = file, .name = file->path()});
+Weights read_file_at(const Place& place, const std::string& select) {
+  const FileSource& source = *place.folder;
+  const FilePtr& file = place.file;
+  Probe& probe = *place.probe;
   if (probe.is_json()) {
     in_file(probe.input().name, [&] { refuse_selection(select); });
     return read_shards(source, file);
@@ -45,8 +45,17 @@ Weights read_named(const FileSource& source, const std::filesystem::path& name, 
   }
   Weights weights = read_input(probe, select);
   weights.files.push_back(file);
-  weights.incomplete = why_file_is_incomplete(source, name);
+  weights.incomplete = why_file_is_incomplete(source, place.name);
+  if (file->depth() > 0) in_file(probe.input().name, [&] { check_joint_expansion(weights); });
   return weights;
+}
+
+// The file may turn out to be an archive, whose files are then the model's.
+Weights read_named(const FileSource& folder, const std::string& name, const std::string& select) {
+  const Place place = locate(std::make_shared<const FileSource>(folder), name);
+  if (place.file) return read_file_at(place, select);
+  if (folder.has_folder(name)) fail_io(folder.path_of(name).native(), "open", EISDIR);
+  return read_weights(place, select);
 }
 
 Weights read_folder(const FileSource& folder, const std::string& select) {
@@ -63,7 +72,7 @@ Weights read_folder(const FileSource& folder, const std::string& select) {
 }
 
 Weights completed(Weights weights, const FileSourcePtr& source, const std::string& select) {
-  weights.source = source;
+  if (!weights.source) weights.source = source;
   if (weights.incomplete.empty()) weights.incomplete = why_tensors_are_placeholders(weights.tensors);
   if (select == ".") weights.incomplete.clear();
   return weights;
@@ -72,11 +81,12 @@ Weights completed(Weights weights, const FileSourcePtr& source, const std::strin
 }  // namespace
 
 Weights read_weights(const std::filesystem::path& path, const std::string& select) {
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
-    return read_weights(open_folder(path), select);
-  }
-  const auto source = std::make_shared<const FileSource>(path.parent_path());
-  return completed(read_named(*source, path.filename(), select), source, select);
+  return read_weights(locate(path), select);
+}
+
+Weights read_weights(const Place& place, const std::string& select) {
+  if (!place.file) return read_weights(place.folder, select);
+  return completed(read_file_at(place, select), place.folder, select);
 }
 
 Weights read_weights(const FileSourcePtr& folder, const std::string& select) {
@@ -96,9 +106,14 @@ void require_whole(const Weights& weights) {
 
 std::vector<std::filesystem::path> paths_read(const Weights& weights) {
   std::vector<std::filesystem::path> paths;
+  std::set<std::filesystem::path> archives;
   for (const auto* list : {&weights.files, &weights.consulted}) {
-    for (const FilePtr& file : *list) paths.push_back(file->path());
+    for (const FilePtr& file : *list) {
+      paths.push_back(file->path());
+      if (file->on_disk().path() != file->path()) archives.insert(file->on_disk().path());
+    }
   }
+  paths.insert(paths.end(), archives.begin(), archives.end());
   return paths;
 }
 

@@ -108,7 +108,7 @@ std::string input_mark(const InputFiles& files) {
   std::uint32_t crc = 0;
   for (const auto& file : files) {
     struct stat status{};
-    if (stat(file->path().c_str(), &status) != 0) fail_io(file->path().native(), "read");
+    if (stat(file->on_disk().path().c_str(), &status) != 0) fail_io(file->path().native(), "read");
     const std::array<std::int64_t, 4> facts{static_cast<std::int64_t>(status.st_ino), status.st_size,
                                             status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
     crc = crc_of(std::as_bytes(std::span(facts)), crc);

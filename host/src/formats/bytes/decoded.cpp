@@ -4,6 +4,7 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "formats/bytes/spill.hpp"
@@ -23,15 +24,17 @@ constexpr unsigned starts_before_spilling = 4;
 // A decoder under way, with a ring of the bytes that it gave last.
 class Window {
  public:
-  Window(std::unique_ptr<Decoder> decoder, std::uint64_t size)
-      : decoder_(std::move(decoder)), size_(size), capacity_(std::min<std::uint64_t>(size, largest_window)) {
+  Window(std::unique_ptr<Decoder> decoder, std::uint64_t size, std::size_t capacity)
+      : decoder_(std::move(decoder)), size_(size), capacity_(capacity) {
     // Pages are touched only as they fill: opening an archive reads a few bytes of every array.
     ring_.reserve(capacity_);
   }
 
   std::uint64_t begin() const { return end_ - ring_.size(); }
   std::uint64_t end() const { return end_; }
-  std::size_t cost() const { return capacity_ + decoder_overhead; }
+  std::size_t cost() const {
+    return capacity_ + std::max(decoder_overhead, decoder_ ? decoder_->memory() : 0);
+  }
 
   // Decodes some of what is missing before `goal`, and returns it.
   std::span<const std::byte> advance(std::uint64_t goal) {
@@ -42,7 +45,7 @@ class Window {
     const std::span<std::byte> fresh = std::span(ring_).subspan(at, count);
     decoder_->decode(fresh);
     end_ += count;
-    if (end_ == size_) decoder_->finish();
+    if (end_ == size_) std::exchange(decoder_, nullptr)->finish();
     return fresh;
   }
 
@@ -60,28 +63,56 @@ class Window {
   std::uint64_t end_ = 0;
 };
 
-// The windows that were used last, in the whole process: a model may have hundreds of files.
+// What the whole process holds for reads that may come: a model may have hundreds of files.
 class RecentWindows {
  public:
   void keep(const std::shared_ptr<Window>& window) {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = std::ranges::find(windows_, window); found != windows_.end()) {
-      windows_.splice(windows_.begin(), windows_, found);
-      return;
-    }
-    windows_.push_front(window);
-    for (cost_ += window->cost(); cost_ > all_windows; windows_.pop_back()) cost_ -= windows_.back()->cost();
+    remove(window);
+    windows_.push_front({window, window->cost()});
+    cost_ += windows_.front().cost;
+    for (; cost_ > all_windows && windows_.size() > 1; windows_.pop_back()) cost_ -= windows_.back().cost;
   }
 
   void drop(const std::shared_ptr<Window>& window) {
     const std::scoped_lock lock(mutex_);
-    if (windows_.remove(window) > 0) cost_ -= window->cost();
+    remove(window);
+  }
+
+  // A spill that has served its purpose, most likely, stays until another needs the room.
+  void retire(StoragePtr spill) {
+    const std::scoped_lock lock(mutex_);
+    retired_.insert(std::move(spill));
+  }
+
+  void drop(const StoragePtr& spill) {
+    const std::scoped_lock lock(mutex_);
+    retired_.erase(spill);
+  }
+
+  void drop_retired() {
+    std::set<StoragePtr> freed_after_unlocking;
+    const std::scoped_lock lock(mutex_);
+    retired_.swap(freed_after_unlocking);
   }
 
  private:
+  struct Kept {
+    std::shared_ptr<Window> window;
+    std::size_t cost = 0;
+  };
+
+  void remove(const std::shared_ptr<Window>& window) {
+    const auto found = std::ranges::find(windows_, window, &Kept::window);
+    if (found == windows_.end()) return;
+    cost_ -= found->cost;
+    windows_.erase(found);
+  }
+
   std::mutex mutex_;
-  std::list<std::shared_ptr<Window>> windows_;
+  std::list<Kept> windows_;
   std::size_t cost_ = 0;
+  std::set<StoragePtr> retired_;
 };
 
 // Each storage holds it, so it outlives even one that is destroyed as the process exits.
@@ -92,21 +123,32 @@ std::shared_ptr<RecentWindows> recent_windows() {
 
 class Decoded final : public Storage {
  public:
-  Decoded(StoragePtr encoded, std::uint64_t size, StartDecoder start, std::string file_name)
-      : encoded_(std::move(encoded)), size_(size), start_(std::move(start)), name_(std::move(file_name)) {}
+  Decoded(StoragePtr encoded, std::uint64_t size, StartDecoder start, std::string file_name,
+          std::uint64_t side_by_side)
+      : encoded_(std::move(encoded)),
+        size_(size),
+        window_size_(std::min(size, std::max(largest_step, largest_window / side_by_side))),
+        start_(std::move(start)),
+        name_(std::move(file_name)) {}
   Decoded(const Decoded&) = delete;
   Decoded& operator=(const Decoded&) = delete;
-  ~Decoded() override { drop_window(); }
+  ~Decoded() override {
+    drop_window();
+    if (const StoragePtr spill = spill_.lock()) recent_->drop(spill);
+  }
 
   std::uint64_t size() const override { return size_; }
 
   void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
     if (out.empty()) return;
     std::unique_lock lock(mutex_);
-    if (!spill_) in_file(name_, [&] { decode_or_spill(offset, out); });
-    if (!spill_) return;
+    StoragePtr spill = spill_.lock();
+    if (!spill) spill = in_file(name_, [&] { return decode_or_spill(offset, out); });
+    bytes_served_ += out.size();
+    // Only the first is given up, so that a storage that is read again and again is not decoded each time.
+    if (held_spill_ && spills_ == 1 && bytes_served_ >= size_) recent_->retire(std::move(held_spill_));
     lock.unlock();
-    spill_->read_at(offset, out);
+    if (spill) spill->read_at(offset, out);
   }
 
   void check(const std::function<void()>& on_progress) const override {
@@ -125,16 +167,16 @@ class Decoded final : public Storage {
     return std::min(furthest_ + largest_window, size_ - 1);
   }
 
-  void decode_or_spill(std::uint64_t offset, std::span<std::byte> out) const {
+  // Fills `out`, or gives the spill to fill it from.
+  StoragePtr decode_or_spill(std::uint64_t offset, std::span<std::byte> out) const {
     std::shared_ptr<Window> window = window_.lock();
-    if (!window || offset < window->begin()) {
+    // So begins the reading of a zip archive, which goes on to its start.
+    const bool leaps_to_end = size_ - offset < largest_step && offset > furthest_ + 2 * largest_window;
+    if (!window || offset < window->begin() || leaps_to_end) {
       drop_window();
-      window_ = window = std::make_shared<Window>(start_(encoded_), size_);
+      window_ = window = std::make_shared<Window>(start_(encoded_), size_, window_size_);
       ++starts_;
-      if (is_worth_spilling()) {
-        spill(*window);
-        return;
-      }
+      if (leaps_to_end || is_worth_spilling()) return spill(*window);
     }
     while (!out.empty()) {
       while (window->end() <= offset) advance(*window, offset + out.size());
@@ -145,6 +187,7 @@ class Decoded final : public Storage {
       offset += count;
     }
     recent_->keep(window);
+    return nullptr;
   }
 
   // A small storage is decoded whole by any read, so it would pass the first test in ordinary use.
@@ -153,10 +196,13 @@ class Decoded final : public Storage {
            starts_ > starts_before_spilling;
   }
 
-  void spill(Window& window) const {
-    auto whole = std::make_unique<Spill>(size_);
+  StoragePtr spill(Window& window) const {
+    recent_->drop_retired();
+    auto whole = std::make_shared<Spill>(size_);
     while (window.end() < size_) whole->append(advance(window, size_));
-    spill_ = std::move(whole);
+    ++spills_;
+    spill_ = held_spill_ = whole;
+    return whole;
   }
 
   std::span<const std::byte> advance(Window& window, std::uint64_t goal) const {
@@ -177,22 +223,28 @@ class Decoded final : public Storage {
 
   StoragePtr encoded_;
   std::uint64_t size_;
+  std::size_t window_size_;
   StartDecoder start_;
   std::string name_;
   std::shared_ptr<RecentWindows> recent_ = recent_windows();
 
   mutable std::mutex mutex_;
   mutable std::weak_ptr<Window> window_;
-  mutable std::unique_ptr<const Spill> spill_;  // set once
+  mutable std::weak_ptr<const Storage> spill_;
+  mutable StoragePtr held_spill_;
+  mutable std::uint64_t bytes_served_ = 0;
   mutable std::uint64_t bytes_decoded_ = 0;
   mutable std::uint64_t furthest_ = 0;
   mutable unsigned starts_ = 0;
+  mutable unsigned spills_ = 0;
 };
 
 }  // namespace
 
-StoragePtr decoded(StoragePtr encoded, std::uint64_t size, StartDecoder start, std::string file_name) {
-  return std::make_shared<Decoded>(std::move(encoded), size, std::move(start), std::move(file_name));
+StoragePtr decoded(StoragePtr encoded, std::uint64_t size, StartDecoder start, std::string file_name,
+                   std::uint64_t side_by_side) {
+  return std::make_shared<Decoded>(std::move(encoded), size, std::move(start), std::move(file_name),
+                                   side_by_side);
 }
 
 }  // namespace weightport

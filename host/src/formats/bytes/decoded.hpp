@@ -20,6 +20,8 @@ class Decoder {
   virtual void decode(std::span<std::byte> out) = 0;
   // Called after the last byte. Throws if more follow, or a checksum is wrong.
   virtual void finish() = 0;
+  // What it holds, where that may be more than some kilobytes.
+  virtual std::size_t memory() const { return 0; }
 };
 
 using StartDecoder = std::function<std::unique_ptr<Decoder>(const StoragePtr& encoded)>;
@@ -27,7 +29,9 @@ using StartDecoder = std::function<std::unique_ptr<Decoder>(const StoragePtr& en
 // Reads that ascend, give or take a few megabytes, decode each byte once: threads take their turns in no
 // exact order, and must not cost a temporary copy of the input. A storage that is read back and
 // forth is decoded into an unnamed temporary file, so time stays linear and memory bounded.
-// Errors are led by `file_name`.
-StoragePtr decoded(StoragePtr encoded, std::uint64_t size, StartDecoder start, std::string file_name);
+// Errors are led by `file_name`. `side_by_side` storages are read in turns, as a tensor's columns are, and
+// share those few megabytes.
+StoragePtr decoded(StoragePtr encoded, std::uint64_t size, StartDecoder start, std::string file_name,
+                   std::uint64_t side_by_side = 1);
 
 }  // namespace weightport

@@ -38,7 +38,7 @@ std::shared_ptr<Spill::File> Spill::shared_file() {
   return file;
 }
 
-Spill::Spill(std::uint64_t size) : file_(shared_file()), start_(file_->end.fetch_add(size)) {}
+Spill::Spill(std::uint64_t room) : file_(shared_file()), start_(file_->end.fetch_add(room)) {}
 
 // Where the file system cannot free a stretch, the space returns when the last spill goes.
 Spill::~Spill() {

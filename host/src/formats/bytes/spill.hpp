@@ -5,18 +5,21 @@
 #include <memory>
 #include <span>
 
+#include "base/storage.hpp"
+
 namespace weightport {
 
 // A stretch of one unnamed temporary file, which all spills share so that they need one descriptor.
-class Spill {
+class Spill final : public Storage {
  public:
-  explicit Spill(std::uint64_t size);
+  explicit Spill(std::uint64_t room);
   Spill(const Spill&) = delete;
   Spill& operator=(const Spill&) = delete;
-  ~Spill();
+  ~Spill() override;
 
   void append(std::span<const std::byte> bytes);
-  void read_at(std::uint64_t offset, std::span<std::byte> out) const;
+  std::uint64_t size() const override { return filled_; }
+  void read_at(std::uint64_t offset, std::span<std::byte> out) const override;
 
  private:
   struct File;

@@ -1,5 +1,7 @@
 #include "formats/zip/archive.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "formats/bytes/cursor.hpp"
@@ -72,7 +74,8 @@ void read_extra_fields(Cursor& cursor, std::uint64_t size, ZipEntry& entry) {
 ZipEntry read_entry(Cursor& cursor) {
   if (cursor.take(4) != zip::directory_entry) fail_directory("an entry has the wrong signature");
   ZipEntry entry;
-  cursor.skip(4);  // versions
+  const bool is_from_unix = cursor.little_endian(2) >> 8 == 3;
+  cursor.skip(2);  // the version needed
   entry.encrypted = (cursor.little_endian(2) & 1) != 0;
   entry.method = static_cast<std::uint16_t>(cursor.little_endian(2));
   cursor.skip(4);  // time and date
@@ -82,7 +85,9 @@ ZipEntry read_entry(Cursor& cursor) {
   const std::uint64_t name_size = cursor.little_endian(2);
   const std::uint64_t extra_size = cursor.little_endian(2);
   const std::uint64_t comment_size = cursor.little_endian(2);
-  cursor.skip(8);  // disk and attributes
+  cursor.skip(6);  // the disk, and attributes other than Unix's
+  const std::uint64_t mode = cursor.little_endian(2);
+  entry.is_link = is_from_unix && S_ISLNK(mode);
   entry.header_offset = cursor.little_endian(4);
   entry.name = cursor.take(name_size);
   read_extra_fields(cursor, extra_size, entry);

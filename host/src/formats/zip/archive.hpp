@@ -18,6 +18,7 @@ struct ZipEntry {
   std::uint32_t crc = 0;  // 0 where none was computed
   std::uint16_t method = 0;
   bool encrypted = false;
+  bool is_link = false;  // a symbolic one, whose bytes are its target
 };
 
 // A zip file's central directory. Nothing else is read until a record's bytes are.

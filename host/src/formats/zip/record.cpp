@@ -1,7 +1,5 @@
 #include "formats/zip/record.hpp"
 
-#include <zlib.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -9,7 +7,7 @@
 
 #include "base/checked.hpp"
 #include "base/crc.hpp"
-#include "formats/bytes/decoded.hpp"
+#include "formats/bytes/compression.hpp"
 #include "formats/faults.hpp"
 #include "formats/zip/signatures.hpp"
 
@@ -53,6 +51,8 @@ class StoredRecord final : public Storage {
   }
 
   void check(const std::function<void()>& on_progress) const override {
+    if (crc_ == 0)
+      archive_->bytes->check(on_progress);  // it may lie in another archive, which has a checksum
     if (trusted_) return;
     if (passed_.bytes() != size_ || passed_.value() != crc_) {
       const std::uint32_t found = crc_in_one_pass(on_progress);
@@ -111,55 +111,26 @@ class StoredRecord final : public Storage {
 class Inflater final : public Decoder {
  public:
   Inflater(StoragePtr packed, const ZipEntry& entry)
-      : packed_(std::move(packed)), name_(entry.name), saved_crc_(entry.crc) {
-    if (inflateInit2(&stream_, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
-  }
-  Inflater(const Inflater&) = delete;
-  Inflater& operator=(const Inflater&) = delete;
-  ~Inflater() override { inflateEnd(&stream_); }
+      : stream_(
+            start_decompressing(Compression::deflate, std::move(packed), "the record " + quote(entry.name))),
+        name_(entry.name),
+        saved_crc_(entry.crc) {}
 
   void decode(std::span<std::byte> out) override {
-    if (!fill(out)) fail_record(name_, "inflates to less than its stated size");
+    stream_->decode(out);
     crc_ = crc_of(out, crc_);
   }
 
   void finish() override {
-    if (std::byte extra{}; fill({&extra, 1})) fail_record(name_, "inflates to more than its stated size");
+    stream_->finish();
     compare_crcs(name_, saved_crc_, crc_);
   }
 
  private:
-  // False if the stream ends first. Pieces are far below zlib's limit of 32 bits.
-  bool fill(std::span<std::byte> out) {
-    stream_.next_out = reinterpret_cast<Bytef*>(out.data());
-    stream_.avail_out = static_cast<uInt>(out.size());
-    while (stream_.avail_out > 0 && !ended_) {
-      if (stream_.avail_in == 0) refill();
-      const int status = inflate(&stream_, Z_NO_FLUSH);
-      if (status == Z_MEM_ERROR) throw std::bad_alloc();
-      ended_ = status == Z_STREAM_END;
-      if (status != Z_OK && !ended_) fail_record(name_, "cannot be inflated");
-    }
-    return stream_.avail_out == 0;
-  }
-
-  void refill() {
-    const std::size_t usual = std::clamp<std::size_t>(4 * buffer_.size(), 4096, std::size_t{1} << 16);
-    buffer_.resize(std::min<std::uint64_t>(usual, packed_->size() - position_));
-    packed_->read_at(position_, buffer_);
-    position_ += buffer_.size();
-    stream_.next_in = reinterpret_cast<Bytef*>(buffer_.data());
-    stream_.avail_in = static_cast<uInt>(buffer_.size());
-  }
-
-  StoragePtr packed_;
+  std::unique_ptr<Decoder> stream_;
   std::string name_;
   std::uint32_t saved_crc_;
   std::uint32_t crc_ = 0;
-  std::uint64_t position_ = 0;
-  std::vector<std::byte> buffer_;
-  z_stream stream_{};
-  bool ended_ = false;
 };
 
 }  // namespace
