@@ -19,16 +19,13 @@ class ScatteredCrc {
  public:
   void add(std::span<const std::byte> piece, std::uint64_t bytes_after) {
     value_.fetch_xor(crc_joined(crc_of(piece), 0, bytes_after), std::memory_order_relaxed);
-    bytes_.fetch_add(piece.size(), std::memory_order_relaxed);
   }
 
   // The record's CRC, if each of its bytes was added exactly once.
   std::uint32_t value() const { return value_.load(); }
-  std::uint64_t bytes() const { return bytes_.load(); }
 
  private:
   std::atomic<std::uint32_t> value_{0};
-  std::atomic<std::uint64_t> bytes_{0};
 };
 
 }  // namespace weightport

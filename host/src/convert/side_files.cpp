@@ -13,6 +13,7 @@
 #include "formats/file_names.hpp"
 #include "formats/limits.hpp"
 #include "formats/place.hpp"
+#include "formats/run_files.hpp"
 #include "formats/table.hpp"
 
 namespace weightport {
@@ -288,6 +289,7 @@ class Gatherer {
         fs::weakly_canonical(fs::absolute(output_ / "."))
             .lexically_relative(fs::weakly_canonical(fs::absolute(folder->path() / ".")));
     CopyFinder finder(folder, plan_);
+    RunFiles run_files(folder);
     for (const std::string& name : folder->files_below()) {
       const std::string top = top_folder_of(name);
       const bool is_whole_component = std::ranges::count(plan_.unconverted, top, &Reasoned::name) > 0;
@@ -298,6 +300,10 @@ class Gatherer {
       if (is_other_form_folder(top) && !is_whole_component) {
         handled.insert(top);
         leave_behind(folder, top + "/", "it holds another form of the model");
+      } else if (const std::string saved =
+                     is_whole_component || is_companion_name(name) ? "" : run_files.entry_of(name);
+                 !saved.empty()) {
+        if (handled.insert(saved).second) leave_behind(folder, saved, "it is a trainer's state");
       } else if (const std::string_view why = is_whole_component ? "" : finder.objection_to(name);
                  !why.empty()) {
         leave_behind(folder, name, why);

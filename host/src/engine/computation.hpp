@@ -13,7 +13,7 @@ namespace weightport {
 using FillBox = std::function<void(const Box& box, std::byte* out, Scratch& scratch)>;
 
 // A tensor that is computed box by box and never held. Pieces view it as if it were stored row-major.
-class Computation final : public Storage {
+class Computation : public Storage {
  public:
   Computation(DType result_dtype, Shape result_shape, FillBox fill_box)
       : dtype(result_dtype), shape(std::move(result_shape)), fill(std::move(fill_box)) {}

@@ -1,83 +1,17 @@
 // What torch.save and pickle.dump write.
-#include <algorithm>
 #include <map>
 
-#include "base/checked.hpp"
-#include "formats/bytes/storages.hpp"
 #include "formats/faults.hpp"
 #include "formats/identify.hpp"
 #include "formats/limits.hpp"
 #include "formats/pickle/numpy_arrays.hpp"
 #include "formats/pickle/pickled_weights.hpp"
+#include "formats/pickle/torch_file.hpp"
 #include "formats/pytorch_writer.hpp"
 #include "formats/zip/archive.hpp"
 
 namespace weightport {
 namespace {
-
-using SavedUnder = std::function<StoragePtr(const std::string& key)>;
-
-TorchStorage open_by_id(Graph& graph, const Node& storage, const SavedUnder& saved_under) {
-  const StorageId id(graph, storage.kind == Node::Kind::persistent_id ? storage.arguments : Value());
-  StoragePtr saved = saved_under(id.key);
-  if (!saved) fail(Failure::damaged, "its storage, {}, is not in the file", quote(id.key));
-  return {.type = id.type, .bytes = id.within(std::move(saved))};
-}
-
-// Five pickles, and then the storages.
-class LegacyFile {
- public:
-  LegacyFile(Graph& graph, const StoragePtr& bytes) : graph_(&graph) {
-    Cursor cursor(bytes);
-    unpickle(graph, cursor);  // the magic number
-    if (unpickle(graph, cursor).root.integer() != 1001) {
-      fail(Failure::unsupported, "it is a legacy PyTorch file of an unknown version");
-    }
-    unpickle(graph, cursor);  // the machine that saved it; storages are little-endian on all
-    contents_ = unpickle(graph, cursor);
-    find_storages(cursor, unpickle(graph, cursor).root);
-  }
-
-  const Pickle& contents() const { return contents_; }
-
-  TorchStorage open(const Node& storage) const {
-    return open_by_id(*graph_, storage, [this](const std::string& key) {
-      const auto found = saved_.find(key);
-      return found == saved_.end() ? nullptr : found->second.bytes;
-    });
-  }
-
- private:
-  struct Saved {
-    std::uint64_t count = 0;
-    std::size_t element_size = 0;
-    StoragePtr bytes;
-  };
-
-  // Only the ids tell an element's size, so those beside the weights are needed too.
-  void find_storages(Cursor& cursor, Value keys) {
-    for (const Value given : contents_.persistent_ids) {
-      const StorageId id(*graph_, given);
-      graph_->spend(20 + id.key.size());
-      saved_.try_emplace(id.key, Saved{.count = id.count, .element_size = id.element_size()});
-    }
-    for (const Value key : keys.items()) {
-      const auto found = saved_.find(graph_->name_of(key).value_or(""));
-      if (found == saved_.end() || found->second.bytes || cursor.little_endian(8) != found->second.count) {
-        fail(Failure::damaged,
-             "it is damaged: the storage before byte {} is not one that the pickle describes",
-             cursor.position());
-      }
-      const std::uint64_t start = cursor.position();
-      cursor.skip(checked_multiply(found->second.count, found->second.element_size));
-      found->second.bytes = range_of(cursor.storage(), start, cursor.position() - start);
-    }
-  }
-
-  Graph* graph_;
-  Pickle contents_;
-  std::map<std::string, Saved> saved_;
-};
 
 // Without torch.save, a storage pickles itself as a whole legacy file in a bytes object.
 StoragePtr embedded_file(const Node& storage, const std::string& file_name) {
@@ -89,85 +23,14 @@ StoragePtr embedded_file(const Node& storage, const std::string& file_name) {
   return pickled_bytes(storage.arguments[0], std::nullopt, file_name);
 }
 
-TorchStorage only_storage_in(Graph& graph, const StoragePtr& file) {
-  const LegacyFile embedded(graph, file);
-  const Node* id = embedded.contents().root.node();
-  if (id == nullptr) fail(Failure::damaged, "it has no storage");
-  return embedded.open(*id);
-}
-
-constexpr std::string_view pickle_record = "data.pkl";
-
-bool is_pickle_record(const ZipEntry& entry) {
-  return entry.name == pickle_record || entry.name.ends_with("/data.pkl");
-}
-
-// With its slash.
-std::string root_folder_of(const ZipArchive& archive) {
-  std::vector<std::string> found;
-  for (const ZipEntry& entry : archive.entries()) {
-    if (is_pickle_record(entry)) found.push_back(entry.name);
-  }
-  if (found.size() != 1) {
-    fail(Failure::ambiguous, "the archive holds several checkpoints: {}", quote_some(found));
-  }
-  return found[0].substr(0, found[0].size() - pickle_record.size());
-}
-
-bool is_big_endian(ZipArchive& archive, const std::string& root) {
-  const ZipEntry* entry = archive.find(root + "byteorder");
-  if (entry == nullptr) return false;
-  const std::string order = read_bytes(*archive.open(*entry), 0, std::min<std::uint64_t>(entry->size, 16));
-  if (order != "little" && order != "big") fail(Failure::damaged, "{} is no byte order", quote(order));
-  return order == "big";
-}
-
-bool is_pytorch_zip(Probe& file) {
-  return file.zip() != nullptr && std::ranges::any_of(file.zip()->entries(), is_pickle_record);
-}
-
-bool is_pickle(Probe& file) {
-  return file.byte_at(0) == 0x80 && file.byte_at(1) >= 2 && file.byte_at(1) <= 5;
-}
-
-// It begins with a magic number: as text in protocol 1, and after a frame's header from protocol 4.
-bool is_pytorch_legacy(Probe& file) {
-  if (!is_pickle(file)) return file.has_at(0, "L119547037146038801333356L\n");
-  return file.has_at(file.byte_at(1) >= 4 ? 11 : 2, "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19");
-}
-
-Weights read_pytorch_zip(Probe& file, const std::string& select) {
-  ZipArchive& archive = *file.zip();
-  const std::string root = root_folder_of(archive);
-  if (archive.find(root + "constants.pkl") != nullptr) {
+Weights read_pytorch(Probe& file, const std::string& select) {
+  if (is_pytorch_zip(file) && file.zip()->find(torch_root_folder(*file.zip()) + "constants.pkl") != nullptr) {
     fail(Failure::unsupported,
          "it is a TorchScript archive, which holds a program. Save its weights with "
          "torch.save(torch.jit.load(FILE).state_dict(), OUTPUT)");
   }
-  const bool big_endian = is_big_endian(archive, root);
-  const StoragePtr pickled = archive.open(*archive.find(root + std::string(pickle_record)));
-  pickled->check({});
-
-  Graph graph;
-  Cursor cursor(pickled);
-  const Pickle pickle = unpickle(graph, cursor);
-  const SavedUnder saved_under = [&](const std::string& key) {
-    const ZipEntry* entry = archive.find(root + "data/" + key);
-    return entry == nullptr ? nullptr : archive.open(*entry);
-  };
-  const OpenStorage open = [&](const Node& node) {
-    TorchStorage storage = open_by_id(graph, node, saved_under);
-    storage.big_endian = big_endian;
-    return storage;
-  };
-  return pickled_weights(graph, pickle, '.', open, archive.input(), select);
-}
-
-Weights read_pytorch_legacy(Probe& file, const std::string& select) {
-  Graph graph;
-  const LegacyFile legacy(graph, file.input().bytes);
-  const OpenStorage open = [&](const Node& node) { return legacy.open(node); };
-  return pickled_weights(graph, legacy.contents(), '.', open, file.input(), select);
+  TorchFile saved(file);
+  return pickled_weights(saved.graph, saved.pickle, '.', saved.open, file.input(), select);
 }
 
 Weights read_pickle(Probe& file, const std::string& select) {
@@ -201,12 +64,12 @@ extern constexpr Format pytorch_format{.name = "pytorch",
                                        .extensions = {".pth", ".pt", ".bin"},
                                        .read_only_extensions = {".ckpt", ".pth.tar"},
                                        .is_file = is_pytorch_zip,
-                                       .read_file = read_pytorch_zip,
+                                       .read_file = read_pytorch,
                                        .writer = lay_out_pytorch,
                                        .keeps_wrapper = true};
 
 extern constexpr Format pytorch_legacy_format{
-    .name = "pytorch-legacy", .is_file = is_pytorch_legacy, .read_file = read_pytorch_legacy};
+    .name = "pytorch-legacy", .is_file = is_pytorch_legacy, .read_file = read_pytorch};
 
 extern constexpr Format pickle_format{.name = "pickle",
                                       .read_only_extensions = {".pkl", ".pickle", ".pystate"},

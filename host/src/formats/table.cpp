@@ -48,6 +48,13 @@ FileLayout Format::lay_out(const FileContents& contents) const {
   return writer(contents);
 }
 
+const Format* find_folder_format(const FileSource& folder, std::span<const std::string> files) {
+  for (const Format* format : formats()) {
+    if (format->is_folder != nullptr && format->is_folder(folder, files)) return format;
+  }
+  return nullptr;
+}
+
 const Format* find_writer(const std::filesystem::path& output) {
   const std::string extension = lower_case(output.extension().string());
   for (const Format* format : formats()) {

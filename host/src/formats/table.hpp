@@ -36,6 +36,10 @@ struct Format {
   // Weights::files.
   bool (*is_folder)(const FileSource& folder, std::span<const std::string> files) = nullptr;
   Weights (*read_folder)(const FileSource& folder, const std::string& select) = nullptr;
+  // Where its trainers put it, in a folder that has no weights of its own; or "".
+  std::string (*find_subfolder)(const FileSource& folder) = nullptr;
+  // By its name alone, whether a file is one of such a folder's, or what its trainer saves with those.
+  bool (*is_own_file)(std::string_view name) = nullptr;
   // An archive is told as a file is, and has no reader: it gives the folder or the file that it unpacks to.
   Place (*unpack)(const Place& archive) = nullptr;
 
@@ -53,6 +57,9 @@ struct Format {
 
 // In the order in which they are tried on a file, and preferred among a folder's copies of one model.
 std::span<const Format* const> formats();
+
+// The format that a folder is, or null. `files` are its files().
+const Format* find_folder_format(const FileSource& folder, std::span<const std::string> files);
 
 // The format that the extension names, in either case. Otherwise null, and Failure::usage.
 const Format* find_writer(const std::filesystem::path& output);

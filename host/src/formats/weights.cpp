@@ -5,11 +5,13 @@
 
 #include "formats/checks.hpp"
 #include "formats/faults.hpp"
+#include "formats/file_names.hpp"
 #include "formats/folder.hpp"
 #include "formats/identify.hpp"
 #include "formats/incomplete.hpp"
 #include "formats/name_index.hpp"
 #include "formats/place.hpp"
+#include "formats/run_files.hpp"
 #include "formats/shards.hpp"
 
 namespace weightport {
@@ -58,17 +60,44 @@ Weights read_named(const FileSource& folder, const std::string& name, const std:
   return read_weights(place, select);
 }
 
-Weights read_folder(const FileSource& folder, const std::string& select) {
-  const std::vector<std::string> files = folder.files();
-  for (const Format* format : formats()) {
-    if (format->is_folder == nullptr || !format->is_folder(folder, files)) continue;
-    return read_checked(*format, folder.path().native(), [&] { return format->read_folder(folder, select); });
+// Of another model, of an optimizer, or of an earlier step.
+void report_checkpoints_beside(const FileSource& folder, const std::string& chosen, Weights& weights) {
+  for (const std::string& name : folder.folders()) {
+    if (name != chosen && is_checkpoint_folder(*folder.subfolder(name)))
+      weights.left_out.push_back({escape(name) + '/'});
   }
-  const FolderChoice choice = in_file(folder.path().native(), [&] { return choose_weights(folder, files); });
+}
+
+Weights read_folder(const FileSource& folder, const std::string& select, bool may_step_in = true) {
+  const std::string& place = folder.path().native();
+  const std::vector<std::string> files = folder.files();
+  if (const Format* format = find_folder_format(folder, files)) {
+    return read_checked(*format, place, [&] { return format->read_folder(folder, select); });
+  }
+  if (may_step_in && std::ranges::none_of(files, [](const std::string& file) {
+        return parse_weights_name(file).has_value();
+      })) {
+    for (const Format* format : formats()) {
+      if (format->find_subfolder == nullptr) continue;
+      const std::string inner = in_file(place, [&] { return format->find_subfolder(folder); });
+      if (inner.empty()) continue;
+      Weights weights = read_folder(*folder.subfolder(inner), select, false);
+      report_checkpoints_beside(folder, inner, weights);
+      return weights;
+    }
+  }
+  const FolderChoice choice = in_file(place, [&] { return choose_weights(folder, files); });
   Weights weights = choice.files.size() > 1 ? read_parts(folder, choice.files, select)
                                             : read_named(folder, choice.files.front(), select);
   std::ranges::copy(choice.consulted, std::back_inserter(weights.consulted));
   return weights;
+}
+
+// verl keeps the configuration and the tokenizer apart from its shards.
+FileSourcePtr folder_of_side_files(const FileSourcePtr& folder) {
+  const bool is_apart = !folder->has("config.json") && folder->has("huggingface/config.json") &&
+                        !folder->leads_outside("huggingface") && is_checkpoint_folder(*folder);
+  return is_apart ? folder->subfolder("huggingface") : folder;
 }
 
 Weights completed(Weights weights, const FileSourcePtr& source, const std::string& select) {
@@ -90,7 +119,7 @@ Weights read_weights(const Place& place, const std::string& select) {
 }
 
 Weights read_weights(const FileSourcePtr& folder, const std::string& select) {
-  return completed(read_folder(*folder, select), folder, select);
+  return completed(read_folder(*folder, select), folder_of_side_files(folder), select);
 }
 
 Json brief_metadata(const Weights& weights) {

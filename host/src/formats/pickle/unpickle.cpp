@@ -25,6 +25,8 @@ void check_count(std::size_t count, std::size_t limit, std::string_view what) {
 // Python numbers its entries in order. Any other index is kept apart, so that it reserves no memory.
 class Memo {
  public:
+  explicit Memo(std::size_t largest) : largest_(largest) {}
+
   std::size_t size() const { return in_order_.size() + scattered_.size(); }
 
   void put(std::uint64_t index, Value value) {
@@ -34,7 +36,7 @@ class Memo {
     } else if (index - first_ == in_order_.size()) {
       in_order_.push_back(value);
       if (!scattered_.empty()) scattered_.erase(index);
-      check_count(in_order_.size(), largest_memo, "memo entries");
+      check_count(in_order_.size(), largest_, "memo entries");
     } else {
       scattered_[index] = value;
       check_count(scattered_.size(), most_scattered_memo_entries, "memo entries out of order");
@@ -50,6 +52,7 @@ class Memo {
   bool is_scattered() const { return !scattered_.empty(); }
 
  private:
+  std::size_t largest_;
   std::uint64_t first_ = 0;
   std::deque<Value> in_order_;
   std::map<std::uint64_t, Value> scattered_;
@@ -320,7 +323,7 @@ class Machine {
     if (node == nullptr) return;
     if (node->state.is_none() && state.is_mapping()) {
       built_.push_back(node);
-      check_count(built_.size(), largest_memo / 4, "objects with attributes");
+      check_count(built_.size(), graph_->scale() * largest_memo / 4, "objects with attributes");
     }
     give_state(*graph_, *node, state);
   }
@@ -339,7 +342,7 @@ class Machine {
   Value empty_tuple_ = graph_->tuple({});
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
-  Memo memo_;
+  Memo memo_{graph_->scale() * largest_memo};
   std::vector<Node*> built_;
   Pickle result_;
 };

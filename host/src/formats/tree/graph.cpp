@@ -101,17 +101,17 @@ bool Value::is_tensor() const {
 
 void* Graph::allocate(std::size_t bytes) {
   bytes_ += (bytes + 7) / 8 * 8;
-  if (bytes_ > most_tree_bytes) {
+  if (bytes_ > scale_ * most_tree_bytes) {
     fail(Failure::limit, "its objects, apart from array data, pass the limit of {} of memory",
-         size_text(most_tree_bytes));
+         size_text(scale_ * most_tree_bytes));
   }
   return arena_.allocate(bytes, 8);
 }
 
 void Graph::spend(std::uint64_t steps) {
   steps_ += steps;
-  if (steps_ > most_tree_steps) {
-    fail(Failure::limit, "reading its objects passes the limit of {} steps", most_tree_steps);
+  if (steps_ > scale_ * most_tree_steps) {
+    fail(Failure::limit, "reading its objects passes the limit of {} steps", scale_ * most_tree_steps);
   }
 }
 

@@ -104,6 +104,10 @@ struct Node {
 // Owns values, and holds a file to the limits on their memory and on the work done with them.
 class Graph {
  public:
+  // `scale` multiplies those limits, for an index whose size grows with the number of ranks that saved it.
+  explicit Graph(std::uint64_t scale = 1) : scale_(scale) {}
+  std::uint64_t scale() const { return scale_; }
+
   Value real(double value);
   Value text(std::string_view value);
   Value global(std::string_view name);
@@ -128,6 +132,7 @@ class Graph {
   void* allocate(std::size_t bytes);
   Value characters(Value::Type type, std::string_view text);
 
+  std::uint64_t scale_;
   std::pmr::monotonic_buffer_resource arena_;
   std::deque<StoragePtr> sources_;
   std::uint64_t bytes_ = 0;

@@ -18,6 +18,11 @@ namespace {
 }
 
 std::uint64_t find_end_record(const Storage& file) {
+  // Few archives have a comment, and a sharded checkpoint holds one archive for each piece.
+  if (const std::uint64_t last = file.size() - zip::end_record_size; file.size() >= zip::end_record_size) {
+    const std::string record = read_bytes(file, last, zip::end_record_size);
+    if (record.starts_with(zip::end_record) && record.ends_with(std::string(2, '\0'))) return last;
+  }
   constexpr std::size_t longest_comment = 0xffff;
   const std::size_t count = std::min<std::uint64_t>(file.size(), zip::end_record_size + longest_comment);
   const std::uint64_t start = file.size() - count;

@@ -9,6 +9,7 @@
 #include "base/crc.hpp"
 #include "formats/bytes/compression.hpp"
 #include "formats/faults.hpp"
+#include "formats/zip/passing_crc.hpp"
 #include "formats/zip/signatures.hpp"
 
 namespace weightport {
@@ -40,24 +41,18 @@ class StoredRecord final : public Storage {
 
   void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
     archive_->bytes->read_at(data_offset() + offset, out);
-    if (trusted_) return;
-    // Placing a piece costs as much as summing some kilobytes, so short runs from the middle are left out.
-    constexpr std::size_t smallest_piece = std::size_t{16} << 10;
-    const std::uint64_t after = size_ - offset - out.size();
-    const std::uint64_t summed = passed_.bytes();
-    if (summed < size_ && (out.size() >= smallest_piece || after == 0 || offset == summed)) {
-      passed_.add(out, after);
-    }
+    if (!trusted_) passed_.add(offset, out, size_);
   }
 
   void check(const std::function<void()>& on_progress) const override {
     if (crc_ == 0)
       archive_->bytes->check(on_progress);  // it may lie in another archive, which has a checksum
     if (trusted_) return;
-    if (passed_.bytes() != size_ || passed_.value() != crc_) {
-      const std::uint32_t found = crc_in_one_pass(on_progress);
-      in_file(archive_->name, [&] { compare_crcs(name_, crc_, found); });
-    }
+    const std::uint32_t found = passed_.complete(size_, [&](std::uint64_t offset, std::span<std::byte> out) {
+      archive_->bytes->read_at(data_offset() + offset, out);
+      if (on_progress) on_progress();
+    });
+    in_file(archive_->name, [&] { compare_crcs(name_, crc_, found); });
     trusted_ = true;
   }
 
@@ -86,18 +81,6 @@ class StoredRecord final : public Storage {
     return offset;
   }
 
-  std::uint32_t crc_in_one_pass(const std::function<void()>& on_progress) const {
-    std::vector<std::byte> buffer(std::min<std::uint64_t>(size_, std::size_t{256} << 10));
-    std::uint32_t crc = 0;
-    for (std::uint64_t done = 0; done < size_; done += buffer.size()) {
-      buffer.resize(std::min<std::uint64_t>(buffer.size(), size_ - done));
-      archive_->bytes->read_at(data_offset() + done, buffer);
-      crc = crc_of(buffer, crc);
-      if (on_progress) on_progress();
-    }
-    return crc;
-  }
-
   std::shared_ptr<const Input> archive_;
   std::string name_;
   std::uint64_t header_offset_;
@@ -105,7 +88,7 @@ class StoredRecord final : public Storage {
   std::uint32_t crc_;
   mutable std::atomic<bool> trusted_;
   mutable std::atomic<std::uint64_t> data_offset_{0};
-  mutable ScatteredCrc passed_;
+  mutable PassingCrc passed_;
 };
 
 class Inflater final : public Decoder {

@@ -1,0 +1,35 @@
+#include "formats/run_files.hpp"
+
+#include <algorithm>
+
+#include "formats/table.hpp"
+
+namespace weightport {
+
+bool is_checkpoint_folder(const FileSource& folder) {
+  try {
+    return find_folder_format(folder, folder.files()) != nullptr;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+RunFiles::RunFiles(FileSourcePtr folder)
+    : folder_(std::move(folder)), is_checkpoint_(is_checkpoint_folder(*folder_)) {}
+
+std::string RunFiles::entry_of(const std::string& name) {
+  for (std::size_t slash = name.find('/'); slash != std::string::npos; slash = name.find('/', slash + 1)) {
+    const auto [inner, is_new] = checkpoints_below_.try_emplace(name.substr(0, slash + 1));
+    // A checkpoint's own subfolders may be named after its tensors.
+    if (is_new)
+      inner->second = is_checkpoint_ || is_checkpoint_folder(*folder_->subfolder(name.substr(0, slash)));
+    if (inner->second) return inner->first;
+  }
+  const std::string_view file = std::string_view(name).substr(name.rfind('/') + 1);
+  const auto owns = [&](const Format* format) {
+    return format->is_own_file != nullptr && format->is_own_file(file);
+  };
+  return std::ranges::any_of(formats(), owns) ? name : "";
+}
+
+}  // namespace weightport

@@ -1,0 +1,27 @@
+// What a training run has saved in a folder, as opposed to the files that a finished model needs.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "formats/file_source.hpp"
+
+namespace weightport {
+
+// Whether it is one of the formats that are folders. One that cannot be listed is not.
+bool is_checkpoint_folder(const FileSource& folder);
+
+class RunFiles {
+ public:
+  explicit RunFiles(FileSourcePtr folder);
+
+  // For one of files_below(): itself, or the folder that holds it, with its slash, if that is a run's; or "".
+  std::string entry_of(const std::string& name);
+
+ private:
+  FileSourcePtr folder_;
+  bool is_checkpoint_;
+  std::map<std::string, bool> checkpoints_below_;
+};
+
+}  // namespace weightport
