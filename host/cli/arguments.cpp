@@ -104,7 +104,8 @@ void add_job_option(CLI::App& app, const detail::OptionRow& row, Field& field, S
   } else if constexpr (std::is_same_v<Field, std::optional<Checkpoint>>) {
     add_text(app, row.flag, row.value, row.help,
              [row, &setup](const auto& text) { setup.checkpoints[row.name] = text; });
-  } else if constexpr (std::is_same_v<Field, decltype(Request::settings)>) {
+  } else if constexpr (
+      requires { typename Field::key_type; } || requires(Field list) { list.emplace_back(); }) {
     add_repeatable(app, row.flag, row.value, row.help, set);
   } else if (std::string_view(row.name) == "prefix") {
     add_value(app, row.flag, row.value, row.help, set);

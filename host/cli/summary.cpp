@@ -31,6 +31,7 @@ void print_conversion(const Json& report) {
     print_field("Read", text_of("{} ({})", shown(report, "input"), format));
   }
   if (!shown(report, "family").empty()) print_field("Detected", family_text(report, "source"));
+  print_list("Merged", merged_lines(report));
 
   const Json& part = member(report, "part");
   const Json& files = member(report, "files");
@@ -69,6 +70,18 @@ void print_pipeline(const Json& report) {
 }
 
 }  // namespace
+
+Lines merged_lines(const Json& report) {
+  Lines lines;
+  for (const Json& adapter : member(report, "lora")) {
+    const Json& count = member(adapter, "tensors");
+    if (count == 0) continue;
+    lines.push_back(text_of("{} at a scale of {}{}", shown(adapter, "source"),
+                            adapter.at("scale").get<double>(),
+                            count.is_null() ? "" : ", into " + count_text(count, "tensor")));
+  }
+  return lines;
+}
 
 void print_warnings(const Json& report, const Style& style) {
   if (style.quiet) return;

@@ -5,6 +5,9 @@
 
 namespace weightport::cli {
 
+// A line for each adapter of a report or a plan.
+Lines merged_lines(const Json& report);
+
 void print_warnings(const Json& report, const Style& style);
 
 // The closing summary of a conversion, a part or a pipeline, from the host's report.

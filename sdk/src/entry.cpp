@@ -12,7 +12,8 @@ std::vector<std::string> default_route_of(const Description& description) {
   return {description.layouts[0].name, description.layouts[1].name};
 }
 
-std::string description_text(const Description& description, const Json& further) {
+std::string description_text(const Family& family, const Json& further) {
+  const Description description = family.describe();
   Json out = {{"name", description.name},       {"version", description.version},
               {"summary", description.summary}, {"layouts", Json::array()},
               {"options", Json::array()},       {"takes_template", description.takes_template},
@@ -26,6 +27,7 @@ std::string description_text(const Description& description, const Json& further
   for (const Option& option : description.options) {
     out["options"].push_back({{"name", option.name}, {"help", option.help}});
   }
+  if (const auto* merger = dynamic_cast<const Merger*>(&family)) out["merges_into"] = merger->base_layouts();
   out.update(further);
   return json_text(out);
 }
@@ -37,6 +39,20 @@ std::string match_text(const Match& match) {
                     {"variant", match.variant},
                     {"evidence", match.evidence},
                     {"against", match.against}});
+}
+
+Base base_in(const Json& merge) {
+  Base base{.family = merge.at("family"),
+            .layout = merge.at("layout"),
+            .component = merge.at("component"),
+            .components = merge.at("components")};
+  const auto in_base = std::make_shared<const Json>(Json{{"input", "base"}});
+  for (const Json& tensor : merge.at("tensors")) {
+    Node node = *source(tensor.at("name"), tensor.at("dtype"), tensor.at("shape")).node();
+    node.fields = in_base;
+    base.tensors.add(tensor.at("name"), Tensor(std::move(node)));
+  }
+  return base;
 }
 
 // Replies with what `work` gives or throws.
@@ -64,6 +80,11 @@ int exported_detect(const void* self, const weightport_call* call) noexcept {
 int exported_plan(const void* self, const weightport_call* call) noexcept {
   return reply_with(self, call, [&](const Family& family) {
     const Input input(*call);
+    if (const auto* merger = dynamic_cast<const Merger*>(&family)) {
+      const Json context = Json::parse(std::string_view(call->context));
+      if (const Json& merge = member(context, "merge"); merge.is_object())
+        return PlanWriter::text_of(merger->merge(input, base_in(merge), merge.at("scale")), input);
+    }
     return PlanWriter::text_of(family.plan(input), input);
   });
 }
@@ -82,7 +103,7 @@ Exported::Exported(std::unique_ptr<const Family> family) : Exported(std::move(fa
 
 Exported::Exported(std::unique_ptr<const Family> family, const Json& further_description)
     : family_(std::move(family)),
-      description_(description_text(family_->describe(), further_description)),
+      description_(description_text(*family_, further_description)),
       plugin_{.abi_version = WEIGHTPORT_ABI_VERSION,
               .size = sizeof(weightport_plugin),
               .description = description_.c_str(),

@@ -56,7 +56,7 @@ std::vector<const Node*> leaves_of(const Node& node) {
 }
 
 bool identical(const Node& a, const Node& b) {
-  return &a == &b || (a.op == "source" && b.op == "source" && a.name == b.name);
+  return &a == &b || (a.op == "source" && b.op == "source" && a.name == b.name && a.fields == b.fields);
 }
 
 int64_t element_count(const std::vector<int64_t>& shape) {

@@ -99,6 +99,30 @@ std::string PlanWriter::text_of(const Plan& plan, const Input& input) {
   return out + R"(],"dropped":[)" + dropped(plan.tensors, input) + "]}";
 }
 
+std::string PlanWriter::text_of(const Merge& merge, const Input& adapter) {
+  Json out = {{"inexact", merge.inexact},
+              {"warnings", merge.warnings},
+              {"notes", merge.notes},
+              {"stale_metadata", merge.stale_metadata}};
+  add_needs(merge.needs, {}, out);
+  if (!merge.needs.empty()) return json_text(out);
+  std::unordered_set<std::string_view> used;
+  for (const auto& [key, tensors] :
+       {std::pair("deltas", &merge.deltas), {"replacements", &merge.replacements}}) {
+    for (const auto& [name, tensor] : *tensors) {
+      out[key][name] = expression_json(*tensor.node());
+      for (const Node* leaf : leaves_of(*tensor.node())) {
+        if (leaf->op == "source" && !leaf->fields) used.insert(leaf->name);
+      }
+    }
+  }
+  for (const weightport_tensor_info& info : adapter.under("")) {
+    if (!used.contains(info.name) && !merge.deltas.reasons_.contains(std::string_view(info.name)))
+      refuse(quote(info.name), " has no part in the merge, which would be another without it");
+  }
+  return json_text(out);
+}
+
 std::string PlanWriter::dropped(const Tensors& tensors, const Input& input) {
   std::unordered_set<std::string_view> used;
   for (const auto& [name, tensor] : tensors) {
@@ -118,7 +142,7 @@ std::string PlanWriter::dropped(const Tensors& tensors, const Input& input) {
           sentence(R"({"name":)", json_string(info.name), R"(,"reason":)", json_string(reason->second), "}"));
     }
   }
-  if (!strays.empty()) refuse("no rule accounts for ", some_of(strays));
+  if (!strays.empty()) refuse("no rule accounts for ", some_of(strays), stray_advice);
   return joined(entries, ",");
 }
 

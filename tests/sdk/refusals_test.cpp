@@ -25,7 +25,8 @@ TEST(Misfit, NoneInTheSoundSample) {
 TEST(Misfit, AStrayEvenIfItLooksLikeAName) {
   for (const char* name :
        {"x", "norm2", "my.norm", "blocks.02.qk", "blocks.-1.qk", "blocks.2.qk.x", "blocks..qk"}) {
-    EXPECT_EQ(refusal_with(name, {8, 4}), "no rule accounts for " + quote(name));
+    EXPECT_THAT(refusal_with(name, {8, 4}),
+                testing::StartsWith("no rule accounts for " + quote(name) + ". --drop"));
   }
 }
 
@@ -70,7 +71,8 @@ TEST(Misfit, ATensorThatAHandMadePlanForgets) {
     plan.tensors.add("y", input.require("x"));
     return plan;
   });
-  EXPECT_EQ(plugin.refusal(sample_of({{"x", {1}}, {"z", {1}}})), "no rule accounts for 'z'");
+  EXPECT_THAT(plugin.refusal(sample_of({{"x", {1}}, {"z", {1}}})),
+              testing::StartsWith("no rule accounts for 'z'. --drop"));
 }
 
 TEST(BadRule, AVariantThatTheNamesCannotTellIsNotGuessed) {

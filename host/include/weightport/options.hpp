@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 #include <weightport/checkpoint.hpp>
 #include <weightport/monitor.hpp>
 
@@ -17,6 +18,12 @@ struct OpenOptions {
   std::string select;  // the subtree that holds the weights: keys joined by ".", or "." for all
   std::string prefix;  // keep only the names that start with this, without it
   Monitor monitor;     // told of a download
+};
+
+// An adapter to merge into the weights.
+struct Lora {
+  std::string source;  // a file, a folder or a URL
+  double scale = 1;
 };
 
 // What to make of a checkpoint. All that is left empty is detected, or takes the family's default.
@@ -29,9 +36,11 @@ struct Request {
   std::optional<Checkpoint> template_checkpoint;  // gives the names and shapes that the output must have
   std::filesystem::path base;                     // the folder of the model that the input came from
   bool inexact = false;                           // convert even where the target computes something else
-  std::string quantize;        // one of the target layout's quantisations, such as "q4_k_m"
-  bool dequantize = false;     // give quantised weights as plain floats
-  std::filesystem::path plan;  // a saved plan, in place of all but `base`
+  std::string quantize;           // one of the target layout's quantisations, such as "q4_k_m"
+  bool dequantize = false;        // give quantised weights as plain floats
+  std::filesystem::path plan;     // a saved plan, in place of all but `base` and `lora`
+  std::vector<std::string> drop;  // leave out the tensors with these names, in which "*" is any text
+  std::vector<Lora> lora;
 };
 
 // One machine's share of a sharded output folder.
@@ -56,7 +65,7 @@ struct WEIGHTPORT_API JobOptions {
   WriteOptions write;
 
   // Sets the option of this name from text, as the command line spells its value. A switch takes "1" or "0",
-  // and a size is in bytes. Each call for "settings" adds one KEY=VALUE. Throws Failure::usage.
+  // and a size is in bytes. Each call for "settings", "drop" or "lora" adds one. Throws Failure::usage.
   void set(std::string_view name, const std::string& text);
 };
 
@@ -97,6 +106,9 @@ void for_each_option(JobOptions& options, const Visit& visit) {
         request.settings);
   visit({detect, "base", "--base", "FOLDER", "The model that the input came from, for its tokenizer and configuration"},
         request.base);
+  visit({detect, "drop", "--drop", "PATTERN", "Leave out the tensors that match, such as 'head.*'; may be repeated"},
+        request.drop);
+  visit({plan, "lora", "--lora", "ADAPTER[:SCALE]", "Merge an adapter into the weights; may be repeated"}, request.lora);
   visit({plan, "dtype", "--dtype", "f16|bf16|f32", "Cast floating-point tensors"}, request.dtype);
   visit({plan, "quantize", "--quantize", "TYPE", "Quantise, as q4_k_m or q8_0 for GGUF and q4 or q8 for MLX"},
         request.quantize);

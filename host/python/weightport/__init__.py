@@ -11,7 +11,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, SupportsFloat, TypedDict, Unpack
 
 from . import _native
 from ._errors import Error, Failure
@@ -25,6 +25,8 @@ __version__ = _native.version
 _Path = str | os.PathLike[str]
 # A file, a folder, a shard index or an http(s) URL; or a state dict or a nested tree of tensors.
 _Input = _Path | Mapping[Any, Any]
+
+_Adapter = _Path | tuple[_Path, float]
 
 
 class Options(TypedDict, total=False):
@@ -40,6 +42,8 @@ class Options(TypedDict, total=False):
     template: _Input | None  # gives the names and shapes that the output must have
     base: _Path | None  # the folder of the model that the input came from
     inexact: bool | None  # convert even where the target computes something else
+    drop: str | Sequence[str] | None  # leave out the tensors with these names, in which "*" is any text
+    lora: _Adapter | Sequence[_Adapter] | Mapping[Any, float] | None  # adapters to merge, with their scales
     plan: _Path | None  # a saved plan to follow
     select: str | None  # the subtree that holds the weights: keys joined by ".", or "." for all
     prefix: str | None  # keep only the names that start with this, without it
@@ -149,12 +153,29 @@ def _native_options(options: Mapping[str, Any]) -> _native.Options:
             continue
         if name == "template":
             native.set_template(_open(value, _native.Options(None))[0])
+        elif name in ("drop", "lora"):
+            for text in _repeated(value):
+                native.set(name, os.fsencode(text))
         elif isinstance(value, Mapping):
             for key, item in value.items():
                 native.set(name, f"{key}={item if isinstance(item, str) else json.dumps(item)}".encode())
         elif value != "":
             native.set(name, os.fsencode(value if isinstance(value, str | os.PathLike) else str(int(value))))
     return native
+
+
+def _repeated(value: Any) -> list[str]:
+    """Each value of an option that may be repeated, as the command line spells it."""
+    match value:
+        case str():
+            return [value]
+        case os.PathLike():
+            return _repeated((value, 1))
+        case Mapping():
+            return _repeated(list(value.items()))
+        case (source, scale) if isinstance(scale, SupportsFloat):
+            return [f"{os.fspath(source)}:{float(scale)!r}"]
+    return [text for item in value for text in _repeated(item)]
 
 
 def _warn(messages: Sequence[str]) -> None:

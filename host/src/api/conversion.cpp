@@ -62,6 +62,8 @@ void Conversion::read(std::string_view name, std::span<std::byte> out, const Mon
                     std::ranges::copy(bytes, out.subspan(offset).begin());
                   });
     check_input(found->plan->model->weights.files, value, workers);
+    for (const Adapter& adapter : found->plan->adapters)
+      check_input(adapter.model->weights.files, {}, workers);
     workers.report();
   });
 }

@@ -1,6 +1,7 @@
 #include "api/conversion.hpp"
 #include "base/installation.hpp"
 #include "convert/batch.hpp"
+#include "convert/editing.hpp"
 #include "convert/recognition.hpp"
 #include "convert/reports.hpp"
 #include "convert/verification.hpp"
@@ -44,8 +45,8 @@ std::string Host::inspect(const Checkpoint& input) const {
 }
 
 Detection Host::detect(const Checkpoint& input, const Request& request) const {
-  const ModelPtr model = Access::model(input);
-  return about(model->label(), [&] {
+  return about(Access::model(input)->label(), [&] {
+    const ModelPtr model = without_tensors(Access::model(input), request.drop);
     Configs configs(model->weights.source, open_base(request.base));
     return recognise(*state_, *model, request, survey_model(*state_, *model, request, configs));
   });

@@ -1,4 +1,5 @@
 #include <charconv>
+#include <cmath>
 #include <weightport/host.hpp>
 
 #include "base/error.hpp"
@@ -49,6 +50,23 @@ struct FieldReader {
     const std::size_t equals = text.find('=');
     if (equals == 0 || equals == std::string::npos) refuse("KEY=VALUE, such as heads=8");
     field[text.substr(0, equals)] = text.substr(equals + 1);
+  }
+
+  void read(std::vector<std::string>& field) const {
+    if (text.empty()) refuse("a tensor's name, in which * is any text");
+    field.push_back(text);
+  }
+
+  // A colon that no number follows is part of the path.
+  void read(std::vector<Lora>& field) const {
+    const std::size_t colon = text.rfind(':');
+    std::string_view ending = colon == std::string::npos ? "" : std::string_view(text).substr(colon + 1);
+    if (ending.starts_with('+')) ending.remove_prefix(1);
+    const std::optional<double> scale = number_in<double>(ending);
+    const Lora lora{scale ? text.substr(0, colon) : text, scale.value_or(1)};
+    if (lora.source.empty() || text.ends_with(':') || !std::isfinite(lora.scale))
+      refuse("ADAPTER or ADAPTER:SCALE, such as style.safetensors:0.8");
+    field.push_back(lora);
   }
 
   void read(std::optional<Part>& field) const {

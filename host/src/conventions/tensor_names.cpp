@@ -51,8 +51,8 @@ std::string_view advice_for_name(std::string_view name) {
   if (name.ends_with("weight_scale_inv") || name.ends_with("weight_scale"))
     return "Its weights are quantised. Add --dequantize for plain floats";
   if (contains_any(name, {"base_model.model."}) && contains_any(name, {".lora_A."})) {
-    return "It has PEFT's LoRA layers. An adapter goes to GGUF with its model's folder as --base; for a "
-           "whole model, merge them first, with merge_and_unload()";
+    return "It has PEFT's LoRA layers. Merge an adapter into its model with --lora, or take it to GGUF with "
+           "that model's folder as --base. A whole model needs merge_and_unload() first";
   }
   return "";
 }

@@ -181,6 +181,8 @@ class BlueprintBuilder {
     for (const ModelPtr& model : {plan.model, plan.base}) {
       if (model) std::ranges::copy(model->weights.files, std::back_inserter(drawing_.blueprint.inputs));
     }
+    for (const Adapter& adapter : plan.name.empty() ? plan.adapters : std::vector<Adapter>())
+      std::ranges::copy(adapter.model->weights.files, std::back_inserter(drawing_.blueprint.inputs));
     if (!plan.tensors.empty()) draw_weights(plan, folder.shards, place, outcome);
     if (is_folder_) {
       ask_for(folder.needs, plan, "the folder's configuration");

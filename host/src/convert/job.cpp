@@ -5,6 +5,9 @@
 #include <fstream>
 
 #include "convert/blueprint.hpp"
+#include "convert/editing.hpp"
+#include "convert/merging.hpp"
+#include "convert/recognition.hpp"
 #include "convert/settings.hpp"
 #include "formats/table.hpp"
 #include "plan/plan_json.hpp"
@@ -27,10 +30,11 @@ void check_combination(const Request& request) {
   }
   if (!request.plan.empty() &&
       (names_route || !request.target.empty() || request.dtype || !request.settings.empty() ||
-       !request.quantize.empty() || request.dequantize)) {
+       !request.quantize.empty() || request.dequantize || !request.drop.empty())) {
     fail(
         Failure::usage,
-        "--target, --family, --source, --half, --dtype, --quantize, --dequantize, --template and --set "
+        "--target, --family, --source, --half, --dtype, --quantize, --dequantize, --drop, --template and "
+        "--set "
         "cannot go with --plan: the plan has settled them. Give them to 'weightport plan', or edit the plan");
   }
 }
@@ -108,19 +112,56 @@ Job empty_job(std::shared_ptr<const Registry> registry, const Request& request) 
 std::string implied_target(const Model& model, const Request& request, const std::filesystem::path& output) {
   const Format* format = find_writer(output);
   if (!request.target.empty() || format == nullptr) return request.target;
-  const bool needs_family = request.dtype || !request.quantize.empty() || !request.settings.empty() ||
-                            !request.family.empty() || !request.source.empty();
+  const bool needs_family = request.dtype || !request.quantize.empty() ||
+                            (!request.settings.empty() && request.lora.empty()) || !request.family.empty() ||
+                            !request.source.empty();
   return std::string(!format->layout.empty() && model.weights.format == format->name && !needs_family
                          ? as_is
                          : format->layout);
 }
 
-Job planned(Job job, const ModelPtr& model, const std::filesystem::path& output = {}) {
-  job.planning.request.target = implied_target(*model, job.planning.request, output);
-  about(model->label(), [&] {
+bool has_default_route(const Registry& registry, const Model& model, const Request& request) {
+  if (is_pipeline(model)) {
+    return std::ranges::any_of(model_components(model), [&](const std::string& name) {
+      return has_default_route(registry, *open_subfolder(model, {.path = name}), {});
+    });
+  }
+  const std::optional<Detection> match = detect_or_nothing(registry, model, request);
+  // What was insisted on is then refused as usual.
+  if (!match) return !request.family.empty() || !request.source.empty();
+  const std::vector<std::string>& route = find_plugin(registry, match->family)->default_route;
+  return !route.empty() && route.front() == match->layout;
+}
+
+// Where no target is given or implied: a merge does, and so does an edit that has nowhere to go.
+bool keeps_layout(const Registry& registry, const Model& model, const Request& request) {
+  if (!request.target.empty() || !request.quantize.empty() || request.template_checkpoint) return false;
+  return !request.lora.empty() || (!request.drop.empty() && !has_default_route(registry, model, request));
+}
+
+// What the stages before planning have done, and whether it reaches the output.
+void account_for_edits(Job& job) {
+  const auto add_to = [&](Plan& plan) {
+    plan.adapters = job.planning.adapters;
+    if (plan.name.empty() || plan.model != job.plan.model) list_dropped(plan);
+  };
+  add_to(job.plan);
+  std::ranges::for_each(job.plan.outputs, add_to);
+}
+
+Job planned(Job job, const ModelPtr& whole, const Monitor& monitor = {},
+            const std::filesystem::path& output = {}) {
+  Request& request = job.planning.request;
+  about(whole->label(), [&] {
+    const ModelPtr model = without_tensors(whole, request.drop);
+    request.target = implied_target(*model, request, output);
+    if (keeps_layout(*job.planning.registry, *model, request)) request.target = as_is;
+    open_adapters(job.planning, monitor);
     job.plan = is_pipeline(*model) ? plan_pipeline(job.planning, model) : plan_model(job.planning, model);
     refuse_what_is_open(job.plan, job.planning.request.inexact, output);
     refuse_unknown_settings(job);
+    account_for_edits(job);
+    refuse_idle_adapters(job.plan);
     if (job.planning.request.dequantize &&
         std::ranges::none_of(plans_with_tensors(job.plan), &Plan::is_dequantised))
       job.plan.warnings.emplace_back("--dequantize has no effect: no weight is quantised");
@@ -128,12 +169,38 @@ Job planned(Job job, const ModelPtr& model, const std::filesystem::path& output 
   return job;
 }
 
+// --lora may say where a saved plan's adapters are now. No plan starts a download.
+std::vector<Lora> adapters_to_follow(const std::vector<Adapter>& saved, std::vector<Lora> given) {
+  if (given.empty()) {
+    for (const Adapter& adapter : saved) {
+      if (adapter.source.find("://") != std::string::npos)
+        fail(Failure::usage, "its adapter is a URL. Give that again with --lora");
+      given.push_back({.source = adapter.source});
+    }
+  }
+  if (given.size() != saved.size())
+    fail(Failure::usage, "it merges {} adapters, and --lora gives {}", saved.size(), given.size());
+  for (std::size_t i = 0; i < saved.size(); ++i) {
+    if (given[i].scale != 1 && given[i].scale != saved[i].scale)
+      fail(Failure::usage, "it has settled a scale of {}, and --lora gives {}", saved[i].scale,
+           given[i].scale);
+    given[i].scale = saved[i].scale;
+  }
+  return given;
+}
+
 // Whoever saved an inexact plan has allowed that.
-Job loaded(Job job, const ModelPtr& model, const Json& saved) {
+Job loaded(Job job, const ModelPtr& model, const Json& saved, const Monitor& monitor = {}) {
   job.is_saved = true;
   job.plan = about_plan(job.planning.request.plan, [&] {
-    return about(model->label(), [&] { return load_plan(job.planning, model, saved); });
+    return about(model->label(), [&] {
+      job.planning.request.lora = adapters_to_follow(adapters_in(saved), job.planning.request.lora);
+      open_adapters(job.planning, monitor);
+      return load_plan(job.planning, without_tensors(model, selection_in(saved, UnknownFields::refuse).drop),
+                       saved);
+    });
   });
+  account_for_edits(job);
   about(model->label(), [&] { refuse_what_is_open(job.plan, true); });
   return job;
 }
@@ -157,14 +224,14 @@ Job plan_job(std::shared_ptr<const Registry> registry, const ModelPtr& model, co
 Job plan_job(std::shared_ptr<const Registry> registry, const std::string& source, const Request& request,
              const OpenOptions& open, const std::filesystem::path& output) {
   Job job = empty_job(std::move(registry), request);
-  if (request.plan.empty()) return planned(std::move(job), open_input(source, open), output);
+  if (request.plan.empty()) return planned(std::move(job), open_input(source, open), open.monitor, output);
   const Json saved = saved_plan_of(job);
   const Selection selection =
       about_plan(request.plan, [&] { return selection_in(saved, UnknownFields::refuse); });
   const ModelPtr model = open_input(source, {.select = open.select.empty() ? selection.select : open.select,
                                              .prefix = open.prefix.empty() ? selection.prefix : open.prefix,
                                              .monitor = open.monitor});
-  return loaded(std::move(job), model, saved);
+  return loaded(std::move(job), model, saved, open.monitor);
 }
 
 Job load_job(std::shared_ptr<const Registry> registry, const ModelPtr& model, std::string_view saved_plan) {
@@ -176,7 +243,8 @@ Job load_job(std::shared_ptr<const Registry> registry, const ModelPtr& model, st
 std::optional<DType> dtype_of(const Job& job, const Plan& plan) {
   if (plan.fixes_types) return plan.dtype;
   if (!job.is_saved) return job.planning.request.dtype;
-  const auto cast = std::ranges::find_if(plan.values, is_cast);
+  const auto cast = std::ranges::find_if(
+      plan.values, [&](const Expression& value) { return is_cast(value) && !is_merged(value, plan); });
   if (cast == plan.values.end() || !is_requestable(cast->dtype)) return std::nullopt;
   const bool covers_all = std::ranges::all_of(plan.tensors, [&](const TensorInfo& tensor) {
     return !is_floating(tensor.dtype) || tensor.dtype == cast->dtype;

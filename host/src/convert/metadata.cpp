@@ -25,6 +25,10 @@ std::map<std::string, std::string> output_metadata(const Plan& plan, const Forma
   record("dequantize", plan.is_dequantised ? "1" : "");
   record("quantize", plan.quantize);
   record("dtype", plan.dtype ? name_of(*plan.dtype) : "");
+  record("drop", plan.input.drop.empty() ? "" : json_text(plan.input.drop));
+  Json scales;
+  for (const Adapter& adapter : plan.adapters) scales.push_back(adapter.scale);
+  record("lora", scales.empty() ? "" : json_text(scales));
   if (!is_as_is) {
     record("family", route.family);
     record("plugin_version", route.plugin_version);

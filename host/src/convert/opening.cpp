@@ -7,6 +7,7 @@
 #include "conventions/model_folders.hpp"
 #include "conventions/tensor_names.hpp"
 #include "convert/download.hpp"
+#include "convert/editing.hpp"
 #include "formats/place.hpp"
 #include "plan/tensor_index.hpp"
 
@@ -124,8 +125,9 @@ ModelPtr open_input(const std::string& source, const OpenOptions& options) {
 ModelPtr open_subfolder(const Model& pipeline, const Selection& selection) {
   if (!pipeline.weights.source) fail(Failure::bad_plan, "the input has no folder {}", quote(selection.path));
   const FileSourcePtr folder = pipeline.weights.source->subfolder(selection.path);
-  return std::make_shared<const Model>(
-      read_model(folder->path(), selection, [&] { return read_weights(folder, selection.select); }));
+  Model model = read_model(folder->path(), selection, [&] { return read_weights(folder, selection.select); });
+  about(model.label(), [&] { drop_tensors(model, pipeline.selection.drop); });
+  return std::make_shared<const Model>(std::move(model));
 }
 
 Model model_of(Weights weights, const OpenOptions& options) {

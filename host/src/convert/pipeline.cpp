@@ -60,6 +60,7 @@ Plan plan_pipeline(Planning& planning, const ModelPtr& pipeline) {
             .route = {.target = request.target},
             .folder = PlannedFolder{.config_file = std::string(pipeline_index),
                                     .config = read_config(folder, pipeline_index)}};
+  planning.components = model_components(*pipeline);
   planning.paths_read.push_back(folder.path_of(pipeline_index));
 
   for (const auto& [name, needs_weights] : components_in(plan.folder->config)) {
@@ -74,7 +75,7 @@ Plan plan_pipeline(Planning& planning, const ModelPtr& pipeline) {
     const ModelPtr model = open_subfolder(*pipeline, {.path = name});
     const std::string reason =
         about(model->label(), [&] { return reason_to_keep(*planning.registry, *model, request); });
-    if (!reason.empty() && !request.dtype) {
+    if (!reason.empty() && !changes_tensors(request)) {
       plan.unconverted.push_back({name, reason});
       continue;
     }
@@ -87,7 +88,9 @@ Plan plan_pipeline(Planning& planning, const ModelPtr& pipeline) {
       return component;
     }));
     output.name = name;
-    if (!reason.empty()) output.notes.push_back("it was cast, and its layout stays: " + reason);
+    if (!reason.empty())
+      output.notes.push_back((request.dtype ? "it was cast, and its layout stays: " : "its layout stays: ") +
+                             reason);
     if (output.folder && output.folder->config.is_object()) {
       update_component_class(plan.folder->config, name, output.folder->config);
     }
@@ -110,6 +113,7 @@ FileSourcePtr base_of_component(const FileSourcePtr& base, const std::string& na
 }
 
 Planning planning_for_component(Planning planning, const std::string& name) {
+  planning.component = name;
   planning.base = base_of_component(planning.base, name);
   planning.request.base = planning.base ? planning.base->path() : "";
   return planning;

@@ -4,6 +4,7 @@
 
 #include "conventions/tensor_names.hpp"
 #include "convert/dequantising.hpp"
+#include "convert/merging.hpp"
 #include "convert/recognition.hpp"
 #include "plan/plan_json.hpp"
 #include "plan/questions.hpp"
@@ -24,18 +25,25 @@ StepRunner runner_of(const Plugin* plugin, const std::string& name) {
           }};
 }
 
-// Reads a plan whose expressions may name the tensors of --base, which is opened only then.
+// Reads a plan whose expressions may name the tensors of --base, which is opened only then. A saved one may
+// name the adapters' too.
 Plan read_with_base(const Planning& planning, const Json& json, const ModelPtr& model,
                     const TensorIndex& inputs, Scope scope, const OpenSubfolder& open = {}) {
   ModelPtr base;
   std::optional<TensorIndex> base_index;
-  scope.base = [&]() -> const TensorIndex& {
+  std::map<std::string, TensorIndex> adapters;
+  for (const Adapter& adapter :
+       scope.unknown == UnknownFields::refuse ? planning.adapters : std::vector<Adapter>())
+    adapters.try_emplace(text_of("{}{}", adapter_input, adapters.size()), adapter.model->weights.tensors);
+  scope.named = [&](const std::string& input) -> const TensorIndex* {
+    if (const auto adapter = adapters.find(input); adapter != adapters.end()) return &adapter->second;
+    if (input != "base") return nullptr;
     if (!planning.base) fail(Failure::bad_plan, "it reads a tensor of the base model. Give --base");
     if (!base) {
       base = std::make_shared<const Model>(open_model(planning.request.base, {}));
       base_index.emplace(base->weights.tensors);
     }
-    return *base_index;
+    return &*base_index;
   };
   Plan plan = read_plan(json, model, inputs, scope, open);
   plan.base = base;
@@ -74,7 +82,8 @@ class HopPlanner {
   HopPlanner(Planning& planning, ModelPtr model, Configs& configs)
       : planning_(planning), model_(std::move(model)), configs_(configs) {}
 
-  Plan plan(std::vector<Hop> hops) {
+  // `plan` is the plan of the stages before, if there is one. Otherwise `inputs` are the tensors.
+  Plan plan(std::vector<Hop> hops, const TensorIndex& inputs, std::optional<Plan> plan = {}) {
     // An extension need not know how its owner's layout is configured.
     const std::string target = hops.back().target;
     const Plugin* owner = plugin_of_layout(*planning_.registry, hops.back().plugin->family(), target);
@@ -85,13 +94,6 @@ class HopPlanner {
     if (first != hops.front().plugin) hops.insert(hops.begin(), {first, source, source});
     last_ = &hops.back();
 
-    const TensorIndex inputs = TensorIndex::unwrapped(model_->weights.tensors);
-    std::optional<Plan> plan;
-    // A layout with quantisations of its own has no place for another's scales.
-    if (planning_.request.dequantize || !find_layout(*owner, target)->quantizations.empty()) {
-      plan = plan_dequantising(model_, inputs, configs_,
-                               planning_.request.dequantize ? Dequantise::all : Dequantise::fp8);
-    }
     for (const Hop& hop : hops)
       plan = plan ? continued(std::move(*plan), hop) : plan_hop(hop, inputs, nullptr);
     return std::move(*plan);
@@ -177,15 +179,52 @@ class HopPlanner {
   bool was_extension_ = false;  // whether the hop before wrote a layout that is another plugin's
 };
 
-Plan plan_format_change(const ModelPtr& model, const Request& request, Configs& configs) {
+// What an adapter's plugin sees of a model whose layout is not one that adapters are made for.
+Viewer viewer_of(const Planning& planning, const ModelPtr& model, const Configs& configs,
+                 const Detection& match) {
+  return [&](const TensorIndex& inputs, const std::string& layout) {
+    Planning plain = planning;
+    plain.request = {.settings = planning.request.settings, .base = planning.request.base};
+    Configs own = configs;
+    return HopPlanner(plain, model, own)
+        .plan(hops_between(*planning.registry, match.family, match.layout, layout), inputs);
+  };
+}
+
+// The model need be of no family.
+Detection match_for_merging(const Planning& planning, const Model& model, Configs& configs) {
+  const Survey survey = survey_model(*planning.registry, model, planning.request, configs);
+  try {
+    return clear_match(*planning.registry, survey, planning.request);
+  } catch (const Error&) {
+    if (!planning.request.family.empty()) throw;
+    return {};
+  }
+}
+
+Plan plan_format_change(Planning& planning, const ModelPtr& model, Configs& configs) {
+  const Request& request = planning.request;
   std::optional<Plan> plain;
   if (request.dequantize)
     plain = plan_dequantising(model, TensorIndex(model->weights.tensors), configs, Dequantise::all);
   Plan plan = plain ? std::move(*plain) : plan_as_is(model);
+  if (!planning.adapters.empty()) {
+    const Detection match = match_for_merging(planning, *model, configs);
+    merge_adapters(plan, planning, configs, match, viewer_of(planning, model, configs, match));
+  }
   for (const auto& entry : model->weights.metadata) {
     if (const std::string_view use = use_of_metadata(entry.first); !use.empty() && !request.inexact) {
       plan.metadata_needed = {entry.first, text_of("{}, and only --inexact leaves it out", use)};
     }
+  }
+  return plan;
+}
+
+Plan plan_unchanged(const ModelPtr& model, const TensorIndex& inputs) {
+  Plan plan{.model = model, .input = {.removed_prefix = inputs.removed_prefix()}};
+  for (const TensorIndex::Entry& entry : inputs.sorted()) {
+    plan.tensors.emplace_back(*entry.info).name = entry.name;
+    plan.values.push_back(entry.value());
   }
   return plan;
 }
@@ -197,8 +236,21 @@ Plan plan_by_family(Planning& planning, const ModelPtr& model, Configs& configs)
   const Detection match = recognise(registry, *model, request, survey);
   const std::string target = choose_target(registry, match, request);
 
+  const TensorIndex inputs = TensorIndex::unwrapped(model->weights.tensors);
+  std::optional<Plan> before;
+  // A layout with quantisations of its own has no place for another's scales.
+  if (request.dequantize ||
+      !find_layout(*plugin_of_layout(registry, match.family, target), target)->quantizations.empty()) {
+    before =
+        plan_dequantising(model, inputs, configs, request.dequantize ? Dequantise::all : Dequantise::fp8);
+  }
+  if (!planning.adapters.empty()) {
+    if (!before) before = plan_unchanged(model, inputs);
+    merge_adapters(*before, planning, configs, match, viewer_of(planning, model, configs, match));
+  }
   Plan plan =
-      HopPlanner(planning, model, configs).plan(hops_between(registry, match.family, match.layout, target));
+      HopPlanner(planning, model, configs)
+          .plan(hops_between(registry, match.family, match.layout, target), inputs, std::move(before));
   plan.route = {match.family, find_plugin(registry, match.family)->version, match.variant, match.layout,
                 target};
   plan.settings = request.settings;
@@ -224,7 +276,7 @@ Plan plan_model(Planning& planning, const ModelPtr& model) {
   require_whole(model->weights);
   Configs configs(planning.sees_configs ? model->weights.source : nullptr,
                   planning.sees_configs ? planning.base : nullptr);
-  Plan plan = request.target == as_is ? plan_format_change(model, request, configs)
+  Plan plan = request.target == as_is ? plan_format_change(planning, model, configs)
                                       : plan_by_family(planning, model, configs);
   std::ranges::copy(configs.paths_read(), std::back_inserter(planning.paths_read));
   if (request.dtype && !plan.fixes_types && model->weights.typed_metadata.empty() &&
@@ -234,6 +286,7 @@ Plan plan_model(Planning& planning, const ModelPtr& model) {
          "--dequantize, or convert without a cast");
   }
   if (request.dtype) cast_outputs(plan, *request.dtype);
+  round_merges_once(plan);
   return plan;
 }
 

@@ -12,11 +12,19 @@ struct Planning {
   std::shared_ptr<const Registry> registry;
   Request request;
   FileSourcePtr base;
+  std::vector<Adapter> adapters;
+  std::string component;                // of a pipeline, if that is what is being planned
+  std::vector<std::string> components;  // all the models of that pipeline
   bool sees_configs = true;
   std::vector<std::filesystem::path> paths_read;
   // To questions about values, each of which may have taken a pass over gigabytes.
   std::map<std::string, Json> answers;
 };
+
+// Whether a model's tensors may change though its layout stays.
+inline bool changes_tensors(const Request& request) {
+  return request.dtype || !request.drop.empty() || !request.lora.empty();
+}
 
 // The plan may have `needs`, and be inexact. Settings that it has no use for are ignored.
 Plan plan_model(Planning& planning, const ModelPtr& model);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.hpp"
+#include "convert/merging.hpp"
 #include "convert/recognition.hpp"
 #include "engine/stream.hpp"
 #include "plan/plan_json.hpp"
@@ -120,6 +121,11 @@ Json outcome_json(const Job& job, const PlanOutcome& outcome) {
               {"dropped", reasons_json(plan.dropped, "name")},
               {"notes", notes},
               {"warnings", warnings}};
+  for (const Adapter& adapter : plan.adapters) {
+    report["lora"].push_back({{"source", without_credentials(adapter.source)},
+                              {"scale", adapter.scale},
+                              {"tensors", count_merged(plan, adapter)}});
+  }
   if (plan.tensors.empty()) return report;
   const std::optional<DType> dtype = dtype_of(job, plan);
   report.update(

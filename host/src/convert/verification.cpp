@@ -5,6 +5,7 @@
 
 #include "base/python_json.hpp"
 #include "convert/comparison.hpp"
+#include "convert/editing.hpp"
 #include "convert/metadata.hpp"
 #include "convert/recognition.hpp"
 #include "convert/side_files.hpp"
@@ -37,9 +38,9 @@ std::string infer_target(const Registry& registry, const Model& input, const Mod
   } else if (const auto found = detect_or_nothing(registry, output, {.family = source->family})) {
     target = found->layout;
   }
-  const bool asks_for_plugin = !request.family.empty() || !request.source.empty() ||
-                               !request.settings.empty() || !request.quantize.empty() ||
-                               !recorded(output, "dtype").empty();
+  const bool asks_for_plugin = (request.lora.empty() && (!request.family.empty() || !request.source.empty() ||
+                                                         !request.settings.empty())) ||
+                               !request.quantize.empty() || !recorded(output, "dtype").empty();
   if ((target.empty() || target == source->layout) && !asks_for_plugin &&
       (request.dequantize || have_same_names(input.weights, output.weights))) {
     return std::string(as_is);
@@ -53,6 +54,12 @@ void add_recorded_settings(const Model& output, Request& request) {
   for (auto entry = settings.begin(); entry != settings.end(); ++entry) {
     if (entry->is_string()) request.settings.try_emplace(entry.key(), *entry);
   }
+}
+
+void add_recorded_drops(const Model& output, Request& request) {
+  const Json patterns = Json::parse(recorded(output, "drop"), nullptr, false);
+  if (request.drop.empty() && patterns.is_array() && std::ranges::all_of(patterns, &Json::is_string))
+    request.drop = patterns.get<std::vector<std::string>>();
 }
 
 void add_recorded_types(const Model& output, Request& request) {
@@ -191,8 +198,8 @@ void compare_metadata(const Plan& plan, const Model& output, Differences& found)
 
 }  // namespace
 
-Job job_for_output(const std::shared_ptr<const Registry>& registry, const ModelPtr& input,
-                   const Model& output, Request request) {
+Job job_for_output(const std::shared_ptr<const Registry>& registry, ModelPtr input, const Model& output,
+                   Request request) {
   std::error_code absent;
   if (!output.weights.files.empty() && !input->weights.files.empty() &&
       fs::is_directory(input->path, absent) &&
@@ -204,6 +211,12 @@ Job job_for_output(const std::shared_ptr<const Registry>& registry, const ModelP
   // The output is there, so whoever made it has allowed what is inexact.
   request.inexact = true;
   if (!request.plan.empty()) return plan_job(registry, input, request);
+  const std::vector<std::string> written =
+      is_pipeline(output) ? model_components(output) : std::vector<std::string>();
+  add_recorded_drops(output, request);
+  for (const std::string& name : written)
+    add_recorded_drops(*open_subfolder(output, {.path = name}), request);
+  input = without_tensors(input, request.drop);
   const std::vector<Counterparts> pairs = counterparts_of(input, output);
   for (const Counterparts& pair : pairs) add_recorded_types(*pair.output, request);
   if (request.target.empty()) {
@@ -259,6 +272,8 @@ Comparison verify_job(const Job& job, const Model& output, const Monitor& monito
   if (!found.same() && route.target != as_is && !job.is_saved) {
     report["notes"].push_back("if the output was made with --set or --base, give the same here");
   }
+  if (!found.same() && job.plan.adapters.empty() && !recorded(output, "lora").empty())
+    report["notes"].push_back("the output has adapters merged into it. Give the same --lora here");
   return {found.same(), json_text(report)};
 }
 

@@ -34,20 +34,29 @@ void require_folder(const fs::path& output) {
        escape(output.string()));
 }
 
+Plan without_paths(Plan plan) {
+  for (Adapter& adapter : plan.adapters) adapter.source.clear();
+  for (Plan& output : plan.outputs) output = without_paths(std::move(output));
+  return plan;
+}
+
 // It does not depend on paths or times, since each machine may have its own copy of the input. A sample of
 // each tensor tells another model at once; the parts' records tell the rest.
 std::string fingerprint_of(const Job& job, const Blueprint& blueprint) {
   std::uint32_t crc = 0;
   const auto add = [&](const std::string& text) { crc = crc_of(std::as_bytes(std::span(text)), crc); };
-  add(plan_text(job.plan));
+  add(job.plan.adapters.empty() ? plan_text(job.plan) : plan_text(without_paths(job.plan)));
   for (const TextFile& file : blueprint.texts) add(file.name + file.text);
   for (const DataFile& file : blueprint.files) add(text_of("{} {}", file.name, file.values.size()));
   std::uint32_t samples = 0;
   std::array<std::byte, 1024> buffer{};
-  for (const Plan* plan : plans_with_tensors(job.plan)) {
-    add(json_text(plan->model->weights.metadata));
-    for (const auto& [key, value] : plan->model->weights.typed_metadata) add(key + value.encoded());
-    for (const Tensor& tensor : plan->model->weights.tensors) {
+  std::vector<const Weights*> inputs;
+  for (const Plan* plan : plans_with_tensors(job.plan)) inputs.push_back(&plan->model->weights);
+  for (const Adapter& adapter : job.plan.adapters) inputs.push_back(&adapter.model->weights);
+  for (const Weights* weights : inputs) {
+    add(json_text(weights->metadata));
+    for (const auto& [key, value] : weights->typed_metadata) add(key + value.encoded());
+    for (const Tensor& tensor : weights->tensors) {
       const auto sample = std::span(buffer).first(std::min<std::uint64_t>(buffer.size(), byte_size(tensor)));
       gather_range(lower(source_of(tensor)), 0, sample);
       samples = crc_of(sample, samples);

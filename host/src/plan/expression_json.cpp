@@ -45,10 +45,9 @@ Expression ExpressionReader::read(const Json& json, int depth) {
 }
 
 Expression ExpressionReader::read_source(const std::string& input, const std::string& name) {
-  if (!input.empty() && (input != "base" || !scope_.base)) {
-    fail(Failure::bad_plan, "there is no input {}", quote(input));
-  }
-  const TensorIndex::Entry* entry = (input.empty() ? inputs_ : scope_.base()).find(name);
+  const TensorIndex* index = input.empty() ? &inputs_ : scope_.named ? scope_.named(input) : nullptr;
+  if (index == nullptr) fail(Failure::bad_plan, "there is no input {}", quote(input));
+  const TensorIndex::Entry* entry = index->find(name);
   if (entry == nullptr) {
     fail(Failure::bad_plan, "the {} has no tensor {}", input.empty() ? "input" : input, quote(name));
   }

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "formats/weights.hpp"
 
@@ -14,6 +15,7 @@ struct Selection {
   std::string select;
   std::string prefix;
   std::string removed_prefix;
+  std::vector<std::string> drop;  // the patterns of --drop
 };
 
 // An opened input. A pipeline's has files and no tensors.
@@ -24,7 +26,8 @@ struct Model {
   // Names that only a safetensors header holds, each with the name of its tensor. They are the last of
   // `weights.tensors`.
   std::map<std::string, std::string> aliases;
-  bool is_excerpt = false;  // a prefix left tensors out
+  bool is_excerpt = false;                     // a prefix left tensors out
+  std::map<std::string, std::string> dropped;  // the names that --drop took out, each with its pattern
 
   std::string label() const { return path.empty() ? "the tensors in memory" : path.string(); }
 };

@@ -26,7 +26,8 @@ struct StepRunner {
 struct Scope {
   UnknownFields unknown = UnknownFields::ignore;
   std::function<StepRunner(const std::string& plugin)> runner;  // without it, no step is allowed
-  std::function<const TensorIndex&()> base;                     // the same for the input "base"
+  // Another input, such as "base"; null if there is none of that name.
+  std::function<const TensorIndex*(const std::string& input)> named;
 };
 
 // Where an operation's JSON has its operands: nowhere, in "of", or in "inputs".

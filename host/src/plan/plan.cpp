@@ -45,6 +45,17 @@ std::vector<Expression> sources_of(std::span<const Tensor> tensors) {
   return values;
 }
 
+bool holds(const Model& model, const Tensor& tensor) {
+  const std::span own(model.weights.tensors);
+  return !std::less()(&tensor, own.data()) && std::less()(&tensor, own.data() + own.size());
+}
+
+bool reads(const Expression& value, const Model& model) {
+  if (value.source != nullptr) return holds(model, *value.source);
+  return std::ranges::any_of(value.operands,
+                             [&](const Expression& operand) { return reads(operand, model); });
+}
+
 Plan plan_as_is(std::shared_ptr<const Model> model) {
   Plan plan{.model = std::move(model), .route = {.target = std::string(as_is)}};
   const std::vector<Tensor>& inputs = plan.model->weights.tensors;
@@ -57,6 +68,7 @@ Plan plan_as_is(std::shared_ptr<const Model> model) {
 Plan compose(Plan first, Plan second) {
   second.route.source = first.route.source;
   if (!second.base) second.base = first.base;
+  if (second.adapters.empty()) second.adapters = std::move(first.adapters);
   put_before(second.dropped, first.dropped);
   put_before(second.needs, first.needs);
   put_new_before(second.settable, first.settable);

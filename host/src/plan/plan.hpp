@@ -63,11 +63,21 @@ struct PlannedFolder {
   std::vector<PlannedCopy> copies;
 };
 
+// What --lora named. Expressions read it as the input "lora.K", where K is its place among them.
+struct Adapter {
+  std::string source;
+  double scale = 1;
+  std::shared_ptr<const Model> model;
+};
+
+inline constexpr std::string_view adapter_input = "lora.";
+
 // A checked plan (docs/plans.md), with the inputs that it points into.
 struct Plan {
   std::string name;  // the subfolder of one of `outputs`
   std::shared_ptr<const Model> model;
   std::shared_ptr<const Model> base;  // if an expression reads it
+  std::vector<Adapter> adapters;
   Route route;
   Selection input;
   std::map<std::string, std::string> settings;
@@ -96,6 +106,10 @@ struct Plan {
 
 // The plan and then its outputs, without one that has no tensors.
 std::vector<const Plan*> plans_with_tensors(const Plan& plan);
+
+// Whether it is one of the model's own, and not another input's.
+bool holds(const Model& model, const Tensor& tensor);
+bool reads(const Expression& value, const Model& model);
 
 // Every tensor under its own name.
 Plan plan_as_is(std::shared_ptr<const Model> model);

@@ -47,6 +47,9 @@ Json all_but_tensors(const Plan& plan) {
   if (plan.name.empty()) json["version"] = plan_version;
   put_unless_empty(json, "name", plan.name);
   put_unless_empty(json["input"], "path", plan.input.path);
+  put_unless_empty(json["input"], "drop", plan.input.drop);
+  for (const Adapter& adapter : plan.adapters)
+    json["lora"].push_back({{"source", without_credentials(adapter.source)}, {"scale", adapter.scale}});
   put_unless_empty(json, "settings", plan.settings);
   put_unless_empty(json, "settable", plan.settable);
   put_unless_empty(json, "inexact", plan.inexact);
@@ -71,11 +74,13 @@ Json all_but_tensors(const Plan& plan) {
 }
 
 std::string source_fields(const Plan& plan, const Tensor& tensor) {
-  const std::span own(plan.model->weights.tensors);
-  if (std::less()(&tensor, own.data()) || !std::less()(&tensor, own.data() + own.size())) {
-    return R"("input": "base", "name": )" + json_text(tensor.name);
+  if (holds(*plan.model, tensor))
+    return R"("name": )" + json_text(tensor.name.substr(plan.input.removed_prefix.size()));
+  std::string input = "base";
+  for (std::size_t i = 0; i < plan.adapters.size(); ++i) {
+    if (holds(*plan.adapters[i].model, tensor)) input = text_of("{}{}", adapter_input, i);
   }
-  return R"("name": )" + json_text(tensor.name.substr(plan.input.removed_prefix.size()));
+  return text_of(R"("input": "{}", "name": {})", input, json_text(tensor.name));
 }
 
 }  // namespace

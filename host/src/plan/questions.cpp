@@ -13,11 +13,6 @@ namespace {
 
 constexpr std::uint64_t most_values_asked = 65'536;
 
-Expression subject_of(const Json& json, const TensorIndex& inputs) {
-  const Scope no_steps;
-  return ExpressionReader(inputs, no_steps).read(json);
-}
-
 std::vector<double> values_of(const Expression& subject, Workers& workers) {
   const std::uint64_t count = element_count(subject.shape);
   if (count > most_values_asked || subject.dtype == DType::c64 || is_packed(subject.dtype)) {
@@ -35,15 +30,15 @@ std::vector<double> values_of(const Expression& subject, Workers& workers) {
 
 }  // namespace
 
-Json answer_about_values(const Json& question, const TensorIndex& inputs) {
+Json answer_about_values(const Json& question, const TensorIndex& inputs, const Scope& scope) {
+  ExpressionReader reader(inputs, scope);
   Fields fields(question, Failure::bad_plan);
   const std::string kind = fields.text("ask");
-  const Expression subject = subject_of(fields.require("of"), inputs);
+  const Expression subject = reader.read(fields.require("of"));
   Workers workers(0, {});
   if (kind == "values") return {{kind, values_of(as_numbers(subject), workers)}};
   if (kind == "zero") return {{kind, is_zero(as_numbers(subject), workers)}};
-  if (kind == "equal")
-    return {{kind, is_identical(subject, subject_of(fields.require("to"), inputs), workers)}};
+  if (kind == "equal") return {{kind, is_identical(subject, reader.read(fields.require("to")), workers)}};
   fail(Failure::bad_plan, "unknown question {}", quote(kind));
 }
 

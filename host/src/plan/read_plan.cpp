@@ -119,6 +119,7 @@ Plan read_all_but_tensors(Fields& fields, UnknownFields unknown) {
   const auto read_optional = [&](auto& member, const char* key, const auto& read) {
     if (const Json* json = fields.find(key)) member = read_object(*json, quote(key), unknown, read);
   };
+  fields.find("lora");  // which the caller has opened
   const bool has_tensors = !fields.list("tensors").empty();
   read_optional(plan.wrapper, "wrapper", [&](Fields& found) { return read_wrapper(found, unknown); });
   read_optional(plan.folder, "folder",
@@ -192,6 +193,7 @@ void account_for_inputs(Plan& plan, const TensorIndex& inputs, std::vector<bool>
   }
   for (const Reasoned& dropped : std::exchange(plan.dropped, {})) {
     const TensorIndex::Entry* entry = inputs.find(dropped.name);
+    if (entry == nullptr && plan.model->dropped.contains(dropped.name)) continue;
     if (entry == nullptr) fail(Failure::bad_plan, "it drops {}, which the input lacks", quote(dropped.name));
     auto is_accounted = accounted[entry - inputs.sorted().data()];
     if (is_accounted) {
@@ -199,7 +201,7 @@ void account_for_inputs(Plan& plan, const TensorIndex& inputs, std::vector<bool>
     }
     is_accounted = true;
     for_each_source(entry->value(), [&](const Tensor& tensor) {
-      if (!placed.insert(&tensor).second) return;
+      if (!holds(*plan.model, tensor) || !placed.insert(&tensor).second) return;
       plan.dropped.push_back({tensor.name.substr(inputs.removed_prefix().size()), dropped.reason});
     });
   }
@@ -276,7 +278,14 @@ Selection selection_in(const Json& plan, UnknownFields unknown) {
   return read_object(*input, "'input'", unknown, [](Fields& found) {
     const std::string path = found.text_or("path", "");
     return Selection{path.empty() ? path : plain_file_name(path), found.text_or("select", ""),
-                     found.text_or("prefix", ""), found.text_or("removed_prefix", "")};
+                     found.text_or("prefix", ""), found.text_or("removed_prefix", ""), found.texts("drop")};
+  });
+}
+
+std::vector<Adapter> adapters_in(const Json& plan) {
+  Fields fields(plan, Failure::bad_plan);
+  return read_objects(fields, "lora", UnknownFields::refuse, [](Fields& found) {
+    return Adapter{.source = found.text("source"), .scale = found.number_or("scale", 1)};
   });
 }
 

@@ -46,6 +46,7 @@ void read_description(Plugin& plugin, const Json& description) {
   plugin.summary = escape(fields.text_or("summary", ""));
   plugin.takes_template = fields.flag_or("takes_template", false);
   plugin.asks_for_files = fields.flag_or("asks_for_files", false);
+  plugin.merges_into = fields.texts("merges_into");
   if (const std::string owner = fields.text_or("extends", ""); !owner.empty())
     plugin.extends = plain_name(owner);
   for (const Json& item : fields.list("layouts")) {

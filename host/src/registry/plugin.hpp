@@ -40,7 +40,8 @@ struct Plugin {
   std::vector<PluginOption> options;
   bool takes_template = false;
   bool asks_for_files = false;
-  std::string extends;  // the family to which it adds all its layouts but the first
+  std::vector<std::string> merges_into;  // if it reads adapters: the layouts whose names they have
+  std::string extends;                   // the family to which it adds all its layouts but the first
 
   const std::string& family() const { return extends.empty() ? name : extends; }
 };

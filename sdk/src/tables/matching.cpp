@@ -1,5 +1,7 @@
 #include "tables/matching.hpp"
 
+#include "plan_writer.hpp"
+
 namespace weightport::sdk::detail {
 namespace {
 
@@ -301,7 +303,7 @@ void Matching::check_names(const std::vector<std::string>& strays) const {
     faults.push_back(sentence(joined(missing.names, ", "), missing.names.size() > 1 ? " are" : " is",
                               " missing", missing.gap));
   }
-  if (!faults.empty()) refuse(joined(faults, "; "));
+  if (!faults.empty()) refuse(joined(faults, "; "), strays.empty() ? "" : stray_advice);
 }
 
 std::vector<Matching::Check> Matching::shape_checks() const {

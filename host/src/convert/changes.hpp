@@ -1,0 +1,27 @@
+// What adapters do to single tensors, as expressions.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+
+#include "plan/plan.hpp"
+
+namespace weightport {
+
+struct Change {
+  std::optional<Expression> replacement;
+  std::vector<Expression> deltas;
+};
+
+// By the tensors' places in a plan.
+using Changes = std::map<std::size_t, Change>;
+
+// The replacement or the value, plus the deltas, in this dtype.
+Expression changed(Expression value, Change change, DType dtype);
+
+// `view` makes another layout of `inputs`. Gives the changes to those that amount to `changes` to its
+// outputs. Throws Failure::misfit where it does more to one of these than to move or cast values.
+Changes pulled_back(Changes changes, const Plan& view, std::span<const Expression> inputs);
+
+}  // namespace weightport
