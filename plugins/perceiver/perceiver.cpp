@@ -1,6 +1,4 @@
 // DeepMind's Perceiver IO: Haiku's parameter trees and transformers' six classes.
-#include <algorithm>
-#include <functional>
 #include <optional>
 #include <string>
 #include <weightport/sdk.hpp>
@@ -29,8 +27,8 @@ Fingerprint fingerprint(const Input& input, const std::string& layout, const std
 // layer's bias cancels the addition.
 void cancel_query_residual(Tensors& tensors) {
   const Tensor bias = tensors.require(classifier_attention_bias);
-  const Tensor query = tensors.require(classifier_query);
-  const Tensor difference = custom("subtract", {cast(bias, "F32"), cast(query, "F32")}, "F32", bias.shape());
+  const Tensor query = reshape(tensors.require(classifier_query), bias.shape());
+  const Tensor difference = add(bias, multiply(query, scalar(-1)));
   tensors.set(classifier_attention_bias, cast(difference, bias.dtype()));
 }
 
@@ -112,16 +110,6 @@ class Perceiver : public Family {
           "weights");
     }
     return plan;
-  }
-
-  void convert(const Step& step) const override {
-    if (step.name() != "subtract") return Family::convert(step);
-    const auto from = step.input<float>(0);
-    const auto taken = step.input<float>(1);
-    const auto out = step.output<float>();
-    if (from.size() != out.size() || taken.size() != out.size())
-      refuse("'subtract' needs tensors of one size");
-    std::transform(from.begin(), from.end(), taken.begin(), out.begin(), std::minus<>());
   }
 };
 
