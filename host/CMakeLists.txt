@@ -12,8 +12,8 @@ set_property(SOURCE src/base/installation.cpp
 # The compiler vectorises these loops; short of AVX-512, only if it may compute a value that a branch discards.
 # A fused multiply-add must not change their rounding.
 set_property(SOURCE src/engine/cast.cpp src/arithmetic/affine.cpp src/arithmetic/blockwise.cpp
-                    src/arithmetic/elementwise.cpp
-             PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math -ffp-contract=off)
+                    src/arithmetic/contractions.cpp src/arithmetic/elementwise.cpp
+             PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math -fno-math-errno -ffp-contract=off)
 
 # The library is loaded when it is first needed, from beside the helper programs.
 if(Ggml_FOUND)

@@ -14,7 +14,7 @@ Tensor computed(std::string_view op, const std::vector<Tensor>& operands, std::s
   return Tensor(std::move(node));
 }
 
-const Tensor& floating(const Tensor& tensor) {
+Tensor floating(const Tensor& tensor) {
   cast(tensor, "F32");  // which refuses any other
   return tensor;
 }

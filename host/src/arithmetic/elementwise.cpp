@@ -1,6 +1,7 @@
 #include "arithmetic/elementwise.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <numbers>
@@ -10,28 +11,97 @@
 namespace weightport {
 namespace {
 
-Mosaic broadcast(Mosaic mosaic, const Shape& shape) {
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (mosaic.shape[axis] == shape[axis]) continue;
-    for (Piece& piece : mosaic.pieces) {
-      piece.box.size[axis] = shape[axis];
-      piece.strides[axis] = 0;
-    }
+// Sets each of `out` to what `Combine` makes of the two, each of which steps by 0 or 1 and may be `out`.
+// Returns whether any is infinite or NaN where its operands were not.
+template <class Combine, int StepA, int StepB>
+[[gnu::always_inline]] inline bool combine_run(const float* a, const float* b, float* out,
+                                               std::int64_t count) {
+  // Magnitudes are in the order of their bits: finite, infinite, NaN.
+  const auto magnitude = [](float value) { return std::bit_cast<std::int32_t>(value) & 0x7fff'ffff; };
+  constexpr std::int32_t infinite = 0x7f80'0000;
+  const float only_a = *a;
+  const float only_b = *b;
+  std::int32_t is_spoilt = 0;
+#pragma GCC ivdep
+  for (std::int64_t i = 0; i < count; ++i) {
+    const float first = StepA == 0 ? only_a : a[i];
+    const float second = StepB == 0 ? only_b : b[i];
+    const float result = Combine()(first, second);
+    const std::int32_t worst = std::max(std::max(magnitude(first), magnitude(second)), infinite - 1);
+    is_spoilt |= std::min(magnitude(result), infinite + 1) > worst ? 1 : 0;
+    // Which of two NaNs comes out would depend on the instructions.
+    out[i] = magnitude(first) > infinite ? first : result;
   }
-  mosaic.shape = shape;
-  return casted(std::move(mosaic), DType::f32);
+  return is_spoilt != 0;
+}
+
+// The share of a box that an operand has, whose other axes are broadcast.
+Box box_in(const Mosaic& operand, Box box) {
+  for (std::size_t axis = 0; axis < box.size.size(); ++axis) {
+    if (operand.shape[axis] > 1) continue;
+    box.start[axis] = 0;
+    box.size[axis] = 1;
+  }
+  return box;
+}
+
+// The fewest axes that walk a box in row-major order. `from` steps through the first operand's share of it,
+// and `to` through the second's.
+CopyAxes steps_through(const Shape& size, const Shape& first, const Shape& second) {
+  const Shape in_first = row_major_strides(first);
+  const Shape in_second = row_major_strides(second);
+  CopyAxes steps;
+  for (std::size_t axis = 0; axis < size.size(); ++axis) {
+    if (size[axis] == 1) continue;
+    CopyAxis step{size[axis], first[axis] > 1 ? in_first[axis] : 0, second[axis] > 1 ? in_second[axis] : 0};
+    if (!steps.empty() && steps.back().from == step.from * step.length &&
+        steps.back().to == step.to * step.length) {
+      step.length *= steps.back().length;
+      steps.pop_back();
+    }
+    steps.push_back(step);
+  }
+  if (steps.empty()) steps.push_back({1, 1, 1});
+  return steps;
 }
 
 template <class Combine>
-Mosaic combined(const Mosaic& a, const Mosaic& b, const Shape& shape) {
-  auto fill = [first = broadcast(a, shape), second = broadcast(b, shape)](const Box& box, std::byte* out,
-                                                                          Scratch& scratch) {
-    gather_box(first, box, out, scratch);
-    const std::span<const float> others = gather_floats(second, box, scratch, 0);
-    float* values = floats_at(out);
-    for (std::size_t i = 0; i < others.size(); ++i) values[i] = Combine()(values[i], others[i]);
+bool combine_runs(const float* a, const float* b, float* out, const CopyAxes& steps) {
+  const CopyAxis run = steps.back();
+  bool is_spoilt = false;
+  for_each_position(std::span(steps).first(steps.size() - 1), [&](std::int64_t in_a, std::int64_t in_b) {
+    is_spoilt |= with_simd(best_simd(), [&](auto /*lanes*/) {
+      if (run.from == 0) return combine_run<Combine, 0, 1>(a + in_a, b + in_b, out, run.length);
+      if (run.to == 0) return combine_run<Combine, 1, 0>(a + in_a, b + in_b, out, run.length);
+      return combine_run<Combine, 1, 1>(a + in_a, b + in_b, out, run.length);
+    });
+    out += run.length;
+  });
+  return is_spoilt;
+}
+
+// `fault` is what a message calls a result that is not finite.
+template <class Combine>
+Mosaic combined(const Mosaic& a, const Mosaic& b, const Shape& shape, std::string_view fault) {
+  const std::string_view name = name_in(a).empty() ? name_in(b) : name_in(a);
+  auto fill = [=, first = casted(a, DType::f32), second = casted(b, DType::f32)](
+                  const Box& box, std::byte* out, Scratch& scratch) {
+    const Box of_first = box_in(first, box);
+    const Box of_second = box_in(second, box);
+    // An operand that fills the box waits in the result's own memory.
+    const auto gather = [&](const Mosaic& operand, const Box& share, std::size_t number, bool in_place) {
+      if (!in_place) return gather_floats(operand, share, scratch, number).data();
+      gather_box(operand, share, out, scratch);
+      return static_cast<const float*>(floats_at(out));
+    };
+    const bool first_fills = of_first.size == box.size;
+    const float* firsts = gather(first, of_first, 1, first_fills);
+    const float* seconds = gather(second, of_second, 0, !first_fills && of_second.size == box.size);
+    const CopyAxes steps = steps_through(box.size, of_first.size, of_second.size);
+    if (combine_runs<Combine>(firsts, seconds, floats_at(out), steps)) fail_arithmetic(name, fault);
   };
-  return computed_mosaic(DType::f32, shape, name_in(a), std::move(fill));
+  return computed_mosaic(DType::f32, shape, name, std::move(fill),
+                         a.shape == shape || b.shape == shape ? grain_of(a.shape == shape ? a : b) : Shape());
 }
 
 // The C library's picks its code by the processor, and the results differ in the last bit.
@@ -48,18 +118,35 @@ float exponential(float value) {
 }  // namespace
 
 Mosaic sum_of(const Mosaic& a, const Mosaic& b, const Shape& shape) {
-  return combined<std::plus<>>(a, b, shape);
+  return combined<std::plus<>>(a, b, shape, "a sum overflows");
 }
 
 Mosaic product_of(const Mosaic& a, const Mosaic& b, const Shape& shape) {
-  return combined<std::multiplies<>>(a, b, shape);
+  return combined<std::multiplies<>>(a, b, shape, "a product overflows");
+}
+
+Mosaic quotient_of(const Mosaic& a, const Mosaic& b, const Shape& shape) {
+  return combined<std::divides<>>(a, b, shape, "a divisor is zero, or too near it");
+}
+
+Mosaic root_of(const Mosaic& values) {
+  auto fill = [squares = casted(values, DType::f32)](const Box& box, std::byte* out, Scratch& scratch) {
+    gather_box(squares, box, out, scratch);
+    int is_negative = 0;
+    for (float& value : std::span(floats_at(out), element_count(box.size))) {
+      is_negative |= value < 0 ? 1 : 0;
+      value = std::sqrt(value);
+    }
+    if (is_negative != 0) fail_arithmetic(name_in(squares), "a negative number has no square root");
+  };
+  return computed_mosaic(DType::f32, values.shape, name_in(values), std::move(fill), grain_of(values));
 }
 
 Mosaic exponential_of(const Mosaic& values) {
   auto fill = [exponents = casted(values, DType::f32)](const Box& box, std::byte* out, Scratch& scratch) {
     std::ranges::transform(gather_floats(exponents, box, scratch, 0), floats_at(out), exponential);
   };
-  return computed_mosaic(DType::f32, values.shape, name_in(values), std::move(fill));
+  return computed_mosaic(DType::f32, values.shape, name_in(values), std::move(fill), grain_of(values));
 }
 
 Mosaic scaled_by_tiles(const Mosaic& values, const Mosaic& scales, const Shape& tile) {
@@ -90,7 +177,7 @@ Mosaic scaled_by_tiles(const Mosaic& values, const Mosaic& scales, const Shape& 
       }
     }
   };
-  return computed_mosaic(DType::f32, values.shape, name_in(values), std::move(fill));
+  return computed_mosaic(DType::f32, values.shape, name_in(values), std::move(fill), grain_of(values));
 }
 
 }  // namespace weightport

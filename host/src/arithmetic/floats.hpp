@@ -2,7 +2,9 @@
 #pragma once
 
 #include <span>
+#include <type_traits>
 
+#include "base/error.hpp"
 #include "engine/computation.hpp"
 
 namespace weightport {
@@ -18,6 +20,31 @@ inline std::span<const float> gather_floats(const Mosaic& values, const Box& box
   std::byte* bytes = scratch.operands.at(operand).with_room_for(byte_size(DType::f32, box.size));
   gather_box(values, box, bytes, scratch);
   return {floats_at(bytes), element_count(box.size)};
+}
+
+[[noreturn]] inline void fail_arithmetic(std::string_view name, std::string_view fault) {
+  fail(Failure::misfit, "what is computed from {} would not be finite: {}",
+       name.empty() ? "constants" : quote(name), fault);
+}
+
+// How many floats a register holds.
+template <int Count>
+using Lanes = std::integral_constant<int, Count>;
+
+template <class Loop>
+[[gnu::flatten]] WEIGHTPORT_AVX512 auto with_avx512(const Loop& loop) {
+  return loop(Lanes<16>());
+}
+
+template <class Loop>
+[[gnu::flatten]] WEIGHTPORT_AVX2 auto with_avx2(const Loop& loop) {
+  return loop(Lanes<8>());
+}
+
+// Runs `loop` as it is compiled for these instructions, and tells it their Lanes.
+template <class Loop>
+auto with_simd(Simd simd, const Loop& loop) {
+  return simd == Simd::avx512 ? with_avx512(loop) : simd == Simd::avx2 ? with_avx2(loop) : loop(Lanes<4>());
 }
 
 }  // namespace weightport

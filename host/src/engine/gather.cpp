@@ -58,20 +58,45 @@ class PieceReader {
  public:
   PieceReader(const Piece& piece, Scratch& scratch)
       : piece_(piece),
-        computation_(dynamic_cast<const Computation*>(piece.storage.get())),
         scratch_(scratch),
         stored_size_(static_cast<std::int64_t>(element_size(piece.dtypes.front()))),
         final_size_(static_cast<std::int64_t>(element_size(piece.dtypes.back()))) {}
 
   // `axes` are in the source's order.
+  void fill(CopyAxes axes, std::byte* out) {
+    const auto* computation = dynamic_cast<const Computation*>(piece_.storage.get());
+    if (computation == nullptr) return read(piece_.offset, axes, out);
+    const View whole{static_cast<std::int64_t>(piece_.offset) / stored_size_, 0, std::move(axes)};
+    cut_for_computing(computation->shape, whole, slab_bytes / stored_size_,
+                      [&](const View& part, const std::optional<Box>& box, std::int64_t count) {
+                        compute(*computation, part, box, count, out + (part.to * final_size_));
+                      });
+  }
+
+ private:
+  void compute(const Computation& computation, const View& part, const std::optional<Box>& box,
+               std::int64_t count, std::byte* out) {
+    if (!scratch_.inner) scratch_.inner = std::make_unique<Scratch>();
+    const auto fill_box = [&](const Box& each, std::byte* place) {
+      computation.fill(each, place, *scratch_.inner);
+    };
+    const bool into_place = piece_.dtypes.size() == 1 && is_dense(part.axes, &CopyAxis::from) &&
+                            is_dense(part.axes, &CopyAxis::to);
+    std::byte* values = into_place ? out : spare(count * stored_size_);
+    if (box) {
+      fill_box(*box, values);
+    } else {
+      fill_by_boxes(computation.dtype, computation.shape, part.from * stored_size_,
+                    {values, static_cast<std::size_t>(count * stored_size_)}, fill_box);
+    }
+    if (std::exchange(scratch_.inner->cast_found_nan, false)) scratch_.cast_found_nan = true;
+    if (!into_place) arrange(values, part.axes, out);
+  }
+
   void read(std::uint64_t offset, const CopyAxes& axes, std::byte* out) {
     const Run run = longest_run(axes, stored_size_);
     const auto outer = std::span(axes).first(run.first_axis);
     const auto inner = std::span(axes).subspan(run.first_axis);
-    if (computation_ != nullptr) {
-      if (count_of(axes) * stored_size_ > slab_bytes) return read_in_halves(offset, axes, out);
-      if (!outer.empty() && compute_at_once(offset, axes, out)) return;
-    }
     if (piece_.dtypes.size() == 1 && is_dense(inner, &CopyAxis::from) && is_dense(inner, &CopyAxis::to)) {
       read_runs(offset, outer, run.elements, out);
     } else if (std::max(count_of(outer) * run.elements, count_of(axes)) * stored_size_ > slab_bytes) {
@@ -81,34 +106,12 @@ class PieceReader {
     }
   }
 
- private:
   void read_runs(std::uint64_t offset, std::span<const CopyAxis> outer, std::int64_t elements,
                  std::byte* out) const {
     for_each_position(outer, [&](std::int64_t from, std::int64_t to) {
-      const std::uint64_t start = offset + (from * stored_size_);
-      const std::span run(out + (to * stored_size_), static_cast<std::size_t>(elements * stored_size_));
-      if (computation_ == nullptr) return piece_.storage->read_at(start, run);
-      fill_by_boxes(computation_->dtype, computation_->shape, start, run,
-                    [&](const Box& box, std::byte* place) { compute(box, place); });
+      piece_.storage->read_at(offset + (from * stored_size_),
+                              {out + (to * stored_size_), static_cast<std::size_t>(elements * stored_size_)});
     });
-  }
-
-  void compute(const Box& box, std::byte* out) const {
-    if (!scratch_.inner) scratch_.inner = std::make_unique<Scratch>();
-    computation_->fill(box, out, *scratch_.inner);
-    if (std::exchange(scratch_.inner->cast_found_nan, false)) scratch_.cast_found_nan = true;
-  }
-
-  // A view of many short runs costs one computation, if the box around it holds little else.
-  bool compute_at_once(std::uint64_t offset, CopyAxes axes, std::byte* out) {
-    const std::optional<Box> box =
-        box_around(computation_->shape, static_cast<std::int64_t>(offset) / stored_size_, axes);
-    const auto count = static_cast<std::int64_t>(box ? element_count(box->size) : 0);
-    if (!box || count > 2 * count_of(axes)) return false;
-    std::byte* values = spare(count * stored_size_);
-    compute(*box, values);
-    arrange(values, std::move(axes), out);
-    return true;
   }
 
   // The outermost axis is cut, to keep reads long, unless that would leave less than a square.
@@ -179,7 +182,6 @@ class PieceReader {
   }
 
   const Piece& piece_;
-  const Computation* computation_;  // null where its bytes are stored
   Scratch& scratch_;
   std::int64_t stored_size_;
   std::int64_t final_size_;
@@ -219,7 +221,7 @@ void gather_box(const Mosaic& mosaic, const Box& box, std::byte* out, Scratch& s
       first += clipped->box.start[axis] * strides[axis];
     }
     PieceReader(*clipped, scratch)
-        .read(clipped->offset, in_source_order(std::move(axes)), out + (first * element_size(mosaic.dtype)));
+        .fill(in_source_order(std::move(axes)), out + (first * element_size(mosaic.dtype)));
   }
 }
 

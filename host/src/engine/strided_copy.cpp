@@ -104,6 +104,17 @@ void copy_elements(const std::byte* from, std::byte* to, CopyAxes axes, Simd sim
         axes, [&](auto in, auto out) { std::memcpy(to + (out * size), from + (in * size), bytes); });
   }
 
+  const auto repeat = std::ranges::find_if(axes, [](auto axis) { return axis.from == 0 && axis.to == 1; });
+  if (repeat != axes.end()) {
+    const std::int64_t length = repeat->length;
+    axes.erase(repeat);
+    return for_each_position(axes, [&](auto in, auto out) {
+      Element value;
+      std::memcpy(&value, from + (in * size), size);
+      for (std::int64_t i = 0; i < length; ++i) std::memcpy(to + ((out + i) * size), &value, size);
+    });
+  }
+
   // The shorter run chooses first, so that both can fill a register.
   CopyAxes from_run;
   CopyAxes to_run;

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "engine/computation.hpp"
+
 namespace weightport {
 namespace {
 
@@ -70,14 +72,12 @@ Shape tile_size(const Mosaic& mosaic, std::uint64_t most_bytes) {
   const auto straight_elements = static_cast<std::int64_t>(std::min(straight_tile_bytes, most_bytes) / size);
   if (std::cmp_less_equal(element_count(mosaic.shape), straight_elements)) return mosaic.shape;
 
-  const Piece& largest = *std::ranges::max_element(
-      mosaic.pieces, {}, [](const Piece& piece) { return element_count(piece.box.size); });
+  const Shape grain = grain_of(mosaic);
   AxisOrder output(mosaic.shape.size());
   std::iota(output.rbegin(), output.rend(), 0);
   AxisOrder source = output;
-  std::erase_if(source,
-                [&](std::size_t axis) { return largest.box.size[axis] == 1 || largest.strides[axis] == 0; });
-  const auto stride_of = [&](std::size_t axis) { return largest.strides[axis]; };
+  const auto stride_of = [&](std::size_t axis) { return grain[axis]; };
+  std::erase_if(source, [&](std::size_t axis) { return stride_of(axis) == 0; });
 
   Shape best(mosaic.shape.size(), 1);
   widen(best, mosaic.shape, output, straight_elements);
@@ -89,8 +89,8 @@ Shape tile_size(const Mosaic& mosaic, std::uint64_t most_bytes) {
   const double write_call = write_call_bytes / static_cast<double>(size);
   const auto cost = [&](const Shape& tile) {
     const bool leaves_cache = std::cmp_greater(element_count(tile), straight_elements);
-    return cost_of(stretch_of(tile, largest.strides, source, read_call), read_call) +
-           cost_of(stretch_of(tile, largest.strides, source, 0), unbroken_run_elements) +
+    return cost_of(stretch_of(tile, grain, source, read_call), read_call) +
+           cost_of(stretch_of(tile, grain, source, 0), unbroken_run_elements) +
            cost_of(stretch_of(tile, output_strides, output, 0), write_call) +
            (leaves_cache ? cost_beyond_cache : 0);
   };

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "arithmetic/affine.hpp"
+#include "arithmetic/contractions.hpp"
 #include "arithmetic/elementwise.hpp"
 #include "arithmetic/ggml.hpp"
 #include "arithmetic/packed.hpp"
@@ -93,15 +94,73 @@ struct Multiply final : Pairwise<product_of> {
   std::string_view name() const override { return "multiply"; }
 };
 
-struct Exp final : Operation {
-  Exp(Fields& /*fields*/, Expression& node) {
+struct Divide final : Pairwise<quotient_of> {
+  using Pairwise::Pairwise;
+  std::string_view name() const override { return "divide"; }
+};
+
+template <Mosaic (*Apply)(const Mosaic&)>
+struct OfEachElement : Operation {
+  OfEachElement(Fields& /*fields*/, Expression& node) {
     require_floating(node);
     node.dtype = DType::f32;
   }
+  Mosaic lower(const Expression& node) const override { return Apply(weightport::lower(node.operands[0])); }
+};
+
+struct Exp final : OfEachElement<exponential_of> {
+  using OfEachElement::OfEachElement;
   std::string_view name() const override { return "exp"; }
-  Mosaic lower(const Expression& node) const override {
-    return exponential_of(weightport::lower(node.operands[0]));
+};
+
+struct Sqrt final : OfEachElement<root_of> {
+  using OfEachElement::OfEachElement;
+  std::string_view name() const override { return "sqrt"; }
+};
+
+// A sum of nothing would let a tensor without bytes stand for any number of them.
+void require_terms(const Expression& operand, std::size_t axis) {
+  if (operand.shape[axis] == 0)
+    fail(Failure::bad_plan, "{} has nothing to sum on axis {}", type_text(operand), axis);
+}
+
+struct Sum final : Operation {
+  std::size_t axis;
+
+  Sum(Fields& fields, Expression& node) : axis(read_axis(fields, node.shape)) {
+    require_floating(node);
+    require_terms(node, axis);
+    node.dtype = DType::f32;
+    node.shape[axis] = 1;
   }
+  std::string_view name() const override { return "sum"; }
+  std::string arguments(const Expression& /*node*/) const override { return text_of(R"("axis": {})", axis); }
+  Mosaic lower(const Expression& node) const override {
+    return sums_along(lower_in_shape(node.operands[0]), axis);
+  }
+};
+
+struct Matmul final : Operation {
+  std::int64_t depth = 0;
+
+  Matmul(Fields& /*fields*/, Expression& node) {
+    require_operands(node, 2);
+    std::ranges::for_each(node.operands, require_floating);
+    const Expression& right = node.operands[1];
+    if (node.shape.size() != 2 || right.shape.size() != 2 || node.shape[1] != right.shape[0]) {
+      fail(Failure::bad_plan, "{} and {} are not matrices [M, K] and [K, N]", type_text(node),
+           type_text(right));
+    }
+    require_terms(node, 1);
+    node.dtype = DType::f32;
+    depth = std::exchange(node.shape[1], right.shape[1]);
+  }
+  std::string_view name() const override { return "matmul"; }
+  Mosaic lower(const Expression& node) const override {
+    return matrix_product(lower_in_shape(node.operands[0]), lower_in_shape(node.operands[1]));
+  }
+  // Up to here, a few threads compute as fast as a file is written.
+  bool is_costly() const override { return depth > 64; }
 };
 
 struct ScaleTiles final : Operation {
@@ -259,7 +318,11 @@ std::span<const OperationKind> computing_operations() {
       OperationKind{"literal", Operands::none, read_as<Literal>},
       OperationKind{"add", Operands::list, read_as<Add>},
       OperationKind{"multiply", Operands::list, read_as<Multiply>},
+      OperationKind{"divide", Operands::list, read_as<Divide>},
       OperationKind{"exp", Operands::one, read_as<Exp>},
+      OperationKind{"sqrt", Operands::one, read_as<Sqrt>},
+      OperationKind{"sum", Operands::one, read_as<Sum>},
+      OperationKind{"matmul", Operands::list, read_as<Matmul>},
       OperationKind{"scale_tiles", Operands::list, read_as<ScaleTiles>},
       OperationKind{"quantize", Operands::one, read_as<Quantize>},
       OperationKind{"dequantize", Operands::one, read_as<Dequantize>},

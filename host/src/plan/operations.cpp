@@ -44,14 +44,6 @@ void check_fits_in_memory(const Expression& step) {
   }
 }
 
-std::size_t read_axis(Fields& fields, const Shape& shape) {
-  const std::int64_t axis = fields.integer("axis");
-  if (axis < 0 || axis >= std::ssize(shape)) {
-    fail(Failure::bad_plan, "the shape {} has no axis {}", shape_text(shape), axis);
-  }
-  return static_cast<std::size_t>(axis);
-}
-
 std::string result_fields(const Expression& node) {
   return text_of(R"("dtype": "{}", "shape": {})", name_of(node.dtype), shape_text(node.shape));
 }
@@ -336,6 +328,14 @@ const OperationKind& operation_named(std::string_view name) {
       return *found;
   }
   fail(Failure::bad_plan, "unknown op {}", quote(name));
+}
+
+std::size_t read_axis(Fields& fields, const Shape& shape) {
+  const std::int64_t axis = fields.integer("axis");
+  if (axis < 0 || axis >= std::ssize(shape)) {
+    fail(Failure::bad_plan, "the shape {} has no axis {}", shape_text(shape), axis);
+  }
+  return static_cast<std::size_t>(axis);
 }
 
 Expression cast_expression(Expression value, DType dtype) {

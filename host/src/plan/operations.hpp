@@ -53,6 +53,9 @@ std::shared_ptr<const Operation> read_as(Fields& fields, Expression& node, const
 const OperationKind& operation_named(std::string_view name);
 std::span<const OperationKind> computing_operations();
 
+// The field "axis", which must be one of the shape's.
+std::size_t read_axis(Fields& fields, const Shape& shape);
+
 Expression cast_expression(Expression value, DType dtype);
 bool is_cast(const Expression& value);
 

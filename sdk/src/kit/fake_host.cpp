@@ -21,7 +21,11 @@ void check_fields(const Json& expression, const std::string& op) {
       {"literal", {"shape", "values"}},
       {"add", {"inputs"}},
       {"multiply", {"inputs"}},
+      {"divide", {"inputs"}},
+      {"matmul", {"inputs"}},
       {"exp", {"of"}},
+      {"sqrt", {"of"}},
+      {"sum", {"of", "axis"}},
       {"quantize", {"of", "dtype"}},
       {"dequantize", {"of"}},
       {"pack_mxfp4", {"inputs"}},
@@ -52,10 +56,14 @@ Tensor evaluate(const Json& json, const Tensors& inputs, std::set<std::string>& 
   if (op == "custom") return custom(text("step"), operands, text("dtype"), numbers("shape"));
   if (op == "add") return add(operands.at(0), operands.at(1));
   if (op == "multiply") return multiply(operands.at(0), operands.at(1));
+  if (op == "divide") return divide(operands.at(0), operands.at(1));
+  if (op == "matmul") return matmul(operands.at(0), operands.at(1));
   if (op == "pack_mxfp4") return pack_mxfp4(operands.at(0), operands.at(1));
 
   const Tensor of = evaluate(json.at("of"), inputs, used);
   if (op == "exp") return exp(of);
+  if (op == "sqrt") return sqrt(of);
+  if (op == "sum") return sum(of, axis());
   if (op == "quantize") return quantize(of, text("dtype"));
   if (op == "dequantize") return dequantize(of);
   if (op == "quantize_affine") {
