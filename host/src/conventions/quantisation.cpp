@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/error.hpp"
+#include "conventions/scaled_fp8.hpp"
 #include "tensor/dtype.hpp"
 
 namespace weightport {
@@ -72,7 +73,8 @@ const Json& tile_in(const Json& scheme) {
 bool is_activation_scale(std::string_view name) {
   const std::string_view leaf = leaf_of(name);
   return leaf.ends_with("input_scale") || leaf.ends_with("activation_scale") || leaf == "input_scale_ub" ||
-         leaf == "q_scale" || leaf == "k_scale" || leaf == "v_scale" || leaf == "kv_scale";
+         leaf == "scale_input" || leaf == "q_scale" || leaf == "k_scale" || leaf == "v_scale" ||
+         leaf == "kv_scale";
 }
 
 class Dequantiser {
@@ -80,9 +82,14 @@ class Dequantiser {
   Dequantiser(std::span<const TensorInfo> tensors, const Json& config)
       : tensors_(tensors), scheme_(quantisation_in(config)) {}
 
-  Json plan(Dequantise what) {
+  Json plan(Dequantise what, bool is_mixed) {
     refuse_unknown_scheme(scheme_);
     for (const TensorInfo& tensor : tensors_) {
+      if (is_floating(tensor.dtype) && tensor.name.ends_with(".weight")) {
+        // ComfyUI multiplies by this whatever the weight's type.
+        const TensorInfo* scale = find(std::string(parent_of(tensor.name)) + ".scale_weight");
+        if (scale != nullptr) add_scaled(tensor, *scale);
+      }
       if (!may_be_quantised(tensor.dtype, what)) continue;
       if (is_float8(tensor.dtype)) add_fp8(tensor);
       if (is_packed(tensor.dtype)) put(tensor.name, {{"op", "dequantize"}, {"of", use(tensor)}});
@@ -98,11 +105,13 @@ class Dequantiser {
       if (used_.contains(&tensor)) continue;
       if (has_any && is_activation_scale(tensor.name)) {
         dropped.push_back({{"name", tensor.name}, {"reason", "only quantised activations need it"}});
+      } else if (has_any && is_fp8_marker(tensor.name)) {
+        dropped.push_back({{"name", tensor.name}, {"reason", "it marks weights that are scaled"}});
       } else {
         put(rest.emplace_back(tensor).name, use(tensor));
       }
     }
-    refuse_what_is_left(rest, has_any || !scheme_.is_null());
+    refuse_what_is_left(rest, !is_mixed && (has_any || !scheme_.is_null()));
     if (!has_any) return nullptr;
     Json plan{{"version", 2}, {"dropped", std::move(dropped)}};
     for (auto& output : outputs_) plan["tensors"].push_back(std::move(output.second));
@@ -131,15 +140,18 @@ class Dequantiser {
   void add_fp8(const TensorInfo& weight) {
     const TensorInfo* scale = find(weight.name + "_scale_inv");
     if (scale == nullptr) scale = find(weight.name + "_scale");
-    if (scale == nullptr) return;
-    Shape shape = scale->shape;
+    if (scale != nullptr) add_scaled(weight, *scale);
+  }
+
+  void add_scaled(const TensorInfo& weight, const TensorInfo& scale) {
+    Shape shape = scale.shape;
     const Json& block = tile_in(scheme_);
     const bool has_tiles = block.size() == 2 && block[0].is_number_integer() &&
                            block[1].is_number_integer() && shape.size() == weight.shape.size() &&
                            shape.size() >= 2 && element_count(shape) > 1;
     if (element_count(shape) == 1 || shape.size() < weight.shape.size()) shape.resize(weight.shape.size(), 1);
     Shape tile;
-    bool fits = !shape.empty() && shape.size() == weight.shape.size() && is_floating(scale->dtype);
+    bool fits = !shape.empty() && shape.size() == weight.shape.size() && is_floating(scale.dtype);
     for (std::size_t axis = 0; fits && axis < shape.size(); ++axis) {
       const std::int64_t length = weight.shape[axis];
       tile.push_back(has_tiles && axis + 2 >= shape.size()
@@ -150,11 +162,11 @@ class Dequantiser {
     }
     if (!fits) {
       fail(Failure::misfit, "{} is {} {}, which is not one scale for each row of {}, nor for each tile{}",
-           quote(scale->name), name_of(scale->dtype), shape_text(scale->shape), shape_text(weight.shape),
+           quote(scale.name), name_of(scale.dtype), shape_text(scale.shape), shape_text(weight.shape),
            block.is_null() ? ". A config.json beside it would give their size as weight_block_size"
                            : " of " + json_text(block));
     }
-    const Json scales{{"op", "reshape"}, {"shape", shape}, {"of", use(*scale)}};
+    const Json scales{{"op", "reshape"}, {"shape", shape}, {"of", use(scale)}};
     put(weight.name, {{"op", "scale_tiles"}, {"tile", tile}, {"inputs", Json::array({use(weight), scales})}});
   }
 
@@ -236,8 +248,9 @@ bool may_be_quantised(DType dtype, Dequantise what) {
   return is_float8(dtype) || (what == Dequantise::all && !is_floating(dtype));
 }
 
-Json dequantising_plan(std::span<const TensorInfo> tensors, const Json& config, Dequantise what) {
-  return Dequantiser(tensors, config).plan(what);
+Json dequantising_plan(std::span<const TensorInfo> tensors, const Json& config, Dequantise what,
+                       bool is_mixed) {
+  return Dequantiser(tensors, config).plan(what, is_mixed);
 }
 
 bool is_quantised_by(const Json& config, std::span<const TensorInfo> tensors) {

@@ -19,8 +19,10 @@ enum class Dequantise { fp8, all };
 bool may_be_quantised(DType dtype, Dequantise what);
 
 // A plan (docs/plans.md) that gives quantised weights as F32 and all other tensors as they are; null if there
-// are none. `tensors` are sorted by name. Refuses a scheme that it does not know.
-Json dequantising_plan(std::span<const TensorInfo> tensors, const Json& config, Dequantise what);
+// are none. `tensors` are sorted by name. Refuses a scheme that it does not know, and FP8 without a scale
+// beside FP8 with one, unless the file `is_mixed`.
+Json dequantising_plan(std::span<const TensorInfo> tensors, const Json& config, Dequantise what,
+                       bool is_mixed);
 
 // Whether a configuration names a quantisation, and some tensors could be its codes.
 bool is_quantised_by(const Json& config, std::span<const TensorInfo> tensors);

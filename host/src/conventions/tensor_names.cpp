@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "conventions/scaled_fp8.hpp"
 
 namespace weightport {
 namespace {
@@ -36,7 +37,7 @@ bool is_adapter_tensor(std::string_view name) {
 
 std::string_view use_of_metadata(std::string_view key) {
   if (key == "lora_adapter_metadata") return "it gives the adapter's strength";
-  return key == "_quantization_metadata" ? "it says how the weights are quantised" : "";
+  return key == quantised_layers_key ? "it says how the weights are quantised" : "";
 }
 
 std::string_view advice_for_name(std::string_view name) {
@@ -48,6 +49,9 @@ std::string_view advice_for_name(std::string_view name) {
     return "'shadow_params' is a moving average kept as a list, so its tensors have no names. Copy it into "
            "the model, and save that";
   }
+  if (name.ends_with(".quant_map") || name.ends_with(".qweight"))
+    return "Its weights are quantised in a way that cannot be undone. Convert the model that it was made "
+           "from";
   if (name.ends_with("weight_scale_inv") || name.ends_with("weight_scale"))
     return "Its weights are quantised. Add --dequantize for plain floats";
   if (contains_any(name, {"base_model.model."}) && contains_any(name, {".lora_A."})) {

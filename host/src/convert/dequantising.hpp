@@ -10,8 +10,12 @@
 
 namespace weightport {
 
-// Nothing where there are no such weights. Otherwise `configs` goes on to describe the plain model.
+// The quantised weights that the later stages cannot take.
+enum class Unwanted : std::uint8_t { scaled_fp8, fp8 };
+
+// Of those, or of all with --dequantize. Nothing where there are no such weights. Otherwise `configs` goes on
+// to describe the plain model.
 std::optional<Plan> plan_dequantising(const ModelPtr& model, const TensorIndex& inputs, Configs& configs,
-                                      Dequantise what);
+                                      const Request& request, Unwanted unwanted);
 
 }  // namespace weightport

@@ -4,6 +4,7 @@
 
 #include "base/installation.hpp"
 #include "conventions/quantisation.hpp"
+#include "conventions/scaled_fp8.hpp"
 
 namespace weightport {
 
@@ -14,6 +15,7 @@ std::map<std::string, std::string> output_metadata(const Plan& plan, const Forma
   std::map<std::string, std::string> metadata;
   if (is_plain_header || is_as_is) metadata = plan.model->weights.metadata;
   for (const auto& alias : plan.model->aliases) metadata.erase(alias.first);
+  if (plan.is_dequantised) metadata.erase(std::string(quantised_layers_key));
   if (is_plain_header && (!is_as_is || !metadata.contains("format"))) metadata["format"] = "pt";
 
   const auto record = [&](std::string_view key, std::string_view value) {

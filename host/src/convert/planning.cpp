@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "conventions/scaled_fp8.hpp"
 #include "conventions/tensor_names.hpp"
 #include "convert/dequantising.hpp"
 #include "convert/merging.hpp"
@@ -205,14 +206,16 @@ Detection match_for_merging(const Planning& planning, const Model& model, Config
 Plan plan_format_change(Planning& planning, const ModelPtr& model, Configs& configs) {
   const Request& request = planning.request;
   std::optional<Plan> plain;
-  if (request.dequantize)
-    plain = plan_dequantising(model, TensorIndex(model->weights.tensors), configs, Dequantise::all);
+  if (request.dequantize || !planning.adapters.empty())
+    plain =
+        plan_dequantising(model, TensorIndex(model->weights.tensors), configs, request, Unwanted::scaled_fp8);
   Plan plan = plain ? std::move(*plain) : plan_as_is(model);
   if (!planning.adapters.empty()) {
     const Detection match = match_for_merging(planning, *model, configs);
     merge_adapters(plan, planning, configs, match, viewer_of(planning, model, configs, match));
   }
   for (const auto& entry : model->weights.metadata) {
+    if (plan.is_dequantised && entry.first == quantised_layers_key) continue;
     if (const std::string_view use = use_of_metadata(entry.first); !use.empty() && !request.inexact) {
       plan.metadata_needed = {entry.first, text_of("{}, and only --inexact leaves it out", use)};
     }
@@ -237,13 +240,11 @@ Plan plan_by_family(Planning& planning, const ModelPtr& model, Configs& configs)
   const std::string target = choose_target(registry, match, request);
 
   const TensorIndex inputs = TensorIndex::unwrapped(model->weights.tensors);
-  std::optional<Plan> before;
   // A layout with quantisations of its own has no place for another's scales.
-  if (request.dequantize ||
-      !find_layout(*plugin_of_layout(registry, match.family, target), target)->quantizations.empty()) {
-    before =
-        plan_dequantising(model, inputs, configs, request.dequantize ? Dequantise::all : Dequantise::fp8);
-  }
+  const bool quantises =
+      !find_layout(*plugin_of_layout(registry, match.family, target), target)->quantizations.empty();
+  std::optional<Plan> before =
+      plan_dequantising(model, inputs, configs, request, quantises ? Unwanted::fp8 : Unwanted::scaled_fp8);
   if (!planning.adapters.empty()) {
     if (!before) before = plan_unchanged(model, inputs);
     merge_adapters(*before, planning, configs, match, viewer_of(planning, model, configs, match));

@@ -79,7 +79,8 @@ Tensor read_gguf_tensor(Cursor& cursor) {
   Tensor tensor{{.name = read_gguf_name(cursor)}};
   in_tensor(tensor.name, [&] {
     const std::uint64_t rank = cursor.little_endian(4);
-    if (rank > most_gguf_axes)
+    // ComfyUI's files of video models have this one convolution with an axis more than ggml reads.
+    if (rank > most_gguf_axes + (tensor.name.ends_with("patch_embedding.weight") ? 1 : 0))
       fail(Failure::damaged, "it has {} axes, and GGUF allows {}", rank, most_gguf_axes);
     tensor.shape.resize(rank);
     for (std::size_t axis = rank; axis-- > 0;)
