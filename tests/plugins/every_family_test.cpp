@@ -55,9 +55,9 @@ Model run_all(const Conversion& conversion) {
 std::vector<std::string> families() {
   std::set<std::string> names;
   for (const auto& entry : fs::directory_iterator(SOURCE_FOLDER "/plugins")) {
-    if (entry.is_directory() && entry.path().filename() != "language_models")
-      names.insert(entry.path().filename());
+    if (entry.is_directory()) names.insert(entry.path().filename());
   }
+  for (const char* library : {"generators", "language_models"}) names.erase(library);
   return {names.begin(), names.end()};
 }
 
@@ -121,7 +121,8 @@ TEST_P(EveryFamily, AloneClaimsItsSamplesInEveryLayout) {
       // Only experts have other names in MLX than in transformers.
       const bool has_experts = std::ranges::any_of(
           model, [](const auto& each) { return each.first.find(".switch_mlp.") != std::string::npos; });
-      const std::string expected = layout == "mlx" && !has_experts ? "transformers" : layout;
+      std::string expected = layout == "mlx" && !has_experts ? "transformers" : layout;
+      if (model == sample.model) expected = sample.layout;  // Some layouts differ only in their other files.
       EXPECT_EQ(detect(host_, model).layout, expected);
       // Any other claim would make this ambiguous, or win.
       const Detection among_all = detect(all_families(), model);
