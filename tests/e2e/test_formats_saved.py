@@ -125,11 +125,6 @@ def test_a_weight_that_cannot_be_converted_is_refused_by_name(weightport, save, 
     assert cause in message
 
 
-def test_torchscript_is_refused(weightport):
-    torch.jit.trace(nn.Linear(2, 2), torch.ones(2)).save("input")
-    assert "TorchScript" in weightport.refusal("convert", "input", "out.pth", "--target", "as-is")
-
-
 def jax_tree():
     numbers = np.arange(6, dtype=np.float32).reshape(2, 3)
     return {

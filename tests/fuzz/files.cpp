@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/checked.hpp"
+#include "fuzz/tar.hpp"
 #include "fuzz/target.hpp"
 #include "host/formats/in_memory.hpp"
 #include "host/formats/samples.hpp"
@@ -89,14 +90,24 @@ std::string torch_tar() {
       {"storages", one + pickled({py::integer(1), py::text("cpu"), py::global("torch.FloatStorage")}) +
                        little(6, 8) + six + views}};
   std::string file;
-  for (const auto& [name, bytes] : members) {
-    std::string header(512, '\0');
-    header.replace(0, name.size(), name)
-        .replace(124, 11, text_of("{:011o}", bytes.size()))
-        .replace(257, 5, "ustar");
-    file += header + bytes + std::string(padding_after(bytes.size(), 512), '\0');
-  }
-  return file;
+  for (const auto& [name, bytes] : members) file += tar_member(name, bytes);
+  return file + tar_end;
+}
+
+// A module with a weight, a buffer of None, another tensor, and a child.
+std::string torchscript() {
+  using namespace test;
+  const auto module = [](const py::Codes& attributes) {
+    return py::object("__torch__.Net", py::dict(attributes));
+  };
+  const std::string child = module({"w", py::tensor(), "b", py::none});
+  const std::string model = module({"w", py::tensor(), "b", py::none, "t", py::tensor(), "c", child});
+  return zip_of({{"m/data.pkl", py::pickle(model)},
+                 {"m/data/0", six},
+                 {"m/constants.pkl", py::pickle(py::tuple({}))},
+                 {"m/code/__torch__.py",
+                  "class Net(Module):\n  __parameters__ = [\"w\", ]\n  __buffers__ = [\"b\", ]\n"}},
+                {.crcs = false});
 }
 
 // The samples, and what our own writers make of a few tensors.
@@ -127,7 +138,9 @@ Target pickle_target() {
 
 // Without checksums, a changed record reaches its parser.
 Target zip_target() {
-  return file_target("zip", {test::zip_samples(true), test::zip_samples(false)}, {"out.pth", "out.npz"});
+  return file_target("zip",
+                     {test::zip_samples(true), test::zip_samples(false), {{"torchscript", torchscript()}}},
+                     {"out.pth", "out.npz"});
 }
 
 Target safetensors_target() {

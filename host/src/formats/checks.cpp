@@ -1,7 +1,9 @@
 #include "formats/checks.hpp"
 
 #include <algorithm>
+#include <set>
 
+#include "base/checked.hpp"
 #include "formats/expansion.hpp"
 #include "formats/faults.hpp"
 #include "formats/name_index.hpp"
@@ -30,6 +32,15 @@ void check_names(const std::vector<Tensor>& tensors) {
 
 bool are_all_scalars(const std::vector<Tensor>& tensors) {
   return std::ranges::all_of(tensors, [](const Tensor& tensor) { return tensor.shape.empty(); });
+}
+
+std::uint64_t bytes_on_disk(const std::vector<FilePtr>& files) {
+  std::uint64_t bytes = 0;
+  std::set<const InputFile*> counted;
+  for (const FilePtr& file : files) {
+    if (counted.insert(&file->on_disk()).second) bytes = checked_add(bytes, file->on_disk().size());
+  }
+  return bytes;
 }
 
 void check_expansion(const std::vector<Tensor>& tensors, std::uint64_t input_size) {

@@ -15,6 +15,9 @@ void check_names(const std::vector<Tensor>& tensors);
 // A step count or a loss, say: no model.
 bool are_all_scalars(const std::vector<Tensor>& tensors);
 
+// An archive counts once, however many of the files lie in it.
+std::uint64_t bytes_on_disk(const std::vector<FilePtr>& files);
+
 // Holds the tensors to the limits on expansion, for an input of this size.
 void check_expansion(const std::vector<Tensor>& tensors, std::uint64_t input_size);
 

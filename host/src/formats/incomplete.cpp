@@ -55,11 +55,15 @@ std::string why_shard_is_incomplete(const FileSource& folder, const WeightsName&
       quote(name.file));
 }
 
+bool has_in_any_form(const FileSource& folder, const std::string& file) {
+  return folder.has(file) || folder.has(file + ".gz") || folder.has(file + ".zst");
+}
+
 std::string why_part_is_incomplete(const FileSource& folder, const WeightsName& name) {
   if (name.part == 0) {
     std::string second = name.file;
     second[second.rfind('0')] = '1';
-    if (!folder.has(second)) return why_parts_are_incomplete(folder, 1);
+    if (!has_in_any_form(folder, second)) return why_parts_are_incomplete(folder, 1);
   }
   return text_of("{} is one of several model-parallel parts. Give the folder that holds them all",
                  quote(name.file));
@@ -72,7 +76,7 @@ bool has_other_ranks(const FileSource& folder, const std::string& file) {
   if (at == std::string::npos || at + mark.size() == file.size()) return false;
   std::string second = file;
   second[at + mark.size()] = '1';
-  return file[at + mark.size()] != '0' || folder.has(second);
+  return file[at + mark.size()] != '0' || has_in_any_form(folder, second);
 }
 
 }  // namespace

@@ -24,6 +24,14 @@ inline constexpr std::uint64_t largest_tar_record = 1'000'000;  // a long name, 
 inline constexpr std::uint64_t largest_typed_metadata = 256'000'000;
 inline constexpr std::uint64_t most_items_in_list = 10'000'000;  // in typed metadata
 
+// An Orbax checkpoint: the chunks of its weights, and its OCDBT index.
+inline constexpr std::uint64_t most_chunks = 1'000'000;
+inline constexpr std::uint64_t most_ocdbt_keys = 4'000'000;
+inline constexpr std::uint64_t largest_ocdbt_index = 512'000'000;  // once decompressed, with its keys in full
+inline constexpr std::uint64_t largest_zarr_description = 100'000;
+
+inline constexpr std::uint64_t largest_torchscript_code = 256'000'000;
+
 // A pickle or msgpack file, apart from its arrays' bytes.
 inline constexpr int deepest_tree = 1000;
 inline constexpr std::uint64_t most_tree_bytes = 512'000'000;

@@ -8,7 +8,6 @@
 #include "formats/pickle/pickled_weights.hpp"
 #include "formats/pickle/torch_file.hpp"
 #include "formats/pytorch_writer.hpp"
-#include "formats/zip/archive.hpp"
 
 namespace weightport {
 namespace {
@@ -24,11 +23,6 @@ StoragePtr embedded_file(const Node& storage, const std::string& file_name) {
 }
 
 Weights read_pytorch(Probe& file, const std::string& select) {
-  if (is_pytorch_zip(file) && file.zip()->find(torch_root_folder(*file.zip()) + "constants.pkl") != nullptr) {
-    fail(Failure::unsupported,
-         "it is a TorchScript archive, which holds a program. Save its weights with "
-         "torch.save(torch.jit.load(FILE).state_dict(), OUTPUT)");
-  }
   TorchFile saved(file);
   return pickled_weights(saved.graph, saved.pickle, '.', saved.open, file.input(), select);
 }

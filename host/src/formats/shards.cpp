@@ -132,12 +132,7 @@ Weights read_one_of_several(const FilePtr& file, const std::string& select, Tens
 }  // namespace
 
 void check_joint_expansion(const Weights& whole) {
-  std::uint64_t file_bytes = 0;
-  std::set<const InputFile*> counted;
-  for (const auto& file : whole.files) {
-    if (counted.insert(&file->on_disk()).second) file_bytes = checked_add(file_bytes, file->on_disk().size());
-  }
-  check_expansion(whole.tensors, file_bytes);
+  check_expansion(whole.tensors, bytes_on_disk(whole.files));
 }
 
 Weights read_shards(const FileSource& folder, const FilePtr& index_file) {

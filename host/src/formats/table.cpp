@@ -18,11 +18,13 @@ namespace weightport {
   ROW(gzip_format)              \
   ROW(zstd_format)              \
   ROW(gguf_format)              \
+  ROW(torchscript_format)       \
   ROW(pytorch_format)           \
   ROW(pytorch_legacy_format)    \
   ROW(msgpack_format)           \
   ROW(npz_format)               \
   ROW(npy_format)               \
+  ROW(orbax_format)             \
   ROW(pickle_format)
 
 #define WEIGHTPORT_DECLARE(row) extern const Format row;

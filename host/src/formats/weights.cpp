@@ -47,7 +47,7 @@ Weights read_file_at(const Place& place, const std::string& select) {
   }
   Weights weights = read_input(probe, select);
   weights.files.push_back(file);
-  weights.incomplete = why_file_is_incomplete(source, place.name);
+  if (weights.incomplete.empty()) weights.incomplete = why_file_is_incomplete(source, place.name);
   if (file->depth() > 0) in_file(probe.input().name, [&] { check_joint_expansion(weights); });
   return weights;
 }

@@ -67,15 +67,10 @@ TEST(Identify, SaysWhatAMistakenFileIs) {
       {"web page", "\n\n  <!doctype HTML><html>"},
       {"ONNX", "\x08\x07\x12\x07pytorch"},
       {"HDF5", "\x89HDF\r\n\x1a\n"},
-      {"gzip", "\x1f\x8b\x08 packed"},
-      {"tar", std::string(257, 'x') + "ustar"},
-      {"numpy.savez", npy_of()},
+      {"bzip2", "BZh91AY&SY"},
       {"UTF-16", "\xff\xfe{" + little(0, 8)},
       {"JSON", R"({"error": "Invalid credentials"})"},
       {"'Entry not found'", "Entry not found"},
-      {"'notes.txt'", zip_of({{"notes.txt", "x"}})},
-      {"empty zip", zip_of({})},
-      {"TorchScript", zip_of({{"m/data.pkl", ""}, {"m/constants.pkl", ""}})},
   };
   for (const auto& [words, bytes] : mistakes) expect_refusal(bytes, Failure::unsupported, words);
 }

@@ -13,7 +13,6 @@
 namespace weightport {
 namespace {
 
-constexpr std::size_t largest_window = std::size_t{8} << 20;
 constexpr std::size_t all_windows = std::size_t{28} << 20;
 constexpr std::size_t decoder_overhead = std::size_t{128} << 10;
 constexpr std::size_t smallest_step = std::size_t{4} << 10;
@@ -124,10 +123,10 @@ std::shared_ptr<RecentWindows> recent_windows() {
 class Decoded final : public Storage {
  public:
   Decoded(StoragePtr encoded, std::uint64_t size, StartDecoder start, std::string file_name,
-          std::uint64_t side_by_side)
+          std::uint64_t window)
       : encoded_(std::move(encoded)),
         size_(size),
-        window_size_(std::min(size, std::max(largest_step, largest_window / side_by_side))),
+        window_size_(std::min(size, std::clamp(window, largest_step, largest_window))),
         start_(std::move(start)),
         name_(std::move(file_name)) {}
   Decoded(const Decoded&) = delete;
@@ -242,9 +241,8 @@ class Decoded final : public Storage {
 }  // namespace
 
 StoragePtr decoded(StoragePtr encoded, std::uint64_t size, StartDecoder start, std::string file_name,
-                   std::uint64_t side_by_side) {
-  return std::make_shared<Decoded>(std::move(encoded), size, std::move(start), std::move(file_name),
-                                   side_by_side);
+                   std::uint64_t window) {
+  return std::make_shared<Decoded>(std::move(encoded), size, std::move(start), std::move(file_name), window);
 }
 
 }  // namespace weightport

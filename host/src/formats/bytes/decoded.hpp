@@ -26,12 +26,13 @@ class Decoder {
 
 using StartDecoder = std::function<std::unique_ptr<Decoder>(const StoragePtr& encoded)>;
 
-// Reads that ascend, give or take a few megabytes, decode each byte once: threads take their turns in no
+inline constexpr std::size_t largest_window = std::size_t{8} << 20;
+
+// Reads that ascend, give or take `window` bytes, decode each byte once: threads take their turns in no
 // exact order, and must not cost a temporary copy of the input. A storage that is read back and
 // forth is decoded into an unnamed temporary file, so time stays linear and memory bounded.
-// Errors are led by `file_name`. `side_by_side` storages are read in turns, as a tensor's columns are, and
-// share those few megabytes.
+// Errors are led by `file_name`.
 StoragePtr decoded(StoragePtr encoded, std::uint64_t size, StartDecoder start, std::string file_name,
-                   std::uint64_t side_by_side = 1);
+                   std::uint64_t window = largest_window);
 
 }  // namespace weightport

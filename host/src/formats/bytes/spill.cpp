@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 #include <string>
 #include <system_error>
@@ -47,9 +48,13 @@ Spill::~Spill() {
 }
 
 void Spill::append(std::span<const std::byte> bytes) {
-  const std::uint64_t offset = start_ + filled_;
+  // Zeros are left as a hole, so the usual bomb fills no disk before it is refused.
+  const bool are_zeros = bytes.size() > 1 && bytes.front() == std::byte{0} &&
+                         std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
+  const std::span<const std::byte> written = are_zeros ? bytes.last(1) : bytes;
+  const std::uint64_t end = start_ + filled_ + bytes.size();
   const int error =
-      exceeds_file_size_limit(offset + bytes.size()) ? EFBIG : write_fully(file_->descriptor, offset, bytes);
+      exceeds_file_size_limit(end) ? EFBIG : write_fully(file_->descriptor, end - written.size(), written);
   if (error != 0) {
     fail(Failure::io, "{}: cannot hold decoded input: {}. {}set TMPDIR to a folder with more room",
          escape(file_->folder), std::generic_category().message(error),
