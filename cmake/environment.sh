@@ -2,7 +2,7 @@
 # Sourced by ./dev, in the project's folder: finds or installs the tools, and puts them on PATH.
 
 debian_packages=(
-  g++ cmake ninja-build ccache patchelf git time libboost-dev nlohmann-json3-dev libcli11-dev libfmt-dev
+  g++ cmake ninja-build ccache patchelf git time libboost-dev libboost-regex-dev nlohmann-json3-dev libcli11-dev libfmt-dev
   libdlpack-dev zlib1g-dev libdeflate-dev libcurl4-openssl-dev libtorch-dev libgtest-dev libgmock-dev
   libmsgpack-cxx-dev libzstd-dev python3-dev python3-venv openssl libssl-dev
 )

@@ -46,3 +46,11 @@ foreach(family IN LISTS families)
     add_custom_target(${family} DEPENDS ${target})
   endif()
 endforeach()
+
+# Boost.Regex is slow to compile, and a library of its own before 1.76.
+set_source_files_properties(lora/patterns.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(weightport_plugin_lora PRIVATE Boost::headers)
+if(Boost_VERSION VERSION_LESS 1.76)
+  find_package(Boost CONFIG REQUIRED COMPONENTS regex)
+  target_link_libraries(weightport_plugin_lora PRIVATE Boost::regex)
+endif()

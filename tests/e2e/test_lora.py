@@ -1,6 +1,7 @@
 """What the LoRA family refuses, asks for and keeps. tests/parity runs its outputs."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -72,14 +73,34 @@ def test_a_key_that_changes_the_adapter_is_not_dropped(weightport, place, key, v
         ("lora_alpha", "6"),
         ("lora_alpha", 0),
         ("use_rslora", "yes"),
-        ("alpha_pattern", {"to_[qk]": 1}),
-        ("alpha_pattern", {"to_q": 1, "attn1.to_q": 2}),
+        ("alpha_pattern", {"to_[qk": 1}),
+        ("alpha_pattern", {"(.*.*)*(.*.*)*x": 1}),
     ],
     ids=str,
 )
 def test_a_strength_that_cannot_be_followed(weightport, place, key, value):
     save_run(place, **{key: value})
     assert ("alpha of 0" if value == 0 else f"'{key}' in {place}") in weightport.refusal(*TO_KOHYA)
+
+
+@both_places
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        {"to_q": 1, "attn1.to_q": 2},
+        {"to_k": 1, "o_q": 2, "^to_q": 3, "attn1": 4, "attn1.to.q": 5},
+        {r"attn\d\.to_(k|v)": 1, r"^mid_.*\.to_[qk]": 2, ".*": 3},
+        {r"(?P<n>\d)\.transformer_blocks\.(?P=n)\.at{,2}n1\.to_q\Z": 1},
+        {"to_k|to_q": 1},
+        {"attn2.*": 1},
+    ],
+    ids=str,
+)
+def test_the_first_pattern_that_matches_gives_the_alpha(weightport, place, patterns):
+    save_run(place, alpha_pattern=patterns)
+    weightport(*TO_KOHYA)
+    as_peft_does = [alpha for key, alpha in patterns.items() if re.match(rf"(.*\.)?({key})$", QUERY)]
+    assert alphas() == [*as_peft_does, 6][:1]
 
 
 def test_an_adapter_of_a_controlnet(weightport):
