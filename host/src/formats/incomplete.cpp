@@ -82,6 +82,10 @@ bool has_other_ranks(const FileSource& folder, const std::string& file) {
 }  // namespace
 
 std::string why_file_is_incomplete(const FileSource& folder, const std::string& file) {
+  if (file.ends_with(".distcp") || file.ends_with("_optim_states.pt")) {
+    return text_of("{} holds one rank's pieces of the tensors. Give the folder that holds them all",
+                   quote(file));
+  }
   const auto name = parse_weights_name(file);
   if (!name) return "";
   if (name->part && name->stem == "consolidated") return why_part_is_incomplete(folder, *name);
@@ -122,7 +126,7 @@ std::string why_tensors_are_placeholders(const std::vector<Tensor>& tensors) {
   if (std::ranges::count_if(tensors, is_placeholder) <= std::ranges::count_if(tensors, is_matrix)) return "";
   return text_of(
       "{} and most other weights are empty, as in a state dict that was taken under DeepSpeed's "
-      "ZeRO-3. Gather the weights before saving, or run zero_to_fp32.py",
+      "ZeRO-3. Gather the weights before saving, or give the folder of DeepSpeed's own checkpoint",
       quote(first->name));
 }
 

@@ -1,9 +1,5 @@
 #include "formats/run_files.hpp"
 
-#include <algorithm>
-
-#include "formats/table.hpp"
-
 namespace weightport {
 
 bool is_checkpoint_folder(const FileSource& folder) {
@@ -12,6 +8,13 @@ bool is_checkpoint_folder(const FileSource& folder) {
   } catch (const Error&) {
     return false;
   }
+}
+
+const Format* owner_of(std::string_view file) {
+  for (const Format* format : formats()) {
+    if (format->is_own_file != nullptr && format->is_own_file(file)) return format;
+  }
+  return nullptr;
 }
 
 RunFiles::RunFiles(FileSourcePtr folder)
@@ -26,10 +29,7 @@ std::string RunFiles::entry_of(const std::string& name) {
     if (inner->second) return inner->first;
   }
   const std::string_view file = std::string_view(name).substr(name.rfind('/') + 1);
-  const auto owns = [&](const Format* format) {
-    return format->is_own_file != nullptr && format->is_own_file(file);
-  };
-  return std::ranges::any_of(formats(), owns) ? name : "";
+  return owner_of(file) != nullptr || (is_checkpoint_ && is_weights_file(file)) ? name : "";
 }
 
 }  // namespace weightport

@@ -4,12 +4,15 @@
 #include <map>
 #include <string>
 
-#include "formats/file_source.hpp"
+#include "formats/table.hpp"
 
 namespace weightport {
 
 // Whether it is one of the formats that are folders. One that cannot be listed is not.
 bool is_checkpoint_folder(const FileSource& folder);
+
+// The format of which a file of this name is one piece, or which its trainer saves it with; or null.
+const Format* owner_of(std::string_view file);
 
 class RunFiles {
  public:

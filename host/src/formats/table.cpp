@@ -24,6 +24,9 @@ namespace weightport {
   ROW(msgpack_format)           \
   ROW(npz_format)               \
   ROW(npy_format)               \
+  ROW(dcp_format)               \
+  ROW(dtensor_ranks_format)     \
+  ROW(zero_format)              \
   ROW(orbax_format)             \
   ROW(pickle_format)
 

@@ -115,7 +115,14 @@ Weights read_weights(const std::filesystem::path& path, const std::string& selec
 
 Weights read_weights(const Place& place, const std::string& select) {
   if (!place.file) return read_weights(place.folder, select);
-  return completed(read_file_at(place, select), place.folder, select);
+  try {
+    return completed(read_file_at(place, select), place.folder, select);
+  } catch (const Error& error) {
+    const Format* owner = owner_of(place.name);
+    if (owner == nullptr || error.kind() == Failure::io) throw;
+    fail(error.kind(), "{}\n  It is named as one file of a {} checkpoint. Give the folder", error.what(),
+         owner->name);
+  }
 }
 
 Weights read_weights(const FileSourcePtr& folder, const std::string& select) {

@@ -37,7 +37,7 @@ void refuse_placeholders(Graph& graph, Value root, const std::vector<Tensor>& te
         (tensor.name.starts_with(wrapper) && names.contains(tensor.name.substr(wrapper.size())))) {
       fail(Failure::unsupported,
            "{} is an empty placeholder: this is from DeepSpeed's ZeRO-3, which keeps the weights in its "
-           "*_optim_states.pt files. Run zero_to_fp32.py, which lies in the checkpoint's folder",
+           "*_optim_states.pt files. Give the folder that holds them all",
            quote(tensor.name));
     }
   }
@@ -52,9 +52,7 @@ Weights pickled_weights(Graph& graph, const Pickle& pickle, char separator, cons
                         }};
   Weights weights = find_weights(graph, pickle.root, rules, select);
   refuse_placeholders(graph, pickle.root, weights.tensors);
-  for (const std::string_view name : pickle.globals) {
-    weights.globals.push_back(is_utf8(name) ? std::string(name) : escape(name));
-  }
+  weights.globals = python_names(pickle);
   return weights;
 }
 

@@ -19,7 +19,9 @@ namespace {
       {"meta_tensor", "it is on the meta device, and was saved without values"},
       {"Uninitialized", "it is a lazy parameter, and was saved before it had values"},
       {"nested_tensor", "it is a nested tensor. Save the tensors of its unbind() instead"},
-      {"subclass", "it is a tensor subclass, such as a DTensor. Save a plain tensor instead"},
+      {"subclass",
+       "it is a tensor subclass, such as a DTensor. Save a plain tensor instead, or give a folder with "
+       "each rank's model_world_size_N_rank_K.pt"},
   }};
   for (const auto& [word, explanation] : explanations) {
     if (maker.find(word) != std::string_view::npos) fail(Failure::unsupported, "{}", explanation);

@@ -349,6 +349,14 @@ class Machine {
 
 }  // namespace
 
+std::vector<std::string> python_names(const Pickle& pickle) {
+  std::vector<std::string> names;
+  names.reserve(pickle.globals.size());
+  for (const std::string_view name : pickle.globals)
+    names.push_back(is_utf8(name) ? std::string(name) : escape(name));
+  return names;
+}
+
 Pickle unpickle(Graph& graph, Cursor& cursor, const ResolveId& resolve) {
   return Machine(graph, cursor, resolve).run();
 }

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <set>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,6 +18,9 @@ struct Pickle {
   std::set<std::string_view> globals;
   std::vector<Value> persistent_ids;
 };
+
+// Its globals, as text that can be shown.
+std::vector<std::string> python_names(const Pickle& pickle);
 
 // Gives what a persistent id stands for.
 using ResolveId = std::function<Value(Value id)>;

@@ -43,7 +43,11 @@ class Search {
 
   Weights run(Value root, const std::string& select) {
     Value chosen = select.empty() ? root : opened(select == "." ? root : follow(root, select));
-    if (select != ".") chosen = unwrap(chosen);
+    if (select != ".") {
+      const Value unwrapped = unwrap(chosen);
+      if (unwrapped == chosen) bare_ = chosen;
+      chosen = unwrapped;
+    }
     weights_.found_under = path_.empty() ? "" : path_.substr(0, path_.size() - 1);
     const std::string chosen_place = place();
     if (chosen.marks() != nullptr) chosen.marks()->visited = 1;
@@ -60,6 +64,10 @@ class Search {
       flatten(statistics, 0);
     }
     check_attributes();
+    if (weights_.tensors.empty() && !state_left_out_.empty()) {
+      fail(Failure::unsupported, "{} holds no weights, only a trainer's state: {}. --select . takes that",
+           chosen_place, quote_some(state_left_out_));
+    }
     if (!opaque_holders_.empty() && are_all_scalars(weights_.tensors)) {
       fail(Failure::unsupported,
            "{} has no tensors but scalars, apart from those inside the objects at {}. --select PATH looks "
@@ -197,7 +205,10 @@ class Search {
       const std::optional<std::string> key_name = graph_->name_of(key);
       name_ += key_name.value_or("?");
       graph_->spend(steps_for_entry + (path_.size() + name_.size()) / 32);
-      if (!names_tensors(value, depth) || value.marks()->on_path != 0) {
+      if (container == bare_ && value.is_mapping() &&
+          std::ranges::count(rules_->state_beside_bare_weights, key.text()) > 0) {
+        left_out_.add(state_left_out_.emplace_back(path_ + name_), value);
+      } else if (!names_tensors(value, depth) || value.marks()->on_path != 0) {
         leave_out_among_weights(value);
       } else if (name_.size() > longest_name || (!key_name && key.type() == Value::Type::blob)) {
         fail(Failure::limit, "the name {} passes the limit of {} bytes", quote(name_), longest_name);
@@ -289,6 +300,8 @@ class Search {
   std::vector<std::pair<std::string, const Node*>> with_attributes_;
   std::vector<std::pair<std::string, Value>> containers_with_attributes_;
   std::vector<std::string> opaque_holders_;  // objects among the weights, with tensors in them
+  Value bare_;                               // the weights, if no wrapper holds them
+  std::vector<std::string> state_left_out_;
   bool is_below_params_ = false;
   int levels_ = 0;
   std::int64_t surplus_repeats_ = 0;

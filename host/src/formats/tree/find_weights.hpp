@@ -15,6 +15,8 @@ struct TreeRules {
   char separator = '.';  // joins nested keys
   Wrappers wrappers = Wrappers::any;
   std::string_view whole = "the file";  // in messages
+  // Mappings under these keys are left out where they stand beside weights that have no wrapper.
+  std::span<const std::string_view> state_beside_bare_weights;
   // Makes a tensor, without its name, from a node of that kind. Only the weights are ever asked for.
   std::function<Tensor(const Node&)> tensor_of;
 };
