@@ -27,6 +27,7 @@ Examples:
   weightport convert model.pth out/ --target transformers --set heads=6
   weightport convert whisper.pt out/ --base whisper-tiny/
   weightport convert last.ckpt ema.safetensors --target as-is --select ema
+  weightport convert llama/ tuned.gguf --lora adapter/ --quantize q4_k_m
   weightport convert --out-dir converted runs/*/model.pth
   weightport convert llama/ out/ --part 2/4
   weightport convert llama/ out/ --finish)";

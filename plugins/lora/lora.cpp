@@ -3,12 +3,13 @@
 #include <weightport/sdk.hpp>
 
 #include "lora/detection.hpp"
+#include "lora/merge.hpp"
 #include "lora/writers.hpp"
 
 namespace lora {
 namespace {
 
-class Lora : public Family {
+class Lora : public Merger {
  public:
   Description describe() const override {
     return {
@@ -44,6 +45,14 @@ class Lora : public Family {
       }
     }
     return plan;
+  }
+
+  std::vector<std::string> base_layouts() const override {
+    return {"transformers", "diffusers", "single-file"};
+  }
+
+  Merge merge(const Input& adapter, const Base& base, double scale) const override {
+    return merge_into(adapter, base, scale);
   }
 };
 

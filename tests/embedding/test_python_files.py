@@ -39,6 +39,27 @@ def test_detect_and_inspect(sample, arrays):
     assert {tensor["name"] for tensor in weightport.inspect(str(sample))["tensors"]} == arrays.keys()
 
 
+@pytest.mark.parametrize(
+    ("lora", "scale"),
+    [
+        ("more.npz", 1),
+        ("more.npz:3", 3),
+        ((Path("more.npz"), -2), -2),
+        ([Path("more.npz"), ("more.npz", np.float32(0.5))], 1.5),
+        ({"more.npz": 0.25}, 0.25),
+    ],
+)
+def test_a_state_dict_is_merged_into_and_dropped_from(lora, scale):
+    ones = np.ones((2, 3), "float32")
+    np.savez("more.npz", **{"layer.diff": ones})
+    state = {"layer.weight": ones, "other.weight": ones * 2, "head.weight": ones * 3}
+    merged = weightport.load(state, lora=lora, drop="head.*")
+    assert {name: value.mean() for name, value in merged.items()} == {
+        "layer.weight": 1 + scale,
+        "other.weight": 2,
+    }
+
+
 def test_convert_writes_and_reports(sample, arrays):
     report = weightport.convert(sample, Path("out.npz"), target="transformers", dtype="f16")
     assert report["files"] == ["out.npz"]

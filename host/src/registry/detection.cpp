@@ -67,7 +67,8 @@ bool is_asked(const Registry& registry, const Plugin& plugin, const Request& req
   }
   fail(Failure::unknown_family,
        "unknown family: no plugin recognises its tensors{}{}\n"
-       "  Use --target as-is to change the format alone, --prefix to take out a part, or --plugins to add a "
+       "  Use --target as-is to change the format alone, --prefix to take out a part, --drop to leave out "
+       "strays, or --plugins to add a "
        "plugin",
        details, search_account(registry));
 }

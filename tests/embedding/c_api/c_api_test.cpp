@@ -195,6 +195,8 @@ TEST_F(CApi, AnyOptionCanBeGivenByName) {
   EXPECT_EQ(written.at("target"), "as-is");
   EXPECT_EQ(written.at("dtype"), "BF16");
   EXPECT_TRUE(ends_with(plan_with("bsae=model/"), WEIGHTPORT_FAILURE_USAGE, "bsae"));
+  EXPECT_TRUE(ends_with(plan_with("drop=absent.*"), WEIGHTPORT_FAILURE_MISFIT, "matches no tensor"));
+  EXPECT_TRUE(ends_with(plan_with("lora=absent.safetensors:2"), WEIGHTPORT_FAILURE_IO, "absent.safetensors"));
 }
 
 TEST_F(CApi, MistakenArgumentsAreUsageErrors) {

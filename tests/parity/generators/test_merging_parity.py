@@ -1,0 +1,247 @@
+"""Merges against PEFT's merge_and_unload and LyCORIS' layers."""
+
+import copy
+
+import llama_cpp
+import pytest
+from parity import assert_same_tensors, hub_model, load, need, save, torch
+
+peft = need("peft")
+transformers = need("transformers")
+nn = torch.nn
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+
+
+def randomised(module, chosen=lambda name: True, spread=0.2):
+    for name, parameter in module.named_parameters():
+        if chosen(name):
+            parameter.add_(torch.randn_like(parameter) * spread)
+    return module.eval()
+
+
+def llama(**config):
+    config = transformers.LlamaConfig(vocab_size=40, num_key_value_heads=2, **SIZES | config)
+    return randomised(transformers.LlamaForCausalLM(config))
+
+
+def gpt2(**config):
+    config = transformers.GPT2Config(vocab_size=40, n_embd=32, n_layer=2, n_head=4, n_positions=16, **config)
+    return randomised(transformers.GPT2LMHeadModel(config))
+
+
+def trained(model, folder, spread=0.2, **config):
+    """Saves an adapter of a copy of the model, and gives that."""
+    adapted = peft.get_peft_model(copy.deepcopy(model), peft.LoraConfig(**{"r": 4, "lora_alpha": 6} | config))
+    trainable = {name for name, parameter in adapted.named_parameters() if parameter.requires_grad}
+    randomised(adapted, trainable.__contains__, spread).save_pretrained(folder)
+    return adapted
+
+
+def assert_near(actual, expected, tolerance=2e-6):
+    torch.testing.assert_close(
+        actual, {name: expected[name] for name in actual}, atol=tolerance, rtol=tolerance
+    )
+
+
+ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
+PEFT_CASES = {
+    "plain": (llama, {"target_modules": "all-linear"}),
+    "patterns": (
+        llama,
+        {
+            "target_modules": ATTENTION,
+            "rank_pattern": {"k_proj": 2},
+            "alpha_pattern": {r"layers\.1\..*_proj": 1, "q_proj": 20},
+            "use_rslora": True,
+        },
+    ),
+    "dora": (llama, {"target_modules": [*ATTENTION, "embed_tokens"], "use_dora": True}),
+    "ends": (llama, {"target_modules": ["embed_tokens", "lm_head"]}),
+    "wholes": (llama, {"target_modules": ["q_proj"], "modules_to_save": ["lm_head", "input_layernorm"]}),
+    "biases": (
+        lambda: llama(attention_bias=True),
+        {"target_modules": ["q_proj"], "lora_bias": True, "bias": "all"},
+    ),
+    "conv1d": (gpt2, {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": True}),
+    "conv1d dora": (gpt2, {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": True, "use_dora": True}),
+    "conv1d and linear": (lambda: gpt2(tie_word_embeddings=False), {"target_modules": ["c_proj", "lm_head"]}),
+}
+
+
+@pytest.mark.parametrize("case", PEFT_CASES)
+def test_a_merge_equals_pefts(weightport, tmp_path, case):
+    make, config = PEFT_CASES[case]
+    model = make()
+    model.save_pretrained(tmp_path / "base")
+    expected = trained(model, tmp_path / "adapter", **config).merge_and_unload().state_dict()
+    out = weightport.convert("base", "out/", "--lora", "adapter")
+    merged = load(out / "model.safetensors")
+    assert merged.keys() == load(tmp_path / "base/model.safetensors").keys()
+    assert_near(merged, expected)
+    assert (out / "config.json").read_text() == (tmp_path / "base/config.json").read_text()
+
+
+@pytest.mark.parametrize("file_has_head", [False, True])
+def test_the_file_may_lack_the_prefix_of_the_class_or_have_one_more(weightport, tmp_path, file_has_head):
+    model = gpt2()
+    stored, tuned = (model, model.transformer) if file_has_head else (model.transformer, model)
+    stored.save_pretrained(tmp_path / "base")
+    expected = trained(tuned, tmp_path / "adapter", target_modules=["c_proj"]).merge_and_unload()
+    out = weightport.convert("base", "out/", "--lora", "adapter")
+    assert_near(transformers.GPT2Model.from_pretrained(out).state_dict(), expected.base_model.state_dict())
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"target_modules": ["embed_tokens"]},
+        {"target_modules": ["lm_head"]},
+        {"target_modules": ["embed_tokens", "lm_head"]},
+        {"target_modules": ["q_proj"], "modules_to_save": ["lm_head"]},
+        {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens"]},
+    ],
+)
+def test_a_change_to_one_of_two_tied_matrices_is_refused(weightport, tmp_path, config):
+    model = llama(tie_word_embeddings=True)
+    model.save_pretrained(tmp_path / "base")
+    trained(model, tmp_path / "adapter", **config)
+    assert "tied" in weightport.refusal("convert", "base", "out/", "--lora", "adapter")
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"target_modules": ["embed_tokens"]},
+        {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens"]},
+    ],
+)
+def test_one_change_to_both_is_merged(weightport, tmp_path, assert_close, config):
+    model = llama(tie_word_embeddings=True)
+    model.save_pretrained(tmp_path / "base")
+    adapted = trained(model, tmp_path / "adapter", ensure_weight_tying=True, **config)
+    merged = transformers.LlamaForCausalLM.from_pretrained(
+        weightport.convert("base", "out/", "--lora", "adapter")
+    )
+    tokens = torch.randint(40, (1, 8))
+    assert_close(merged(tokens).logits, adapted(tokens).logits, 1e-4)
+
+
+@pytest.mark.parametrize("layout", ["original", "mlx"])
+def test_a_base_in_another_layout_stays_in_it(weightport, tmp_path, layout):
+    model = llama()
+    model.save_pretrained(tmp_path / "base")
+    adapted = trained(
+        model, tmp_path / "adapter", target_modules=ATTENTION, use_dora=True, modules_to_save=["lm_head"]
+    )
+    adapted.merge_and_unload().save_pretrained(tmp_path / "tuned")
+    weightport.convert("base", "other/", "--target", layout)
+    weightport.convert("tuned", "expected/", "--target", layout)
+    weightport.convert("other", "out/", "--lora", "adapter")
+    weightport.report("diff", "out", "expected", "--atol", "2e-6")
+    weightport.convert("other", "back.safetensors", "--lora", "adapter", "--target", "transformers")
+    weightport.report("diff", "back.safetensors", "tuned", "--atol", "2e-6")
+
+
+def test_a_cast_after_a_change_of_layout_is_the_only_rounding(weightport, tmp_path):
+    model = llama().bfloat16()
+    model.save_pretrained(tmp_path / "base")
+    trained(model.float(), tmp_path / "adapter", target_modules=["q_proj"])
+    weightport.convert("base", "wide/", "--target", "as-is", "--dtype", "f32")
+    outputs = [
+        load(
+            weightport.convert(
+                base, f"{base}.safetensors", "--lora", "adapter", "--target", "original", "--half"
+            )
+        )
+        for base in ("base", "wide")
+    ]
+    assert_same_tensors(*outputs)
+
+
+@pytest.mark.hub
+def test_smollm2_with_an_adapter_runs_in_llama_cpp_with_pefts_logits(weightport, tmp_path, assert_close):
+    llama_cpp.installation()
+    folder = hub_model(SMOL, "tokenizer.json", "tokenizer_config.json")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(
+        "The capital of France is Paris, and"
+    ).input_ids
+    expected = trained(model, tmp_path / "adapter", 0.02, target_modules="all-linear")(
+        torch.tensor([tokens])
+    ).logits[0]
+    assert (expected - model(torch.tensor([tokens])).logits[0]).abs().max() > 1
+
+    merged = weightport.convert(folder, "merged.gguf", "--lora", "adapter", "--dtype", "f32")
+    assert_close(llama_cpp.logits(merged, tokens), expected, 2e-3)
+    merged.unlink()
+
+    # Into a GGUF file, whose queries and keys are in another order.
+    plain = weightport.convert(folder, "plain.gguf", "--dtype", "f16")
+    for options, most in [((), 0.01), (("--quantize", "q8_0"), 0.25)]:
+        merged = weightport.convert(plain, "merged.gguf", "--lora", "adapter", *options)
+        assert abs(llama_cpp.logits(merged, tokens) - expected.numpy()).mean() < most
+        merged.unlink()
+    plain.unlink()
+
+
+class Transformer2DModel(nn.Module):
+    """LyCORIS adapts the layers inside classes that it knows by name."""
+
+    def __init__(self):
+        super().__init__()
+        self.to_q = nn.Linear(32, 48)
+        self.proj_in = nn.Conv2d(32, 24, 1)
+
+
+class ResnetBlock2D(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv1 = nn.Conv2d(32, 48, 3)
+
+
+def layers_of(net):
+    return {
+        net.attention.to_q: torch.linspace(-1, 1, 3 * 32).reshape(3, 32).mul(37).sin(),
+        net.attention.proj_in: torch.linspace(-1, 1, 32 * 16).reshape(1, 32, 4, 4).mul(370).sin(),
+        net.resnet.conv1: torch.linspace(-1, 1, 32 * 16).reshape(1, 32, 4, 4).mul(370).sin(),
+    }
+
+
+LYCORIS_CASES = {
+    "locon": {"algo": "locon"},
+    "tucker": {"algo": "locon", "use_tucker": True},
+    "loha": {"algo": "loha"},
+    "lokr": {"algo": "lokr"},
+    "lokr of two products": {"algo": "lokr", "decompose_both": True, "dim": 1},
+    "lokr of whole factors": {"algo": "lokr", "dim": 64},
+    "dora": {"algo": "locon", "dora_wd": True},
+    "dora of inputs": {"algo": "locon", "dora_wd": True, "wd_on_output": False},
+    "dora over loha": {"algo": "loha", "dora_wd": True},
+    "dora over lokr": {"algo": "lokr", "dora_wd": True},
+    "full": {"algo": "full"},
+}
+
+
+@pytest.mark.parametrize("case", LYCORIS_CASES)
+def test_a_merge_computes_what_lycoris_layers_do(weightport, tmp_path, assert_close, case):
+    options = dict(LYCORIS_CASES[case])
+    rank = options.pop("dim", 2)
+    net = nn.ModuleDict({"attention": Transformer2DModel(), "resnet": ResnetBlock2D()}).eval()
+    merged = copy.deepcopy(net)
+    before = [layer.weight.clone() for layer in layers_of(net)]
+    save(net.state_dict(), tmp_path / "base.safetensors")
+    network = need("lycoris.kohya").create_network(
+        1, rank, 0.5, None, None, net, conv_dim=rank, conv_alpha=3, **options
+    )
+    network.apply_to(None, net, False, True)
+    randomised(network)
+    save(network.state_dict(), tmp_path / "adapter.safetensors")
+
+    merged.load_state_dict(
+        load(weightport.convert("base.safetensors", "out.safetensors", "--lora", "adapter.safetensors"))
+    )
+    assert not any(map(torch.equal, before, (layer.weight for layer in layers_of(merged))))
+    for (ours, inputs), theirs in zip(layers_of(merged).items(), layers_of(net), strict=True):
+        assert_close(ours(inputs), theirs(inputs), 5e-5)
