@@ -112,6 +112,18 @@ def test_an_archive_converts_as_its_folder_does(weightport, pack):
     weightport("verify", "in", "packed")
 
 
+def test_verify_compares_the_side_files_of_a_packed_output(weightport):
+    save("m/model.safetensors", plain())
+    Path("m/notes.txt").write_text("right")
+    weightport("convert", "m", "out/", "--target", "as-is")
+    zip_of("out", "right.zip")
+    weightport("verify", "m", "right.zip")
+    Path("out/notes.txt").write_text("wrong")
+    zip_of("out", "wrong.zip")
+    report = weightport.json("verify", "m", "wrong.zip", status=1)
+    assert [item["name"] for item in report["different_files"]] == ["notes.txt"]
+
+
 @pytest.mark.parametrize("packer", ["tar.gz", "deflated"])
 def test_a_pipeline_in_an_archive(weightport, packer):
     save("pipe/encoder/model.safetensors", dinov2(blocks=1, width=8))

@@ -247,7 +247,7 @@ Job job_for_output(const std::shared_ptr<const Registry>& registry, ModelPtr inp
 
 Comparison verify_job(const Job& job, const Model& output, const Monitor& monitor) {
   Differences found;
-  const bool is_folder = fs::is_directory(output.path);
+  const bool is_folder = output.weights.source && output.weights.source->is_given_as(output.path);
   if (!job.plan.tensors.empty()) compare_tensors(job.plan, output, {}, monitor, found);
   for (const Plan& plan : job.plan.outputs) {
     compare_tensors(plan, *open_subfolder(output, {.path = plan.name}), {}, monitor, found);
