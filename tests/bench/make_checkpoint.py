@@ -14,7 +14,13 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "I32": torch.int32}
+DTYPES = {
+    "F32": torch.float32,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "I32": torch.int32,
+    "I64": torch.int64,
+}
 Row = tuple[str, str, list[int]]
 
 

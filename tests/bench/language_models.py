@@ -1,0 +1,106 @@
+"""The table `gguf`: language models to GGUF, beside llama.cpp."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness import Bench, print_head, print_row, usage
+from measure import Command, interleaved
+
+LLAMA_1B = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 8192,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 5e5,
+    "tie_word_embeddings": True,
+}
+ONE_BLOCK_OF_70B = LLAMA_1B | {
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 64,
+    "tie_word_embeddings": False,
+}
+# The types that are quick enough for every round, and those that run once.
+QUICK_TYPES, SLOW_TYPES = ("q8_0", "q4_0"), ("q4_k_m",)
+
+
+@contextmanager
+def language_model(bench: Bench, layout: Path, config: Mapping[str, object], *flags: str) -> Iterator[Path]:
+    """With a real tokenizer, since llama.cpp's script takes no other. It is too small, so inexact."""
+    from huggingface_hub import hf_hub_download
+
+    with bench.checkpoint(layout, ".safetensors", *flags) as weights:
+        folder = bench.folder / "model"
+        folder.mkdir()
+        os.link(weights, folder / "model.safetensors")
+        (folder / "config.json").write_text(json.dumps(config))
+        for name in ("tokenizer.json", "tokenizer_config.json"):
+            shutil.copy(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name), folder)
+        yield folder
+        shutil.rmtree(folder)
+
+
+def to_gguf(bench: Bench, name: str, model: Path, kind: str, theirs: Command) -> None:
+    output = bench.scratch / "output.gguf"
+    rounds = 1 if kind in SLOW_TYPES else bench.rounds
+    options = ["--inexact", *(["--quantize", kind] if kind else [])]
+    commands: dict[str, tuple[Command, int]] = {
+        "cp": (["cp", "--reflink=never", model / "model.safetensors", output], rounds),
+        "ours": ([bench.program, "convert", model, output, *options], rounds),
+    }
+    if theirs:
+        commands["theirs"] = (theirs, 1)
+    found = interleaved(commands, bench.scratch)
+    seconds, memory = usage(found["ours"])
+    cells = [
+        name,
+        usage(found["cp"])[0],
+        seconds,
+        f"{found['ours'].seconds / found['cp'].seconds:.2f}",
+        memory,
+    ]
+    print_row(*cells, *(usage(found["theirs"]) if theirs else ("", "")))
+
+
+def gguf(bench: Bench) -> None:
+    print_head("work", "cp", "weightport", "× cp", "memory", "llama.cpp", "its memory")
+    output = bench.scratch / "output.gguf"
+    if layout := bench.released("llama-3.2-1b"):
+        with language_model(bench, layout, LLAMA_1B) as model:
+            if not bench.converter:
+                print("skipped: llama.cpp's script, which --converter names", file=sys.stderr)
+            script: Command = [
+                sys.executable,
+                bench.converter or "",
+                model,
+                "--outtype=bf16",
+                "--outfile",
+                output,
+            ]
+            to_gguf(bench, "Llama 3.2 1B", model, "", script if bench.converter else [])
+            plain = bench.folder / "plain.gguf"
+            subprocess.run([bench.program, "convert", model, plain, "--inexact", "--quiet"], check=True)
+            os.sync()
+            quantize = Path(os.environ["WEIGHTPORT_LLAMA_CPP"], "bin/llama-quantize")
+            cores = str(len(os.sched_getaffinity(0)))
+            for kind in QUICK_TYPES + SLOW_TYPES:
+                to_gguf(bench, f"the same, `{kind}`", model, kind, [quantize, plain, output, kind, cores])
+            plain.unlink()
+    if layout := bench.released("llama-3.1-70b"):
+        rows = [row for row in layout.open() if ".layers." not in row or ".layers.0." in row]
+        (bench.folder / "layout.tsv").write_text("".join(rows))
+        with language_model(bench, bench.folder / "layout.tsv", ONE_BLOCK_OF_70B, "--sparse") as model:
+            to_gguf(bench, "Llama 3.1 70B's ends and one block, zeros, `q4_k_m`", model, "q4_k_m", [])
