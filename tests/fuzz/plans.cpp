@@ -93,6 +93,8 @@ constexpr const char* plan_of_arithmetic =
 "values":[1,2,3,4]},{"op":"exp","of":{"op":"source","name":"m.a"}}]}}],
 "tensors":[{"name":"p","value":{"op":"quantize_affine","bits":3,"group":32,"result":"codes","of":{"op":"shared","index":0}}},
 {"name":"q","value":{"op":"scale_tiles","tile":[1,1,1,1],"inputs":[{"op":"source","name":"m.b"},{"op":"source","name":"m.b"}]}},
+{"name":"s","value":{"op":"divide","inputs":[{"op":"matmul","inputs":[{"op":"permute","axes":[1,0],"of":{"op":"shared","index":0}},
+{"op":"shared","index":0}]},{"op":"sqrt","of":{"op":"sum","axis":0,"of":{"op":"shared","index":0}}}]}},
 {"name":"r","value":{"op":"dequantize","of":{"op":"slice","axis":1,"start":32,"stop":64,"of":{"op":"pack_mxfp4","inputs":[
 {"op":"fill","dtype":"U8","shape":[2,2,16],"value":7},{"op":"fill","dtype":"U8","shape":[2,2],"value":127}]}}}}]})";
 

@@ -21,6 +21,7 @@ constexpr std::int64_t columns_at_once = 4096;
 constexpr std::int64_t depth_at_once = 32;
 // Of the sums in registers, each two wide. That leaves AVX2 the four that it needs for the terms.
 constexpr std::int64_t register_rows = 6;
+constexpr std::int64_t floats_ahead = 32;
 
 void require_finite(const std::byte* results, const Box& box, std::string_view name) {
   if (has_non_finite(DType::f32, {results, byte_size(DType::f32, box.size)}))
@@ -77,7 +78,10 @@ template <int LaneCount>
   Vector strip[depth_at_once][2];
   for (std::int64_t k = 0; k < panel.depth; ++k) {
     if (bytes < sizeof strip[k]) strip[k][0] = strip[k][1] = Vector{};
-    std::memcpy(strip[k], panel.right + (k * panel.right_stride) + first, bytes);
+    const float* terms = panel.right + (k * panel.right_stride);
+    std::memcpy(strip[k], terms + first, bytes);
+    // These are more rows than the processor follows by itself.
+    __builtin_prefetch(terms + std::min(first + floats_ahead, panel.columns - 1));
   }
   for (std::int64_t top = 0; top < panel.rows; top += register_rows) {
     // Beyond the last row, that one is computed again.

@@ -80,6 +80,12 @@ bool combine_runs(const float* a, const float* b, float* out, const CopyAxes& st
   return is_spoilt;
 }
 
+// A computation can then use that same scratch, so a chain of sums takes no more memory than one.
+void gather_with_idle_scratch(const Mosaic& values, const Box& box, std::byte* out, Scratch& scratch) {
+  if (const Computation* computation = computation_of(values)) return computation->fill(box, out, scratch);
+  gather_box(values, box, out, scratch);
+}
+
 // `fault` is what a message calls a result that is not finite.
 template <class Combine>
 Mosaic combined(const Mosaic& a, const Mosaic& b, const Shape& shape, std::string_view fault) {
@@ -88,15 +94,14 @@ Mosaic combined(const Mosaic& a, const Mosaic& b, const Shape& shape, std::strin
                   const Box& box, std::byte* out, Scratch& scratch) {
     const Box of_first = box_in(first, box);
     const Box of_second = box_in(second, box);
-    // An operand that fills the box waits in the result's own memory.
-    const auto gather = [&](const Mosaic& operand, const Box& share, std::size_t number, bool in_place) {
-      if (!in_place) return gather_floats(operand, share, scratch, number).data();
-      gather_box(operand, share, out, scratch);
-      return static_cast<const float*>(floats_at(out));
-    };
-    const bool first_fills = of_first.size == box.size;
-    const float* firsts = gather(first, of_first, 1, first_fills);
-    const float* seconds = gather(second, of_second, 0, !first_fills && of_second.size == box.size);
+    // An operand that fills the box is made first, and waits in the result's own memory.
+    const bool first_waits = of_first.size == box.size;
+    const bool second_waits = !first_waits && of_second.size == box.size;
+    if (first_waits) gather_with_idle_scratch(first, of_first, out, scratch);
+    if (second_waits) gather_with_idle_scratch(second, of_second, out, scratch);
+    const float* firsts = first_waits ? floats_at(out) : gather_floats(first, of_first, scratch, 1).data();
+    const float* seconds =
+        second_waits ? floats_at(out) : gather_floats(second, of_second, scratch, 0).data();
     const CopyAxes steps = steps_through(box.size, of_first.size, of_second.size);
     if (combine_runs<Combine>(firsts, seconds, floats_at(out), steps)) fail_arithmetic(name, fault);
   };

@@ -10,10 +10,19 @@ constexpr std::int64_t call_elements = 4096;
 // What fills the registers of a transposition, and a cache line.
 constexpr std::int64_t least_run = 16;
 
+bool is_transposed(Shape grain) {
+  std::erase(grain, 0);
+  return !std::ranges::is_sorted(grain, std::greater());
+}
+
 class ViewCutter {
  public:
-  ViewCutter(const Shape& shape, std::int64_t most, const ComputePart& compute)
-      : shape_(shape), strides_(row_major_strides(shape)), most_(most), compute_(compute) {}
+  ViewCutter(const Computation& computation, std::int64_t most, const ComputePart& compute)
+      : shape_(computation.shape),
+        strides_(row_major_strides(shape_)),
+        transposes_(is_transposed(computation.grain)),
+        most_(most),
+        compute_(compute) {}
 
   void cut(View view) const {
     std::erase_if(view.axes, [](const CopyAxis& step) { return step.length == 1; });
@@ -23,14 +32,17 @@ class ViewCutter {
       wanted *= step.length;
       span += (step.length - 1) * step.from;
     }
-    if (wanted > most_) return halve(view);
+    if (wanted > most_) {
+      if (!transposes_ || !cut_at_seam(view)) halve(view, axis_to_shorten(view));
+      return;
+    }
     const std::int64_t worthwhile = std::min(most_, wanted + std::max(wanted / 4, call_elements));
     if (const std::optional<Box> box = box_around(view)) {
       const auto count = static_cast<std::int64_t>(element_count(box->size));
       if (count <= worthwhile) return compute_(within(*box, std::move(view)), box, count);
     }
     if (span <= worthwhile) return compute_(view, std::nullopt, span);
-    if (!cut_at_seam(view)) halve(view);
+    if (!cut_at_seam(view)) halve(view, 0);
   }
 
  private:
@@ -91,11 +103,14 @@ class ViewCutter {
     return false;
   }
 
-  // The outermost axis is cut, which leaves no gaps, unless the output's rows would become too short.
-  void halve(const View& view) const {
+  // The outermost keeps reads long and leaves no gaps. But a transposition needs some length on both sides.
+  std::size_t axis_to_shorten(const View& view) const {
     const CopyAxis& outermost = view.axes.front();
-    const bool is_short_row = outermost.to == 1 && outermost.length < 2 * least_run && view.axes.size() > 1;
-    const std::size_t number = is_short_row && view.axes[1].length > call_elements ? 1 : 0;
+    if (!transposes_ && (outermost.to != 1 || outermost.length >= 2 * least_run)) return 0;
+    return std::ranges::max_element(view.axes, {}, &CopyAxis::length) - view.axes.begin();
+  }
+
+  void halve(const View& view, std::size_t number) const {
     const std::int64_t half = view.axes[number].length / 2;
     cut_in_two(view, number, half < least_run ? half : half / least_run * least_run);
   }
@@ -113,6 +128,7 @@ class ViewCutter {
 
   const Shape& shape_;
   Shape strides_;
+  bool transposes_;  // what it reads
   std::int64_t most_;
   const ComputePart& compute_;
 };
@@ -132,6 +148,15 @@ Mosaic computed_mosaic(DType dtype, const Shape& shape, std::string_view name, F
   return mosaic;
 }
 
+const Computation* computation_of(const Mosaic& mosaic) {
+  const Piece& piece = mosaic.pieces.front();
+  const auto* computation = dynamic_cast<const Computation*>(piece.storage.get());
+  const bool is_whole = computation != nullptr && mosaic.pieces.size() == 1 && piece.dtypes.size() == 1 &&
+                        computation->shape == mosaic.shape &&
+                        piece.strides == row_major_strides(mosaic.shape);
+  return is_whole ? computation : nullptr;
+}
+
 Shape grain_of(const Mosaic& mosaic) {
   const Piece& largest = *std::ranges::max_element(
       mosaic.pieces, {}, [](const Piece& piece) { return element_count(piece.box.size); });
@@ -145,8 +170,9 @@ Shape grain_of(const Mosaic& mosaic) {
   return grain;
 }
 
-void cut_for_computing(const Shape& shape, const View& view, std::int64_t most, const ComputePart& compute) {
-  ViewCutter(shape, most, compute).cut(view);
+void cut_for_computing(const Computation& computation, const View& view, std::int64_t most,
+                       const ComputePart& compute) {
+  ViewCutter(computation, most, compute).cut(view);
 }
 
 }  // namespace weightport

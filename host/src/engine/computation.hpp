@@ -34,6 +34,9 @@ class Computation : public Storage {
 Mosaic computed_mosaic(DType dtype, const Shape& shape, std::string_view name, FillBox fill,
                        Shape grain = {});
 
+// The computation of which a mosaic is the whole result, as it is; or null.
+const Computation* computation_of(const Mosaic& mosaic);
+
 // The strides by which the bytes of a mosaic's largest piece are read, through any computations between.
 Shape grain_of(const Mosaic& mosaic);
 
@@ -49,6 +52,7 @@ struct View {
 using ComputePart = std::function<void(const View& part, const std::optional<Box>& box, std::int64_t count)>;
 
 // Cuts a view into few parts, for each of which at most `most` elements are computed, and few in vain.
-void cut_for_computing(const Shape& shape, const View& view, std::int64_t most, const ComputePart& compute);
+void cut_for_computing(const Computation& computation, const View& view, std::int64_t most,
+                       const ComputePart& compute);
 
 }  // namespace weightport

@@ -67,7 +67,7 @@ class PieceReader {
     const auto* computation = dynamic_cast<const Computation*>(piece_.storage.get());
     if (computation == nullptr) return read(piece_.offset, axes, out);
     const View whole{static_cast<std::int64_t>(piece_.offset) / stored_size_, 0, std::move(axes)};
-    cut_for_computing(computation->shape, whole, slab_bytes / stored_size_,
+    cut_for_computing(*computation, whole, slab_bytes / stored_size_,
                       [&](const View& part, const std::optional<Box>& box, std::int64_t count) {
                         compute(*computation, part, box, count, out + (part.to * final_size_));
                       });

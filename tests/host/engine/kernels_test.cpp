@@ -5,7 +5,10 @@
 #include <numeric>
 #include <random>
 
+#include "arithmetic/contractions.hpp"
+#include "base/lazy_memory.hpp"
 #include "engine/cast.hpp"
+#include "engine/gather.hpp"
 #include "engine/strided_copy.hpp"
 #include "tensor/dtype.hpp"
 
@@ -89,6 +92,38 @@ TEST_P(EverySimd, PermutesLikeAPlainLoop) {
                       [&](auto in, auto out) { std::copy_n(&from[in * size], size, &expected[out * size]); });
     std::vector<std::byte> actual(from.size());
     strided_copy(from.data(), actual.data(), axes, size, GetParam());
+    ASSERT_TRUE(actual == expected) << "round " << round;
+  }
+}
+
+TEST_P(EverySimd, MultipliesMatricesAsAPlainLoopDoes) {
+  std::mt19937 generator(1);
+  const auto matrix = [&](std::int64_t rows, std::int64_t columns, std::vector<float>& values) {
+    values.resize(rows * columns);
+    for (float& value : values) value = std::normal_distribution<float>()(generator);
+    const auto bytes = std::as_bytes(std::span(values));
+    return mosaic_of(DType::f32, {rows, columns}, {columns, 1},
+                     std::make_shared<LazyMemory>(bytes.size(), [bytes] { return bytes.data(); }));
+  };
+  for (int round = 0; round < 40; ++round) {
+    const auto size = [&] { return static_cast<std::int64_t>(1 + (generator() % 80)); };
+    const std::int64_t rows = size();
+    const std::int64_t depth = size();
+    const std::int64_t columns = size();
+    std::vector<float> left;
+    std::vector<float> right;
+    const Mosaic product =
+        matrix_product(matrix(rows, depth, left), matrix(depth, columns, right), GetParam());
+    std::vector<float> expected(rows * columns);
+    for (std::int64_t i = 0; i < rows * columns; ++i) {
+      for (std::int64_t k = 0; k < depth; ++k) {
+        // Or the compiler could fuse it with the sum.
+        const volatile float term = left[(i / columns * depth) + k] * right[(k * columns) + (i % columns)];
+        expected[i] += term;
+      }
+    }
+    std::vector<float> actual(expected.size());
+    gather_range(product, 0, std::as_writable_bytes(std::span(actual)));
     ASSERT_TRUE(actual == expected) << "round " << round;
   }
 }

@@ -243,6 +243,54 @@ TEST(Stream, ATransposedKernelIsReadOnceAndWrittenInWholeRows) {
   }
 }
 
+// Ones, which count how often they are read.
+struct CountedOnes final : Storage {
+  mutable std::atomic<std::uint64_t> reads{0};
+  mutable std::atomic<std::uint64_t> floats{0};
+
+  std::uint64_t size() const override { return std::uint64_t{1} << 40; }
+  void read_at(std::uint64_t /*offset*/, std::span<std::byte> out) const override {
+    ++reads;
+    floats += out.size() / 4;
+    std::fill_n(reinterpret_cast<float*>(out.data()), out.size() / 4, 1.0F);
+  }
+};
+
+void expect_all(const Node& node, float expected) {
+  Workers workers(4, {});
+  stream_values({&node.value, 1}, workers, [&](auto /*index*/, auto /*offset*/, auto bytes) {
+    const std::span values(reinterpret_cast<const float*>(bytes.data()), bytes.size() / 4);
+    EXPECT_EQ(std::ranges::count(values, expected), std::ssize(values));
+  });
+}
+
+TEST(Stream, WhatTilesShareIsMadeOnce) {
+  constexpr std::int64_t side = 1024;
+  const auto ones = std::make_shared<CountedOnes>();
+  const Tensor square{{"w", DType::f32, {side, side}}, {side, 1}, ones};
+  const Node w{.value = source_of(square)};
+  for (const int axis : {0, 1}) {
+    const Node quotients = node_of({{"op", "divide"}}, {w, node_of({{"op", "sum"}, {"axis", axis}}, {w})});
+    expect_all(node_of({{"op", "permute"}, {"axes", {1, 0}}}, {quotients}), 1.0F / side);
+    EXPECT_EQ(ones->floats.exchange(0), 2 * side * side);
+  }
+  const Tensor up{{"up", DType::f32, {side, 4}}, {4, 1}, ones};
+  const Tensor down{{"down", DType::f32, {4, side}}, {side, 1}, ones};
+  expect_all(node_of({{"op", "matmul"}}, {{.value = source_of(up)}, {.value = source_of(down)}}), 4);
+  EXPECT_EQ(ones->floats, 2 * 4 * side);
+}
+
+TEST(Stream, AViewAcrossTheAxesOfAComputationIsNotComputedRowByRow) {
+  const auto ones = std::make_shared<CountedOnes>();
+  const Tensor small{{"a", DType::f32, {40, 1, 30, 1}}, {30, 30, 1, 1}, ones};
+  const Tensor large{{"b", DType::f32, {1, 50, 1, 20}}, {1000, 20, 20, 1}, ones};
+  const Node product =
+      node_of({{"op", "multiply"}}, {{.value = source_of(small)}, {.value = source_of(large)}});
+  const Node kronecker = node_of({{"op", "reshape"}, {"shape", {2000, 600}}}, {product});
+  expect_all(node_of({{"op", "slice"}, {"axis", 1}, {"start", 7}, {"stop", 205}}, {kronecker}), 1);
+  EXPECT_LT(ones->reads, 200);
+}
+
 TEST(Workers, TheMonitorCancelsAndRunsOnTheCallersThread) {
   const auto caller = std::this_thread::get_id();
   int calls = 0;

@@ -75,6 +75,20 @@ TEST(Plan, RefusesDeepNesting) {
   EXPECT_THAT([&] { plan_from(plan_with(value)); }, Refuses(Failure::bad_plan, "64"));
 }
 
+TEST(Plan, RetiredStepsBecomeArithmeticInEitherVersion) {
+  const auto operation_of = [](int version, const std::string& plugin) {
+    const std::string step = R"({"op": "custom", "step": "scale", "arguments": {"by": 0.5}, "dtype": "F32",
+      "shape": [6, 4], "plugin": ")" +
+                             plugin + R"(", "inputs": [)" + source_a + "]}";
+    Json plan = Json::parse(plan_with(step));
+    plan["version"] = version;
+    return std::string(plan_from(plan.dump()).values.at(0).operation->name());
+  };
+  EXPECT_EQ(operation_of(1, "lora"), "multiply");
+  EXPECT_EQ(operation_of(2, "lora"), "multiply");
+  EXPECT_EQ(operation_of(2, "another"), "custom");
+}
+
 TEST(Plan, AccountsForEveryTensor) {
   const std::string output = R"({"name": "out", "value": )" + source_a + "}";
   const auto with = [](const std::string& rest) {
