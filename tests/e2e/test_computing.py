@@ -188,6 +188,27 @@ def test_every_kind_of_merge_has_numpys_bits_in_any_later_layout(weightport):
     assert_written(weightport, inputs, cases)
 
 
+def test_computations_of_views_of_computations(weightport):
+    generator = np.random.default_rng(1)
+    inputs = {"x": random(6, 10, 8, 12)}
+    cases = []
+    for _ in range(150):
+        value, array = source("x"), inputs["x"]
+        for _ in range(3):
+            # Each operand is broadcast along some axes, and either may be the larger.
+            operands = [(value, array), (value, array)]
+            for axis in range(array.ndim):
+                if (side := generator.integers(4)) < 2:
+                    operands[side] = (
+                        step("sum", operands[side][0], axis=axis),
+                        sums_of(operands[side][1], axis),
+                    )
+            (a, first), (b, second) = operands
+            value, array = moved(step("add", a, b), first + second, generator)
+        cases.append((value, array))
+    assert_written(weightport, inputs, cases)
+
+
 def test_a_computation_reads_a_transposed_operand(weightport):
     w, v = random(700, 900), random(900, 700, seed=1)
     value = step("add", step("permute", source("w"), axes=[1, 0]), source("v"))

@@ -22,7 +22,6 @@ template <class Combine, int StepA, int StepB>
   const float only_a = *a;
   const float only_b = *b;
   std::int32_t is_spoilt = 0;
-#pragma GCC ivdep
   for (std::int64_t i = 0; i < count; ++i) {
     const float first = StepA == 0 ? only_a : a[i];
     const float second = StepB == 0 ? only_b : b[i];
