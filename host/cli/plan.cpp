@@ -77,12 +77,13 @@ Conversion conversion_of(const Plan& command) {
 
 Lines needed_lines(const Json& plan) {
   Lines lines;
-  for (const char* owner : {"wrapper", "folder"}) {
-    for (const Json& need : member(member(plan, owner), "needs")) {
+  const auto add = [&](const Json& owner, const char* what) {
+    for (const Json& need : member(owner, "needs"))
       lines.push_back(
-          text_of("--set {}=... for the {}: {}", shown(need, "setting"), owner, shown(need, "reason")));
-    }
-  }
+          text_of("--set {}=... for the {}: {}", shown(need, "setting"), what, shown(need, "reason")));
+  };
+  for (const char* owner : {"wrapper", "folder"}) add(member(plan, owner), owner);
+  for (const Json& folder : member(plan, "folders")) add(folder, "folder");
   return lines;
 }
 

@@ -60,6 +60,7 @@ void print_pipeline(const Json& report) {
     print();
   }
   print_field("Pipeline", shown(report, "output"));
+  if (!shown(report, "family").empty()) print_field("Detected", family_text(report, "source"));
   Lines unconverted;
   for (const Json& item : member(report, "unconverted")) {
     unconverted.push_back(shown(item, "name") + ": " + shown(item, "reason"));
@@ -67,6 +68,9 @@ void print_pipeline(const Json& report) {
   print_list("Unconverted", unconverted);
   print_field("Copied", join(brief_names(shown_items(member(report, "copied")))));
   print_list("Not copied", brief_reasons(member(report, "not_copied")));
+  print_list("Dropped", brief_reasons(member(report, "dropped")));
+  print_field("Left out", left_out_text(member(report, "left_out")));
+  print_list("Notes", first_few(shown_items(member(report, "notes")), 12));
 }
 
 }  // namespace

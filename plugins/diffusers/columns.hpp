@@ -1,4 +1,5 @@
-// The keys of diffusers' config.json that no row of the table has. Both frameworks read the same file.
+// The keys of diffusers' config.json that no row of the table has. Both frameworks read the same file,
+// and a single file has none.
 #pragma once
 
 #include <algorithm>
@@ -10,14 +11,18 @@
 
 namespace diffusers {
 
+inline bool involves_flax(const Input& input) { return input.source() == "flax" || input.target() == "flax"; }
+
 inline std::string class_name(Kind kind) {
   return kind == Kind::unet  ? "UNet2DConditionModel"
          : kind == Kind::vae ? "AutoencoderKL"
                              : "ControlNetModel";
 }
 
-// What the Flax classes ignore, with the value that they act on.
-inline Json only_in_pytorch(Kind kind) {
+// What the Flax classes ignore and a single file cannot say, with the value that those act on.
+inline Json only_in_pytorch(Kind kind, bool fits_flax) {
+  if (kind == Kind::vae && !fits_flax)
+    return {{"latents_mean", nullptr}, {"latents_std", nullptr}, {"mid_block_add_attention", true}};
   if (kind == Kind::vae) {
     return {{"shift_factor", nullptr}, {"latents_mean", nullptr},     {"latents_std", nullptr},
             {"use_quant_conv", true},  {"use_post_quant_conv", true}, {"mid_block_add_attention", true}};
@@ -52,7 +57,7 @@ inline std::vector<std::string> harmless_keys(Kind kind) {
           "reverse_transformer_layers_per_block"};
 }
 
-inline std::vector<ConfigColumn> columns_of(Kind kind) {
+inline std::vector<ConfigColumn> columns_of(Kind kind, bool fits_flax) {
   const std::string name = class_name(kind);
   ConfigColumn flax{
       .layout = "flax",
@@ -66,8 +71,8 @@ inline std::vector<ConfigColumn> columns_of(Kind kind) {
   ConfigColumn pytorch = flax;
   pytorch.layout = "diffusers";
   pytorch.constants["_class_name"] = name;
-  pytorch.exclusive = only_in_pytorch(kind);
-  return {pytorch, flax};
+  pytorch.exclusive = only_in_pytorch(kind, fits_flax);
+  return {pytorch, flax, {.layout = single_file}};
 }
 
 // A value for each level may be given once for all.

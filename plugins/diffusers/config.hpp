@@ -1,4 +1,5 @@
 // The config.json of a UNet, a ControlNet or a VAE, in either framework.
+// A row's keys are PyTorch's, Flax's and, if it fixes the value, a single file's.
 #pragma once
 
 #include <algorithm>
@@ -58,12 +59,14 @@ class Configuration {
         outline_(outline),
         model_(model),
         widths_(level_widths(outline, model)),
-        table_{.columns = columns_of(kind), .tidy = tidy} {
+        table_{.columns = columns_of(kind, involves_flax(input)), .tidy = tidy} {
     derive("block_out_channels", widths_);
     derive("in_channels", model.size(in_channels));
     if (kind != Kind::controlnet) derive("out_channels", model.size(out_channels));
     derive_per_level("layers_per_block", 1, [&](size_t level) { return Json(outline.levels[level].layers); });
-    add({.keys = {{"act_fn", "silu"}, fixed("silu")}, .assumed = "silu", .reason = as_released});
+    add({.keys = {{"act_fn", "silu"}, fixed("silu"), fixed("silu")},
+         .assumed = "silu",
+         .reason = as_released});
     const ConfigKey groups("norm_num_groups", usual_groups);
     add({.keys = {groups, kind == Kind::vae ? groups : fixed(usual_groups)},
          .divides = std::reduce(widths_.begin(), widths_.end(), int64_t{0}, std::gcd<int64_t, int64_t>),
@@ -74,6 +77,7 @@ class Configuration {
     } else {
       add_encoder();
       kind == Kind::unet ? add_unet() : add_controlnet();
+      if (outline.has_added_embedding) add_added_embedding();
     }
   }
 
@@ -101,20 +105,44 @@ class Configuration {
     return config;
   }
 
+  // Whatever loads a single file knows a release by its widths, and takes the rest from that.
+  std::vector<std::string> differences_from_release() const {
+    if (!release_) return {};
+    const Json released = {{"attention_head_dim", release_->heads},
+                           {"norm_num_groups", usual_groups},
+                           {"addition_time_embed_dim", 256},
+                           {"global_pool_conditions", false}};
+    std::vector<std::string> differences;
+    for (const auto& [key, value] : released.items()) {
+      if (const Json stated = collapsed(own(key.c_str())); contradicts(stated, value)) {
+        differences.push_back(sentence(key, " is ", stated.dump(),
+                                       ", but a single file of these shapes is loaded as ", release_->name,
+                                       ", with ", value.dump()));
+      }
+    }
+    return differences;
+  }
+
  private:
   static constexpr const char* pooling_reason =
       "true for the shuffle ControlNet, and false for the others of these shapes";
 
-  void add(ConfigRow row) { table_.rows.push_back(std::move(row)); }
+  void add(ConfigRow row) {
+    row.keys.resize(table_.columns.size());
+    table_.rows.push_back(std::move(row));
+  }
+
+  bool is_from_single_file() const { return input_.source() == single_file; }
+
   void derive(const char* key, const Json& value) { add({.keys = {key, key}, .value = value}); }
 
   // Where the input's configuration leaves the key out, the class's default is known to hold.
   void choose_default(const char* key, const Json& value) {
-    add({.keys = {{key, value}, {key, value}}, .assumed = value, .reason = as_released});
+    add({.keys = {{key, value}, {key, value}, fixed(value)}, .assumed = value, .reason = as_released});
   }
 
   Json own(const char* key) const {
-    return stated({.columns = table_.columns, .rows = {{.keys = {key, key}}}, .tidy = tidy}, input_, key);
+    return stated({.columns = table_.columns, .rows = {{.keys = {key, key, ""}}}, .tidy = tidy}, input_, key);
   }
 
   void expect_absent(const char* key, const char* module) const {
@@ -151,10 +179,19 @@ class Configuration {
     derive("down_block_types", std::vector<std::string>(level_count(), "DownEncoderBlock2D"));
     derive("up_block_types", std::vector<std::string>(level_count(), "UpDecoderBlock2D"));
     derive("latent_channels", model_.size(latent_channels));
+    const bool is_wide = model_.size(latent_channels) == 16;
     const ConfigKey scaling("scaling_factor", 0.18215);
     add({.keys = {scaling, scaling},
-         .reason = "0.18215 in Stable Diffusion 1 and 2; 0.13025 in SDXL, which has the same shapes"});
-    const bool is_xl = own("scaling_factor") == 0.13025;
+         .reason = is_wide
+                       ? "1.5305 in SD3; 0.3611 in Flux.1, which has the same shapes"
+                       : "0.18215 in Stable Diffusion 1 and 2; 0.13025 in SDXL, which has the same shapes"});
+    if (!involves_flax(input_)) {
+      derive_if_unusual("use_quant_conv", outline_.has_quant_conv, true);
+      derive_if_unusual("use_post_quant_conv", outline_.has_post_quant_conv, true);
+      if (!own("shift_factor").is_null() || (is_wide && own("_class_name").is_null()))
+        add({.keys = {"shift_factor", "shift_factor"}, .reason = "0.0609 in SD3; 0.1159 in Flux.1"});
+    }
+    const bool is_xl = !is_from_single_file() && own("scaling_factor") == 0.13025;
     add({.keys = {"sample_size", "sample_size"},
          .assumed = is_xl ? 1024 : 512,
          .reason =
@@ -243,7 +280,7 @@ class Configuration {
          .reason = release_ ? "as in " + release_->name : heads_reason()});
     choose_default("flip_sin_to_cos", true);
     choose_default("freq_shift", 0);
-    add({.keys = {{"norm_eps", 1e-5}, fixed(1e-5)}, .assumed = 1e-5, .reason = as_released});
+    add({.keys = {{"norm_eps", 1e-5}, fixed(1e-5), fixed(1e-5)}, .assumed = 1e-5, .reason = as_released});
   }
 
   void add_unet() {
@@ -255,14 +292,23 @@ class Configuration {
     derive_if_unusual("time_embedding_dim", model_.size(time_width), model_.size(4 * width(0)));
     derive_if_unusual("conv_in_kernel", model_.size(in_kernel), 3);
     derive_if_unusual("conv_out_kernel", model_.size(out_kernel), 3);
-    const Json size = release_ ? release_->sample_size : Json(64);
+    const Json size = is_from_single_file() ? Json(usual_sample_size())
+                      : release_            ? release_->sample_size
+                                            : Json(64);
     add({.keys = {"sample_size", "sample_size"},
          .assumed = size,
-         .reason = size.is_null() ? "64 for Stable Diffusion 2 at 512 pixels, and 96 at 768"
-                                  : sentence("as in ", release_ ? release_->name : "Stable Diffusion 1",
-                                             "; it is only a pipeline's default image size")});
+         .reason = size.is_null()
+                       ? "64 for Stable Diffusion 2 at 512 pixels, and 96 at 768"
+                       : "usual for this kind of model; it is only a pipeline's default image size"});
+  }
 
-    if (!outline_.has_added_embedding) return;
+  int64_t usual_sample_size() const {
+    if (outline_.has_added_embedding) return 128;
+    const bool is_sd2 = outline_.has_linear_projection.value_or(false);
+    return is_sd2 && input_.setting<std::string>("prediction_type") == "v_prediction" ? 96 : 64;
+  }
+
+  void add_added_embedding() {
     derive("addition_embed_type", "text_time");
     derive("projection_class_embeddings_input_dim", model_.size(added_inputs));
     add({.keys = {"addition_time_embed_dim", "addition_time_embed_dim"},
@@ -286,7 +332,7 @@ class Configuration {
     derive_if_unusual("mid_block_type", "UNetMidBlock2DCrossAttn", "UNetMidBlock2DCrossAttn");
     choose_default("controlnet_conditioning_channel_order", "rgb");
     add({.keys = {{"global_pool_conditions", false}, fixed(false)},
-         .assumed = may_pool() ? Json() : Json(false),
+         .assumed = may_pool() && !is_from_single_file() ? Json() : Json(false),
          .reason = may_pool() ? pooling_reason : "as in every release of these shapes"});
   }
 

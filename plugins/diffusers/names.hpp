@@ -1,15 +1,15 @@
-// How Flax spells PyTorch's names.
+// How Flax spells PyTorch's names, and looking modules up in any layout.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <weightport/sdk.hpp>
+
+#include "diffusers/single_file_names.hpp"
 
 namespace diffusers {
-
-using namespace weightport::sdk;
 
 inline constexpr std::string_view digits = "0123456789";
 
@@ -41,38 +41,55 @@ struct Projection {
 inline constexpr std::array<Projection, 4> vae_projections{
     {{"to_q", "query"}, {"to_k", "key"}, {"to_v", "value"}, {"to_out.0", "proj_attn"}}};
 
-// The modules of an input in either layout, looked up in PyTorch's spelling.
+// The modules of an input in any layout, looked up in PyTorch's spelling.
 class Modules {
  public:
-  Modules(const Input& input, std::string_view layout) : input_(&input), is_flax_(layout == "flax") {}
+  // Only a single file's names may have a prefix.
+  Modules(const Input& input, std::string_view layout, Kind kind, std::string_view prefix = "")
+      : input_(&input), kind_(kind), is_flax_(layout == "flax"), prefix_(prefix) {
+    if (layout == single_file) numbering_ = numbering_in(input, kind, prefix);
+  }
 
   bool is_flax() const { return is_flax_; }
+  bool is_pytorch() const { return !is_flax_ && !numbering_; }
+  const std::string& prefix() const { return prefix_; }
 
-  // What the names inside a module start with, and those inside a numbered list of modules.
+  // What the names inside a module start with.
   std::string module_prefix(std::string_view path) const {
-    return is_flax_ ? flax_path(path) + '/' : sentence(path, ".");
+    return is_flax_ ? flax_path(path) + '/' : own_name(sentence(path, "."), "");
   }
-  std::string list_prefix(std::string_view path) const {
-    return is_flax_ ? flax_path(path) + '_' : sentence(path, ".");
+
+  // Empty where a single file has no place for it.
+  std::string own_name(const std::string& torch, const std::string& flax) const {
+    if (!numbering_) return is_flax_ ? flax : torch;
+    const std::string name = single_file_name(kind_, *numbering_, torch);
+    return name.empty() ? name : prefix_ + name;
   }
 
   std::string weight_name(std::string_view module) const {
     return module_prefix(module) + (is_flax_ ? "kernel" : "weight");
   }
 
-  bool is_linear(std::string_view module) const {
-    const auto weight = input_->find(weight_name(module));
-    return weight && weight->rank() == 2;
+  bool is_matrix(std::string_view name) const {
+    const auto tensor = input_->find(name);
+    return tensor && tensor->rank() == 2;
   }
 
-  bool contains(std::string_view name) const { return input_->contains(name); }
-  bool has(std::string_view module) const { return !input_->under(module_prefix(module)).empty(); }
+  bool is_linear(std::string_view module) const { return is_matrix(weight_name(module)); }
 
-  // The length of a list of modules. Refuses a gap.
+  bool contains(std::string_view name) const { return input_->contains(name); }
+
+  bool has(std::string_view module) const {
+    const std::string prefix = module_prefix(module);
+    return !prefix.empty() && has_under(*input_, prefix);
+  }
+
+  // The length of a list of modules. Refuses a gap; in a single file, what follows one is stray.
   size_t length(std::string_view list) const {
     size_t count = 0;
     while (has(sentence(list, ".", count))) ++count;
-    const std::string prefix = list_prefix(list);
+    if (numbering_) return count;
+    const std::string prefix = is_flax_ ? flax_path(list) + '_' : sentence(list, ".");
     const std::string first_absent = sentence(count);
     for (const weightport_tensor_info& tensor : input_->under(prefix)) {
       std::string_view number = std::string_view(tensor.name).substr(prefix.size());
@@ -89,7 +106,10 @@ class Modules {
 
  private:
   const Input* input_;
+  Kind kind_;
   bool is_flax_;
+  std::string prefix_;
+  std::optional<Numbering> numbering_;
 };
 
 }  // namespace diffusers

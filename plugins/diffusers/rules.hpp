@@ -6,13 +6,12 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "diffusers/names.hpp"
 
 namespace diffusers {
-
-enum class Kind : uint8_t { unet, controlnet, vae };
 
 // One resolution of a model. Each list has the number of transformer blocks in each attention.
 struct Level {
@@ -27,6 +26,8 @@ struct Outline {
   size_t middle_depth = 0;  // 0 for a UNet without a middle block
   size_t conditioning_steps = 0;
   bool has_added_embedding = false;
+  bool has_quant_conv = true;
+  bool has_post_quant_conv = true;
   std::optional<bool> has_linear_projection;  // none without attention
   std::vector<std::string> resnets;
 };
@@ -48,7 +49,9 @@ inline const Dim out_kernel("out_kernel");
 
 class Table {
  public:
-  Table(const Modules& modules, Kind kind) : modules_(modules), kind_(kind) {
+  // A model that is to fit Flax's classes can have only the modules that those have.
+  Table(Modules modules, Kind kind, bool fits_flax)
+      : modules_(std::move(modules)), kind_(kind), fits_flax_(fits_flax) {
     switch (kind) {
       case Kind::unet: unet(); break;
       case Kind::controlnet: controlnet(); break;
@@ -56,27 +59,58 @@ class Table {
     }
   }
 
-  const Rules& rules() const { return rules_; }
+  Rules flax_rules() const {
+    const Rules rules;
+    for (const Parameter& each : parameters_) {
+      Rule rule = rules.rename(each.torch, each.flax, each.shape);
+      if (each.flax.ends_with("/kernel")) rule.permute(kernel_axes(each.shape.axes().size()));
+    }
+    return rules;
+  }
+
+  // Without a prefix.
+  Rules single_file_rules() const {
+    Numbering numbering{.hint_layers = 2 * outline_.conditioning_steps};
+    for (const Level& level : outline_.levels)
+      numbering.levels.push_back({level.layers, !level.up_depths.empty()});
+    const Rules rules;
+    for (const Parameter& each : parameters_) {
+      const std::string name = single_file_name(kind_, numbering, each.torch);
+      const std::vector<Dim>& axes = each.shape.axes();
+      Rule rule = rules.rename(each.torch, name, each.shape);
+      // The VAE's attention is 1x1 convolutions there, though some scripts have left it linear.
+      if (kind_ == Kind::vae && axes.size() == 2 && !modules_.is_matrix(modules_.prefix() + name))
+        rule.reshape({axes[0], axes[1], 1, 1});
+    }
+    return rules;
+  }
+
   const Outline& outline() const { return outline_; }
 
  private:
+  struct Parameter {
+    std::string torch;
+    std::string flax;
+    Dims shape;
+  };
+
   // A few names can imply a huge model, so the table stops growing once it has far outrun the input.
-  Rule rename(const std::string& torch, const std::string& flax, const Dims& shape) {
+  void add(const std::string& torch, const std::string& flax, const Dims& shape) {
     constexpr size_t most_missing = 1000;
-    const std::string& own = modules_.is_flax() ? flax : torch;
-    if (!modules_.contains(own)) missing_.push_back(own);
+    const std::string own = modules_.own_name(torch, flax);
+    if (!modules_.contains(own)) missing_.push_back(own.empty() ? torch : own);
     if (missing_.size() > most_missing) {
       refuse(quote(missing_.front()), " and at least ", most_missing, " more tensors are missing");
     }
-    return rules_.rename(torch, flax, shape);
+    parameters_.push_back({torch, flax, shape});
   }
 
   void kernel(const std::string& torch, const std::string& flax, const Dims& shape) {
-    rename(torch + ".weight", flax_path(flax) + "/kernel", shape).permute(kernel_axes(shape.axes().size()));
+    add(torch + ".weight", flax_path(flax) + "/kernel", shape);
   }
 
   void bias(const std::string& torch, const std::string& flax, const Dim& size) {
-    rename(torch + ".bias", flax_path(flax) + "/bias", {size});
+    add(torch + ".bias", flax_path(flax) + "/bias", {size});
   }
 
   void layer(const std::string& path, const Dims& shape) {
@@ -85,7 +119,7 @@ class Table {
   }
 
   void norm(const std::string& path, const Dim& size) {
-    rename(path + ".weight", flax_path(path) + "/scale", {size});
+    add(path + ".weight", flax_path(path) + "/scale", {size});
     bias(path, path, size);
   }
 
@@ -218,6 +252,10 @@ class Table {
     way_up("up_blocks", unet_encoder());
     norm("conv_norm_out", width(0));
     layer("conv_out", {out_channels, width(0), out_kernel, out_kernel});
+    added_embedding();
+  }
+
+  void added_embedding() {
     outline_.has_added_embedding = modules_.has("add_embedding");
     if (!outline_.has_added_embedding) return;
     layer("add_embedding.linear_1", {time_width, added_inputs});
@@ -226,6 +264,7 @@ class Table {
 
   void controlnet() {
     const std::vector<Dim> skips = unet_encoder();
+    if (!fits_flax_) added_embedding();
     for (size_t n = 0; n < skips.size(); ++n)
       layer(sentence("controlnet_down_blocks.", n), {skips[n], skips[n], 1, 1});
     layer("controlnet_mid_block", {skips.back(), skips.back(), 1, 1});
@@ -247,7 +286,7 @@ class Table {
     const Dim size = width(last_level());
     const auto is_there = [&](const Projection& each) { return modules_.has(sentence(path, each.older)); };
     const bool is_older =
-        !modules_.is_flax() && std::any_of(vae_projections.begin(), vae_projections.end(), is_there);
+        modules_.is_pytorch() && std::any_of(vae_projections.begin(), vae_projections.end(), is_there);
     norm(path + "group_norm", size);
     for (const Projection& each : vae_projections) {
       const std::string flax = sentence(path, each.older);
@@ -270,9 +309,11 @@ class Table {
     vae_middle("encoder.mid_block");
     norm("encoder.conv_norm_out", widest);
     layer("encoder.conv_out", {2 * latent_channels, widest, 3, 3});
-    layer("quant_conv", {2 * latent_channels, 2 * latent_channels, 1, 1});
+    outline_.has_quant_conv = fits_flax_ || modules_.has("quant_conv");
+    if (outline_.has_quant_conv) layer("quant_conv", {2 * latent_channels, 2 * latent_channels, 1, 1});
 
-    layer("post_quant_conv", {latent_channels, latent_channels, 1, 1});
+    outline_.has_post_quant_conv = fits_flax_ || modules_.has("post_quant_conv");
+    if (outline_.has_post_quant_conv) layer("post_quant_conv", {latent_channels, latent_channels, 1, 1});
     layer("decoder.conv_in", {widest, latent_channels, 3, 3});
     vae_middle("decoder.mid_block");
     way_up("decoder.up_blocks", {});
@@ -282,7 +323,8 @@ class Table {
 
   Modules modules_;
   Kind kind_;
-  Rules rules_;
+  bool fits_flax_;
+  std::vector<Parameter> parameters_;
   Outline outline_;
   std::vector<std::string> missing_;
 };

@@ -16,8 +16,8 @@ std::string_view reason_to_drop(std::string_view name) {
   if (name == "position_ids" || name.ends_with(".position_ids")) return "a buffer that the model computes";
   if (name == "logit_scale" || name.ends_with(".logit_scale")) return "only CLIP's training reads it";
   if (name.starts_with("embedding_manager.")) return "only textual inversion's training reads it";
-  const bool is_of_training =
-      starts_with_any({"model_ema.", "loss.", "first_stage_model.loss.", "vae.loss."});
+  const bool is_of_training = starts_with_any(
+      {"model_ema.", "loss.", "first_stage_model.loss.", "first_stage_model.model_ema.", "vae.loss."});
   return is_of_training ? "only training reads it" : "";
 }
 

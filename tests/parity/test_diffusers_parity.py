@@ -121,6 +121,16 @@ def test_folders_run_in_both_frameworks(weightport, tmp_path, kind, assert_close
 
 
 @every_model
+def test_a_single_file_reaches_flax_in_one_pass(weightport, tmp_path, kind):
+    build(kind).save_pretrained(tmp_path / "source")
+    single = weightport.convert("source", "single.safetensors", "--target", "single-file")
+    direct = weightport.convert(single, "direct/", "--target", "flax", "--base", "source")
+    assert weightport.report("diff", direct, weightport.convert("source", "flax/"))["same"]
+    assert read_json(direct / "config.json") == read_json(tmp_path / "flax/config.json")
+    assert_same_tensors(load(weightport.convert(direct, "back.pt", "--target", "single-file")), load(single))
+
+
+@every_model
 def test_bare_weights_make_a_folder_once_the_rest_is_given(weightport, tmp_path, kind, assert_close):
     model, inputs = build(kind), inputs_of(kind)
     there = weightport.convert(save(model.state_dict(), tmp_path / "bare.bin"), "bare.msgpack")
@@ -221,6 +231,12 @@ def test_a_whole_pipeline_there_and_back(weightport, tmp_path, assert_close):
     for name in ("unet", "vae"):
         assert index[name] == ["diffusers", f"Flax{MODELS[name][0]}"]
         open_flax(MODELS[name][0], there / name)
+
+    single = weightport.convert("source", "single.safetensors", "--target", "single-file")
+    direct = weightport.convert(single, "direct/", "--target", "flax", "--base", "source")
+    assert all(weightport.report("diff", direct / name, there / name)["same"] for name in ("unet", "vae"))
+    assert read_json(direct / "model_index.json") == index
+    from_pretrained(transformers.CLIPTextModel, direct / "text_encoder")
 
     def draw(pipeline):
         prompt = torch.linspace(-1, 1, 60).reshape(1, 5, 12)

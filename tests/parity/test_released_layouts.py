@@ -12,7 +12,7 @@ from parity import hub_model, need, torch
 # A layout file has a row for each tensor of a released model: name, dtype and sizes, between tabs.
 FOLDER = os.environ.get("WEIGHTPORT_LAYOUTS")
 LAYOUTS = sorted(Path(FOLDER).glob("*.tsv")) if FOLDER else []
-# A generator's single file holds several models, which no bundled family converts.
+# The generators' single files are tested in generators/, with the diffusers that has their classes.
 LAYOUTS = [layout for layout in LAYOUTS if not layout.stem.endswith("-single")]
 NO_LAYOUTS = pytest.param(None, marks=pytest.mark.skip(reason="WEIGHTPORT_LAYOUTS names no layout files"))
 BYTES = {"F32": 4, "F16": 2, "BF16": 2, "I64": 8, "I32": 4}

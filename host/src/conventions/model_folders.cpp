@@ -161,6 +161,27 @@ std::vector<PipelineComponent> pipeline_components(const Json& index) {
   return components;
 }
 
+bool is_component_name(std::string_view name) {
+  return !name.empty() && !name.starts_with('.') && name.find('/') == name.npos && escape(name) == name;
+}
+
+std::string component_of_class(const Json& index, const Json& config) {
+  if (!config.is_object()) return "";
+  const Json classes = config.value("architectures", Json());
+  const Json wanted =
+      config.value("_class_name", classes.is_array() && !classes.empty() ? classes[0] : Json());
+  const auto without_framework = [](const std::string& name) {
+    return name.substr(name.starts_with("Flax") ? 4 : 0);
+  };
+  if (!wanted.is_string()) return "";
+  for (const PipelineComponent& component : pipeline_components(index)) {
+    if (is_component_name(component.name) &&
+        without_framework(index[component.name][1]) == without_framework(wanted))
+      return component.name;
+  }
+  return "";
+}
+
 void update_component_class(Json& index, const std::string& name, const Json& config) {
   if (config.contains("_class_name")) index[name][1] = config["_class_name"];
 }

@@ -15,6 +15,8 @@ namespace weightport {
 inline constexpr std::array<std::string_view, 3> config_names{"config.json", "params.json",
                                                               "adapter_config.json"};
 inline constexpr std::string_view pipeline_index = "model_index.json";
+// The layout in which a whole pipeline is one file.
+inline constexpr std::string_view single_file_layout = "single-file";
 // Where there is one, it decides how a model generates, whatever config.json says.
 inline constexpr std::string_view generation_config = "generation_config.json";
 // sentence-transformers' list of the subfolders that its model is made of.
@@ -60,6 +62,10 @@ struct PipelineComponent {
   bool needs_weights = false;
 };
 std::vector<PipelineComponent> pipeline_components(const Json& index);
+// Whether it can be a folder in a pipeline.
+bool is_component_name(std::string_view name);
+// The first component of the class that the configuration names; or empty.
+std::string component_of_class(const Json& index, const Json& config);
 // Gives a component in the index the class that its configuration names.
 void update_component_class(Json& index, const std::string& name, const Json& config);
 

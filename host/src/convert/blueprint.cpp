@@ -339,9 +339,9 @@ Drawing draw_blueprint(const Job& job, const fs::path& output, std::uint64_t max
   if (output.empty()) fail(Failure::usage, "the output's path is empty");
   refuse_url(output, "the output");
   if (!job.plan.outputs.empty() && !names_folder(output)) {
-    fail(Failure::usage,
-         "it is a pipeline of several models. End the output's name with /, or give one component's folder "
-         "as the input");
+    fail(Failure::usage, "it is a pipeline of several models. End the output's name with /, or {}",
+         is_pipeline(*job.plan.model) ? "give --target single-file, or one component's folder as the input"
+                                      : "take one of them with --prefix");
   }
   if (is_pipeline(*job.plan.model) &&
       *fs::weakly_canonical(fs::absolute(output))

@@ -49,7 +49,7 @@ Json Configs::answer(const Json& question, Broken broken) {
   Fields fields(question, Failure::plugin);
   const std::string name = fields.text("name");
   const std::string place = fields.text_or("in", "input");
-  if (name.empty() || name.front() == '.' || name.find_first_of(std::string_view("/\0", 2)) != name.npos ||
+  if (name.empty() || name.front() == '.' || name.find('\0') != name.npos || !stays_inside(name) ||
       (place != "input" && place != "base")) {
     fail(Failure::plugin, "it asked for {} in {}, which is no file beside the weights", quote(name),
          quote(place));

@@ -9,6 +9,7 @@
 #include "convert/merging.hpp"
 #include "convert/recognition.hpp"
 #include "convert/settings.hpp"
+#include "convert/single_file.hpp"
 #include "formats/table.hpp"
 #include "plan/plan_json.hpp"
 #include "registry/family.hpp"
@@ -157,7 +158,7 @@ Job planned(Job job, const ModelPtr& whole, const Monitor& monitor = {},
     request.target = implied_target(*model, request, output);
     if (keeps_layout(*job.planning.registry, *model, request)) request.target = as_is;
     open_adapters(job.planning, monitor);
-    job.plan = is_pipeline(*model) ? plan_pipeline(job.planning, model) : plan_model(job.planning, model);
+    job.plan = plan_input(job.planning, model);
     refuse_what_is_open(job.plan, job.planning.request.inexact, output);
     refuse_unknown_settings(job);
     account_for_edits(job);
@@ -196,8 +197,8 @@ Job loaded(Job job, const ModelPtr& model, const Json& saved, const Monitor& mon
     return about(model->label(), [&] {
       job.planning.request.lora = adapters_to_follow(adapters_in(saved), job.planning.request.lora);
       open_adapters(job.planning, monitor);
-      return load_plan(job.planning, without_tensors(model, selection_in(saved, UnknownFields::refuse).drop),
-                       saved);
+      const ModelPtr edited = without_tensors(model, selection_in(saved, UnknownFields::refuse).drop);
+      return load_plan(job.planning, input_of_saved_plan(edited, saved), saved);
     });
   });
   account_for_edits(job);

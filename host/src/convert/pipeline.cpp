@@ -2,23 +2,17 @@
 #include <algorithm>
 
 #include "conventions/model_folders.hpp"
-#include "convert/planning.hpp"
+#include "convert/components.hpp"
 #include "convert/recognition.hpp"
-#include "formats/table.hpp"
 #include "registry/family.hpp"
 
 namespace weightport {
 namespace {
 
-bool has_weights(const FileSource& pipeline, const std::string& name) {
-  return pipeline.has(name) && std::ranges::any_of(pipeline.subfolder(name)->files(), is_weights_file);
-}
-
 std::vector<PipelineComponent> components_in(const Json& index) {
   std::vector<PipelineComponent> components = pipeline_components(index);
   for (const PipelineComponent& component : components) {
-    if (component.name.find('/') != std::string::npos || component.name.starts_with('.') ||
-        component.name.empty()) {
+    if (!is_component_name(component.name)) {
       fail(Failure::damaged, "{} lists {}, which cannot be a folder in it", pipeline_index,
            quote(component.name));
     }
@@ -32,6 +26,8 @@ std::string reason_to_keep(const Registry& registry, const Model& model, const R
   const std::optional<Detection> match = detect_or_nothing(registry, model, {.target = request.target});
   if (!match) return "no plugin recognises it";
   if (!request.family.empty() && request.family != match->family) return text_of("it is {}", match->family);
+  if (request.target.empty() && find_plugin(registry, match->family)->default_route.empty())
+    return text_of("it is {}, which has no default target", match->family);
   if (request.target.empty() || plugin_of_layout(registry, match->family, request.target) != nullptr)
     return "";
   return text_of("it is {}, which has no layout {}", match->family, quote(request.target));
@@ -80,14 +76,8 @@ Plan plan_pipeline(Planning& planning, const ModelPtr& pipeline) {
       continue;
     }
     Plan& output = plan.outputs.emplace_back(about(model->label(), [&] {
-      Planning own = planning_for_component(planning, name);
-      if (!reason.empty()) own.request.target = as_is;
-      Plan component = plan_model(own, model);
-      planning.paths_read = std::move(own.paths_read);
-      planning.answers = std::move(own.answers);
-      return component;
+      return plan_component(planning, model, name, reason.empty() ? request.target : std::string(as_is));
     }));
-    output.name = name;
     if (!reason.empty())
       output.notes.push_back((request.dtype ? "it was cast, and its layout stays: " : "its layout stays: ") +
                              reason);

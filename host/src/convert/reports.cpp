@@ -126,20 +126,21 @@ Json outcome_json(const Job& job, const PlanOutcome& outcome) {
                               {"scale", adapter.scale},
                               {"tensors", count_merged(plan, adapter)}});
   }
+  if (is_pipeline(*plan.model)) return report;
+  report.update({{"format", plan.model->weights.format},
+                 {"family", plan.route.family},
+                 {"variant", plan.route.variant},
+                 {"source", plan.route.source},
+                 {"target", plan.route.target},
+                 {"left_out", left_out_json(plan.model->weights)}});
   if (plan.tensors.empty()) return report;
   const std::optional<DType> dtype = dtype_of(job, plan);
   report.update(
-      {{"format", plan.model->weights.format},
-       {"family", plan.route.family},
-       {"variant", plan.route.variant},
-       {"source", plan.route.source},
-       {"target", plan.route.target},
-       {"tensors", plan.tensors.size()},
+      {{"tensors", plan.tensors.size()},
        {"bytes", total_bytes(plan.values)},
        {"dtype", dtype ? Json(name_of(*dtype)) : Json()},
        {"quantize", plan.quantize.empty() ? Json() : Json(plan.quantize)},
        {"dequantized", plan.is_dequantised},
-       {"left_out", left_out_json(plan.model->weights)},
        {"assumed", plan.folder && names_folder(outcome.output) ? assumed_json(*plan.folder) : Json::array()},
        {"build", plan.build.empty() ? Json() : Json(plan.build)}});
   return report;
@@ -201,6 +202,7 @@ Json conversion_report(const Job& job, const Drawing& drawing) {
     const std::string& name = outcome.plan->name;
     Json& component = report["components"].emplace_back(outcome_json(job, outcome));
     component["name"] = name;
+    if (outcome.plan->model == job.plan.model) component["left_out"] = Json::array();
     for (const Json& file : component["copied"])
       report["copied"].push_back(name + "/" + file.get<std::string>());
     for (const Json& warning : component["warnings"])

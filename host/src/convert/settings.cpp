@@ -4,6 +4,7 @@
 #include <set>
 
 #include "conventions/model_folders.hpp"
+#include "convert/single_file.hpp"
 #include "plan/plan_json.hpp"
 
 namespace weightport {
@@ -12,7 +13,7 @@ namespace {
 // All of a plan that reaches the output or tells how to load it.
 std::string outcome_of(Planning planning, const ModelPtr& model, OutputKind kind) {
   try {
-    Plan plan = is_pipeline(*model) ? plan_pipeline(planning, model) : plan_model(planning, model);
+    Plan plan = plan_input(planning, model);
     const auto trim = [&](Plan& each) {
       each.settings.clear();
       each.settable.clear();
@@ -30,19 +31,38 @@ std::string outcome_of(Planning planning, const ModelPtr& model, OutputKind kind
   }
 }
 
+// A key that each component takes is listed once.
+std::vector<std::string> without_components(const std::vector<std::string>& sorted) {
+  std::vector<std::string> keys = sorted;
+  std::erase_if(keys, [&](const std::string& key) {
+    const std::size_t dot = key.find('.');
+    return dot != key.npos && std::ranges::binary_search(sorted, key.substr(dot + 1));
+  });
+  return keys;
+}
+
 }  // namespace
+
+std::vector<std::string> settable_keys(const Registry& registry, const Plan& plan) {
+  std::vector<std::string> keys = plan.settable;
+  if (plan.folder) keys.insert(keys.end(), plan.folder->settable.begin(), plan.folder->settable.end());
+  for (const Plugin& plugin : registry.plugins) {
+    if (plugin.family() != plan.route.family) continue;
+    for (const PluginOption& option : plugin.options) keys.push_back(option.name);
+  }
+  std::erase_if(keys, is_dtype_key);
+  for (std::size_t i = 0, count = plan.name.empty() ? 0 : keys.size(); i < count; ++i)
+    keys.push_back(plan.name + "." + keys[i]);
+  return keys;
+}
 
 void refuse_unknown_settings(const Job& job) {
   std::set<std::string> taken;
-  for (const Plan* plan : plans_with_tensors(job.plan)) {
-    for (const Plugin& plugin : job.planning.registry->plugins) {
-      if (plugin.family() != plan->route.family) continue;
-      for (const PluginOption& option : plugin.options) taken.insert(option.name);
-    }
-    taken.insert(plan->settable.begin(), plan->settable.end());
-    if (plan->folder) taken.insert(plan->folder->settable.begin(), plan->folder->settable.end());
-  }
-  std::erase_if(taken, is_dtype_key);
+  const auto take = [&](const Plan& plan) {
+    for (std::string& key : settable_keys(*job.planning.registry, plan)) taken.insert(std::move(key));
+  };
+  take(job.plan);
+  std::ranges::for_each(job.plan.outputs, take);
   std::vector<std::string> unknown;
   for (const auto& [key, value] : job.planning.request.settings) {
     if (taken.contains(key)) continue;
@@ -53,7 +73,7 @@ void refuse_unknown_settings(const Job& job) {
   }
   if (unknown.empty()) return;
   fail(Failure::usage, "this conversion has no setting {}. It takes {}", quote_some(unknown),
-       taken.empty() ? "none" : quote_some({taken.begin(), taken.end()}, 40));
+       taken.empty() ? "none" : quote_some(without_components({taken.begin(), taken.end()}), 40));
 }
 
 // Plugins are not asked: planning again without the setting tells it for any of them.

@@ -5,6 +5,9 @@
 
 namespace weightport {
 
+// The keys that a plan and its family's plugins take. A component's are there as COMPONENT.KEY too.
+std::vector<std::string> settable_keys(const Registry& registry, const Plan& plan);
+
 // Throws Failure::usage for keys that no plugin and no plan of the job takes: typing mistakes, most likely.
 void refuse_unknown_settings(const Job& job);
 

@@ -10,6 +10,7 @@
 #include "conventions/tensor_names.hpp"
 #include "convert/base_model.hpp"
 #include "convert/configs.hpp"
+#include "convert/single_file.hpp"
 #include "formats/file_names.hpp"
 #include "formats/limits.hpp"
 #include "formats/place.hpp"
@@ -134,6 +135,7 @@ class Gatherer {
     const FileSourcePtr& input = plan_.model->weights.source;
     if (!folder.config.is_null()) write(folder.config_file, folder.config);
     for (const PlannedCopy& copy : folder.copies) take_planned(copy);
+    if (is_split(plan_)) return std::move(*this).complete_pipeline(folder);
     if (input) take_from_input(input, folder);
     const bool is_as_is = plan_.route.family.empty();
     if (base_ && (is_as_is || !folder.wants.empty() || !folder.files.empty()) &&
@@ -150,6 +152,21 @@ class Gatherer {
  private:
   bool has(const std::string& name) const {
     return files_.texts.contains(name) || files_.copies.contains(name);
+  }
+
+  // Nothing beside a file of several models need be theirs, and its plan has taken the base's values.
+  SideFiles complete_pipeline(const PlannedFolder& folder) && {
+    for (const auto& [name, contents] : folder.files) write(name, contents);
+    for (const Reasoned& component : plan_.unconverted) {
+      if (!base_ || !is_component_name(component.name) || !base_->has_folder(component.name))
+        fail(Failure::ambiguous, "the folder needs {} from a pipeline. Give that with --base",
+             quote(component.name));
+      for (const std::string& file : base_->subfolder(component.name)->files_below()) {
+        const std::string name = component.name + "/" + file;
+        take(*base_, name, name);
+      }
+    }
+    return std::move(files_);
   }
 
   bool has_config() const {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/python_json.hpp"
+#include "conventions/model_folders.hpp"
 #include "convert/comparison.hpp"
 #include "convert/editing.hpp"
 #include "convert/metadata.hpp"
@@ -90,17 +91,13 @@ struct Counterparts {
 };
 
 std::vector<Counterparts> counterparts_of(const ModelPtr& input, const Model& output) {
-  if (is_pipeline(*input) != is_pipeline(output)) {
-    fail(Failure::misfit, "{} is a pipeline of several models, and {} is not",
-         escape((is_pipeline(output) ? output : *input).label()),
-         escape((is_pipeline(output) ? *input : output).label()));
-  }
   if (!is_pipeline(output)) return {{input, ModelPtr(ModelPtr(), &output)}};
   std::vector<Counterparts> pairs;
   const std::vector<std::string> written = model_components(output);
-  for (const std::string& name : model_components(*input)) {
+  for (const std::string& name : is_pipeline(*input) ? model_components(*input) : written) {
     if (std::ranges::count(written, name) == 0) continue;
-    pairs.push_back({open_subfolder(*input, {.path = name}), open_subfolder(output, {.path = name})});
+    pairs.push_back({is_pipeline(*input) ? open_subfolder(*input, {.path = name}) : input,
+                     open_subfolder(output, {.path = name})});
   }
   return pairs;
 }
@@ -219,12 +216,16 @@ Job job_for_output(const std::shared_ptr<const Registry>& registry, ModelPtr inp
   input = without_tensors(input, request.drop);
   const std::vector<Counterparts> pairs = counterparts_of(input, output);
   for (const Counterparts& pair : pairs) add_recorded_types(*pair.output, request);
+  if (request.target.empty() && is_pipeline(*input) && !is_pipeline(output))
+    request.target = single_file_layout;
   if (request.target.empty()) {
     // Several targets are the families' default routes.
     std::set<std::string> targets;
     for (const Counterparts& pair : pairs)
       targets.insert(infer_target(*registry, *pair.input, *pair.output, request));
     targets.erase(std::string(as_is));
+    // Of a single file's components, those of another family tell nothing.
+    if (!is_pipeline(*input) && targets.size() > 1) targets.erase("");
     request.target = targets.empty() ? std::string(as_is) : targets.size() == 1 ? *targets.begin() : "";
   }
   for (const Counterparts& pair : pairs) {
@@ -233,11 +234,16 @@ Job job_for_output(const std::shared_ptr<const Registry>& registry, ModelPtr inp
     if (request.target != as_is && !is_carried_over) add_recorded_settings(*pair.output, request);
   }
   Job job = plan_job(registry, input, request);
+  if (job.plan.outputs.empty() && is_pipeline(output)) {
+    fail(Failure::misfit, "{} is a pipeline of several models, and {} is not", escape(output.label()),
+         escape(input->label()));
+  }
   if (request.dtype || job.plan.fixes_types) return job;
   const std::vector<const Plan*> plans = plans_with_tensors(job.plan);
   for (const Counterparts& pair : pairs) {
     const auto plan =
-        std::ranges::find(plans, pair.input->selection.path, [](const Plan* each) { return each->name; });
+        std::ranges::find(plans, pair.output->selection.path, [](const Plan* each) { return each->name; });
+    if (plan == plans.end() && pair.input == input) continue;  // it is a copy of the base's
     request.dtype = plan == plans.end() ? infer_dtype(pair.input->weights.tensors, *pair.output)
                                         : infer_dtype((*plan)->tensors, *pair.output);
     if (request.dtype) return plan_job(registry, input, request);
@@ -248,6 +254,8 @@ Job job_for_output(const std::shared_ptr<const Registry>& registry, ModelPtr inp
 Comparison verify_job(const Job& job, const Model& output, const Monitor& monitor) {
   Differences found;
   const bool is_folder = output.weights.source && output.weights.source->is_given_as(output.path);
+  if (!job.plan.outputs.empty() && !is_folder)
+    fail(Failure::misfit, "it gives several models, so the output must be their folder");
   if (!job.plan.tensors.empty()) compare_tensors(job.plan, output, {}, monitor, found);
   for (const Plan& plan : job.plan.outputs) {
     compare_tensors(plan, *open_subfolder(output, {.path = plan.name}), {}, monitor, found);

@@ -83,6 +83,17 @@ std::string source_fields(const Plan& plan, const Tensor& tensor) {
   return text_of(R"("input": "{}", "name": {})", input, json_text(tensor.name));
 }
 
+// As items of a list that is open at the end of `text`.
+void add_tensors(const Plan& plan, const std::string& prefix, bool with_values, std::string& text) {
+  const auto source = [&](const Tensor& tensor) { return source_fields(plan, tensor); };
+  for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
+    const TensorInfo& tensor = plan.tensors[i];
+    text += text_of(R"({}    {{"name": {}, "dtype": "{}", "shape": {})", text.back() == '[' ? "\n" : ",\n",
+                    json_text(prefix + tensor.name), name_of(tensor.dtype), shape_text(tensor.shape));
+    text += with_values ? R"(, "value": )" + expression_text(plan.values[i], source) + "}" : "}";
+  }
+}
+
 }  // namespace
 
 Json reasons_json(const std::vector<Reasoned>& reasons, const char* name_key) {
@@ -92,7 +103,13 @@ Json reasons_json(const std::vector<Reasoned>& reasons, const char* name_key) {
 }
 
 std::string plan_text(const Plan& plan) {
-  std::string text = json_text(all_but_tensors(plan), 2);
+  const bool is_pipeline = plan.tensors.empty() && !plan.outputs.empty();
+  Json head = all_but_tensors(plan);
+  if (is_pipeline) head["folders"] = Json::object();
+  for (const Plan& output : plan.outputs) {
+    if (is_pipeline && output.folder) head["folders"][output.name] = folder_json(*output.folder);
+  }
+  std::string text = json_text(head, 2);
   text.resize(text.rfind('\n'));
   const char* lead = ",\n  \"typed_metadata\": {\n";
   for (const auto& [key, value] : plan.typed_metadata) {
@@ -100,16 +117,19 @@ std::string plan_text(const Plan& plan) {
                     value.type(), json_text(value.value()));
   }
   text += plan.typed_metadata.empty() ? ",\n  \"tensors\": [" : "\n  },\n  \"tensors\": [";
-  const auto source = [&](const Tensor& tensor) { return source_fields(plan, tensor); };
-  for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
-    const TensorInfo& tensor = plan.tensors[i];
-    text += text_of(R"({}    {{"name": {}, "dtype": "{}", "shape": {}, "value": {}}})", i == 0 ? "\n" : ",\n",
-                    json_text(tensor.name), name_of(tensor.dtype), shape_text(tensor.shape),
-                    expression_text(plan.values[i], source));
+  add_tensors(plan, "", true, text);
+  // A pipeline's plan lists every component's tensors. Those that it does not read itself are stated below.
+  const auto is_stated_above = [&](const Plan& output) {
+    return is_pipeline && output.model == plan.model && output.typed_metadata.empty();
+  };
+  for (const Plan& output : plan.outputs) {
+    if (is_pipeline) add_tensors(output, output.name + "/", is_stated_above(output), text);
   }
   for (const Plan& output : plan.outputs) {
     text += &output == plan.outputs.data() ? "\n  ],\n  \"outputs\": [\n" : ",\n";
-    text += plan_text(output);
+    Json rest = all_but_tensors(output);
+    rest.erase("folder");
+    text += is_stated_above(output) ? json_text(rest, 2) : plan_text(output);
   }
   return text + "\n  ]\n}";
 }

@@ -213,6 +213,37 @@ void account_for_inputs(Plan& plan, const TensorIndex& inputs, std::vector<bool>
   if (!forgotten.empty()) fail(Failure::misfit, "it neither uses nor drops {}", quote_some(forgotten));
 }
 
+// A pipeline's plan has its components' tensors as COMPONENT/NAME, and their folders in `folders`. This gives
+// them to each of its outputs that does not state its own.
+Json with_whole_outputs(Json plan) {
+  Fields fields(plan, Failure::bad_plan);
+  const Json::object_t folders = fields.object("folders");
+  std::map<std::string, Json> listed;
+  for (const Json& output : fields.list("outputs"))
+    listed[Fields(output, Failure::bad_plan).text("name")] = Json::array();
+  Json own = Json::array();
+  for (const Json& packed : fields.list("tensors")) {
+    Json tensor = packed.is_binary() ? Json::from_msgpack(packed.get_binary()) : packed;
+    const std::string name = Fields(tensor, Failure::bad_plan).text("name");
+    const auto owner =
+        name.find('/') == name.npos ? listed.end() : listed.find(name.substr(0, name.find('/')));
+    if (owner != listed.end()) tensor["name"] = name.substr(owner->first.size() + 1);
+    (owner == listed.end() ? own : owner->second).push_back(Json::binary(Json::to_msgpack(tensor)));
+  }
+  for (const auto& folder : folders) {
+    if (!listed.contains(folder.first)) fail(Failure::bad_plan, "it has no output {}", quote(folder.first));
+  }
+  plan["tensors"] = std::move(own);
+  plan.erase("folders");
+  for (Json& output : plan["outputs"]) {
+    const std::string name = output["name"];
+    output.emplace("tensors", std::move(listed[name]));
+    if (const auto folder = folders.find(name); folder != folders.end())
+      output.emplace("folder", folder->second);
+  }
+  return plan;
+}
+
 class PlanReader {
  public:
   PlanReader(const Scope& scope, const OpenSubfolder& open) : scope_(scope), open_(open) {}
@@ -291,6 +322,8 @@ std::vector<Adapter> adapters_in(const Json& plan) {
 
 Plan read_plan(const Json& json, std::shared_ptr<const Model> model, const TensorIndex& inputs,
                const Scope& scope, const OpenSubfolder& open) {
+  if (json.contains("folders") && json.contains("outputs"))
+    return read_plan(with_whole_outputs(json), std::move(model), inputs, scope, open);
   Fields fields(json, Failure::bad_plan);
   fields.require("version");
   fields.find("input");  // by which the caller has found the model
