@@ -121,4 +121,12 @@ bool has_released_width(const Transformer& transformer, const Model& model) {
   return std::ranges::count(transformer.released_widths, model.size(Dim("D"))) > 0;
 }
 
+int64_t heads_of(const Model& model) {
+  const int64_t width = model.size(Dim("D"));
+  const int64_t head = model.size(Dim("H"));
+  if (width % head != 0)
+    sdk::refuse("its queries' norms have ", head, " channels, which do not divide ", width);
+  return width / head;
+}
+
 }  // namespace weightport::generators

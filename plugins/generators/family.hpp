@@ -63,4 +63,7 @@ void respell(const Transformer& transformer, Tensors& tensors);
 
 bool has_released_width(const Transformer& transformer, const Model& model);
 
+// The model's width, D, over the size of a head, H.
+int64_t heads_of(const Model& model);
+
 }  // namespace weightport::generators

@@ -2,14 +2,6 @@
 
 namespace weightport::generators {
 
-int64_t heads_of(const Model& model) {
-  const int64_t width = model.size(Dim("D"));
-  const int64_t head = model.size(Dim("H"));
-  if (width % head != 0)
-    sdk::refuse("its queries' norms have ", head, " channels, which do not divide ", width);
-  return width / head;
-}
-
 void configure_like_flux(Configuration& config, const Model& model, int64_t patch) {
   config.size("in_channels", Dim("C"));
   config.value("num_layers", model.count("n"));

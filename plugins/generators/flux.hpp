@@ -5,9 +5,6 @@
 
 namespace weightport::generators {
 
-// The model's width, D, over the size of a head, H.
-int64_t heads_of(const Model& model);
-
 // `patch` is the class's default, which only divides the last layer's rows among channels.
 void configure_like_flux(Configuration& config, const Model& model, int64_t patch);
 

@@ -244,9 +244,9 @@ Transformer wan() {
   const Scope cross = block.under("cross_attn.", "attn2.");
   add_wan_attention(block.under("self_attn.", "attn1."));
   add_wan_attention(cross);
-  cross.when("image").layer("k_img", "add_k_proj", {D, D});
-  cross.when("image").layer("v_img", "add_v_proj", {D, D});
-  cross.when("image").add("norm_k_img", "norm_added_k", {D}, Holds::weight);
+  cross.when("image_attention").layer("k_img", "add_k_proj", {D, D});
+  cross.when("image_attention").layer("v_img", "add_v_proj", {D, D});
+  cross.when("image_attention").add("norm_k_img", "norm_added_k", {D}, Holds::weight);
   block.when("cross_attn_norm").layer("norm3", "norm2", {D});
   block.layer("ffn.0", "ffn.net.0.proj", {Dim("F"), D});
   block.layer("ffn.2", "ffn.net.2", {D, Dim("F")});

@@ -1,7 +1,7 @@
 // Stable Diffusion 3's and 3.5's transformer. Its blocks differ, so each gets rules of its own.
 #include <map>
 
-#include "generators/flux.hpp"
+#include "generators/family.hpp"
 
 namespace weightport::generators {
 namespace {

@@ -39,7 +39,7 @@ struct Wan : Generator {
     config.value("num_layers", model.count("n"));
     config.value("cross_attn_norm", model.is("cross_attn_norm"));
     config.value("image_dim", size_if("image", "I"));
-    config.value("added_kv_proj_dim", size_if("image", "D"));
+    config.value("added_kv_proj_dim", size_if("image_attention", "D"));
     config.value("pos_embed_seq_len", size_if("last_frame", "L"));
     config.usual("eps", 1e-6);
     config.harmless({"qk_norm", "rope_max_seq_len"});

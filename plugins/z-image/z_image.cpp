@@ -1,7 +1,7 @@
 // Z-Image's transformer.
 #include <algorithm>
 
-#include "generators/flux.hpp"
+#include "generators/family.hpp"
 
 namespace weightport::generators {
 namespace {

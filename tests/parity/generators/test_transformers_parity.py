@@ -31,6 +31,7 @@ VARIANTS = {
     "flux1-fill": ("flux1", {"in_channels": 24, "out_channels": 8}),
     "flux2-klein": ("flux2", {"guidance_embeds": False, "mlp_ratio": 2.3, "timestep_guidance_channels": 20}),
     "wan2.1-image": ("wan", IMAGE),
+    "wan-image-as-text": ("wan", {"image_dim": 14}),
     "wan2.2-image": ("wan", {"in_channels": 9, "cross_attn_norm": False}),
     "qwen-image-layered": ("qwen-image", {"use_additional_t_cond": True, "use_layer3d_rope": True}),
 }
