@@ -143,6 +143,19 @@ def test_what_a_single_file_cannot_hold_is_inexact_and_comes_back_from_the_base(
     assert read_json(folder / "config.json")[key] == value
 
 
+def test_a_pipeline_as_the_base_gives_each_model_its_configuration(weightport):
+    base = weightport.folder / "base"
+    models = {"transformer": tiny.build("wan"), "vae": diffusers.AutoencoderKLWan(base_dim=2, dropout=0.25)}
+    for component, model in models.items():
+        model.save_pretrained(base / component)
+    index = {component: ["diffusers", type(model).__name__] for component, model in models.items()}
+    (base / "model_index.json").write_text(json.dumps({"_class_name": "WanPipeline", **index}))
+    for component, key in (("transformer", "num_attention_heads"), ("vae", "dropout")):
+        path = weightport.convert(base / component, f"{component}.safetensors", "--target", "single-file")
+        folder = weightport.convert(path, f"{component}/", "--base", base)
+        assert read_json(folder / "config.json")[key] == models[component].config[key]
+
+
 def test_a_base_with_other_parts_is_refused(weightport):
     path = alone(weightport, single_file_of(weightport, tiny.build("sd3")))
     change_json(weightport.folder / "source/config.json", qk_norm="rms_norm")
@@ -277,6 +290,20 @@ def test_scaled_fp8_is_multiplied_and_rounded_once(weightport, style, prefix):
     lost = "double_blocks.1.img_mlp.0." + ("scale_weight" if style == "old" else "weight_scale")
     files.save_file(prefixed(without(stored, {lost}), prefix), path, header)
     assert lost in weightport.refusal("convert", path, "x/", *flags, "--dtype", "bf16")
+
+
+@pytest.mark.parametrize("style", ["old", "header"])
+def test_an_adapter_is_added_to_scaled_fp8s_products(weightport, style):
+    stored, values, header = scaled(single_file_of(weightport, tiny.build("wan")), style)
+    need("safetensors.torch").save_file(stored, weightport.folder / "scaled.safetensors", header)
+    change = torch.randn(32, 32)
+    adapter = save({"diffusion_model.blocks.1.self_attn.q.diff": change}, weightport.folder / "a.safetensors")
+    arguments = ("scaled.safetensors", "out.safetensors", "--lora", adapter)
+    assert "--dtype" in weightport.refusal("convert", *arguments)
+    merged = weightport.convert(*arguments, "--dtype", "f32")
+    values["blocks.1.self_attn.q.weight"] += change
+    assert_same_tensors(load(merged), values)
+    assert b"_quantization_metadata" not in merged.read_bytes()
 
 
 @pytest.mark.parametrize(
