@@ -53,13 +53,12 @@ std::byte* put_codes(std::span<const float> group, Line line, std::int64_t bits,
 }  // namespace
 
 Mosaic affine_result(const Mosaic& values, Affine scheme, AffineResult result) {
-  auto fill = [=, floats = casted(values, DType::f32)](std::int64_t first, std::int64_t count, std::byte* out,
-                                                       Scratch& scratch) {
-    const auto [run, largest] = gather_finite(floats, first * scheme.group, count * scheme.group, scratch);
+  auto fill = [=, floats = casted(values, DType::f32)](const Box& groups, std::byte* out, Scratch& scratch) {
+    const auto [run, largest] = gather_finite(floats, groups, scheme.group, scratch);
     // Far beyond any weight, and the quotients below stay finite.
     if (constexpr float most = 1e30F; largest > most)
       fail(Failure::misfit, "{} holds {}, which is too large to quantise", quote(name_in(floats)), largest);
-    for (std::int64_t number = 0; number < count; ++number) {
+    for (std::int64_t number = 0; number < std::ssize(run) / scheme.group; ++number) {
       const std::span group = run.subspan(number * scheme.group, scheme.group);
       const Line line = line_through(group, static_cast<float>((1 << scheme.bits) - 1));
       if (result == AffineResult::codes) {
@@ -71,15 +70,15 @@ Mosaic affine_result(const Mosaic& values, Affine scheme, AffineResult result) {
   };
   const bool is_codes = result == AffineResult::codes;
   const Block block{scheme.group, is_codes ? scheme.group * scheme.bits / 8 : std::int64_t{sizeof(float)}};
-  const auto groups = static_cast<std::int64_t>(element_count(values.shape)) / scheme.group;
-  return blockwise(is_codes ? DType::u32 : DType::f32, block, groups, name_in(values), std::move(fill));
+  return blockwise(is_codes ? DType::u32 : DType::f32, block, values, scheme.group, std::move(fill));
 }
 
 Mosaic affine_values(const Mosaic& codes, const Mosaic& scales, const Mosaic& biases, Affine scheme) {
+  const std::int64_t words = scheme.group * scheme.bits / 32;
   auto fill = [=, factors = casted(scales, DType::f32), offsets = casted(biases, DType::f32)](
-                  std::int64_t first, std::int64_t count, std::byte* out, Scratch& scratch) {
-    const std::int64_t words = scheme.group * scheme.bits / 32;
-    const std::byte* next = gather_run(codes, first * words, count * words, scratch, 0).data();
+                  const Box& groups, std::byte* out, Scratch& scratch) {
+    const auto count = static_cast<std::int64_t>(element_count(groups.size));
+    const std::byte* next = gather_blocks(codes, groups, words, scratch, 0).data();
     const std::span values(floats_at(out), count * scheme.group);
     unsigned pending = 0;
     std::int64_t filled = 0;
@@ -90,16 +89,15 @@ Mosaic affine_values(const Mosaic& codes, const Mosaic& scales, const Mosaic& bi
       pending >>= scheme.bits;
       filled -= scheme.bits;
     }
-    const float* scale = floats_at(gather_run(factors, first, count, scratch, 0).data());
-    const float* bias = floats_at(gather_run(offsets, first, count, scratch, 1).data());
+    const float* scale = floats_at(gather_blocks(factors, groups, 1, scratch, 0).data());
+    const float* bias = floats_at(gather_blocks(offsets, groups, 1, scratch, 1).data());
     for (std::int64_t number = 0; number < count; ++number) {
       for (float& value : values.subspan(number * scheme.group, scheme.group))
         value = (value * scale[number]) + bias[number];
     }
   };
   const Block block{scheme.group, scheme.group * std::int64_t{sizeof(float)}};
-  return blockwise(DType::f32, block, static_cast<std::int64_t>(element_count(scales.shape)), name_in(codes),
-                   std::move(fill));
+  return blockwise(DType::f32, block, codes, words, std::move(fill));
 }
 
 }  // namespace weightport

@@ -11,38 +11,72 @@ namespace {
 
 // As F32 they stay in a core's own cache.
 constexpr std::int64_t values_at_once = 128 << 10;
+// Of a transposed operand's rows. That leaves a part enough of them for long reads.
+constexpr std::int64_t values_across = 512;
+
+// Copies those of the blocks' bytes that lie in `wanted`, a box of bytes, to their places in it.
+void place_blocks(const std::byte* made, Box blocks, std::int64_t block_bytes, const Box& wanted,
+                  std::byte* out) {
+  blocks.start.back() *= block_bytes;
+  blocks.size.back() *= block_bytes;
+  const Shape from = row_major_strides(blocks.size);
+  const Shape to = row_major_strides(wanted.size);
+  CopyAxes axes;
+  for (std::size_t axis = 0; axis < to.size(); ++axis) {
+    const std::int64_t start = std::max(blocks.start[axis], wanted.start[axis]);
+    const std::int64_t end =
+        std::min(blocks.start[axis] + blocks.size[axis], wanted.start[axis] + wanted.size[axis]);
+    made += (start - blocks.start[axis]) * from[axis];
+    out += (start - wanted.start[axis]) * to[axis];
+    axes.push_back({end - start, from[axis], to[axis]});
+  }
+  strided_copy(made, out, axes, 1);
+}
 
 }  // namespace
 
-Mosaic blockwise(DType dtype, Block block, std::int64_t blocks, std::string_view name, FillBlocks fill) {
+Mosaic blockwise(DType dtype, Block block, const Mosaic& operand, std::int64_t per_block, FillBlocks fill) {
   const auto size = static_cast<std::int64_t>(element_size(dtype));
+  const Shape grain = grain_of(operand);
+  const std::int64_t in_row = operand.shape.back() / per_block;
+  const bool reads_across = grain.back() > 1 && is_transposed(grain);
+  const std::int64_t widest =
+      reads_across ? std::max<std::int64_t>(values_across / block.elements, 1) : in_row;
   auto fill_box = [=, fill = std::move(fill)](const Box& box, std::byte* out, Scratch& scratch) {
-    const std::int64_t most = std::max<std::int64_t>(values_at_once / block.elements, 1);
-    const std::int64_t end = (box.start[0] + box.size[0]) * size;
-    for (std::int64_t at = box.start[0] * size; at < end;) {
-      const std::int64_t inside = at % block.bytes;
-      const std::int64_t whole = inside == 0 ? std::min((end - at) / block.bytes, most) : 0;
-      const std::int64_t bytes = whole > 0 ? whole * block.bytes : std::min(end - at, block.bytes - inside);
-      // A box may start at any byte, and an encoder needs its blocks aligned.
-      std::byte* made = scratch.operands[2].with_room_for(std::max(bytes, block.bytes));
-      fill(at / block.bytes, std::max<std::int64_t>(whole, 1), made, scratch);
-      out = std::copy_n(made + inside, bytes, out);
-      at += bytes;
+    Box bytes = box;
+    bytes.start.back() *= size;
+    bytes.size.back() *= size;
+    const std::int64_t end = ((bytes.start.back() + bytes.size.back() - 1) / block.bytes) + 1;
+    Box strip = box;
+    for (std::int64_t first = bytes.start.back() / block.bytes; first < end; first += widest) {
+      strip.start.back() = first;
+      strip.size.back() = std::min(widest, end - first);
+      for_each_part(strip, values_at_once / block.elements, [&](const Box& blocks) {
+        // A box may start at any byte, and an encoder needs its blocks aligned.
+        std::byte* made = scratch.operands[2].with_room_for(element_count(blocks.size) * block.bytes);
+        fill(blocks, made, scratch);
+        place_blocks(made, blocks, block.bytes, bytes, out);
+      });
     }
   };
-  return computed_mosaic(dtype, {blocks * block.bytes / size}, name, std::move(fill_box));
+  Shape shape = operand.shape;
+  shape.back() = in_row * block.bytes / size;
+  return computed_mosaic(dtype, shape, name_in(operand), std::move(fill_box), reads_across ? grain : Shape());
 }
 
-std::span<std::byte> gather_run(const Mosaic& mosaic, std::int64_t first, std::int64_t count,
-                                Scratch& scratch, std::size_t operand) {
-  const std::size_t size = element_size(mosaic.dtype);
-  const std::span bytes(scratch.operands.at(operand).with_room_for(count * size), count * size);
-  gather_range(mosaic, first * size, bytes, scratch);
-  return bytes;
+std::span<std::byte> gather_blocks(const Mosaic& mosaic, Box blocks, std::int64_t per_block, Scratch& scratch,
+                                   std::size_t operand) {
+  blocks.start.back() *= per_block;
+  blocks.size.back() *= per_block;
+  const std::size_t size = byte_size(mosaic.dtype, blocks.size);
+  std::byte* bytes = scratch.operands.at(operand).with_room_for(size);
+  gather_box(mosaic, blocks, bytes, scratch);
+  return {bytes, size};
 }
 
-FiniteRun gather_finite(const Mosaic& values, std::int64_t first, std::int64_t count, Scratch& scratch) {
-  const std::span<const float> run(floats_at(gather_run(values, first, count, scratch, 0).data()), count);
+FiniteRun gather_finite(const Mosaic& values, const Box& blocks, std::int64_t per_block, Scratch& scratch) {
+  const std::span bytes = gather_blocks(values, blocks, per_block, scratch, 0);
+  const std::span<const float> run(floats_at(bytes.data()), bytes.size() / sizeof(float));
   // Magnitudes are in the order of their bits, with NaN last.
   std::int32_t bits = 0;
   for (const float value : run) bits = std::max(bits, std::bit_cast<std::int32_t>(value) & 0x7fff'ffff);

@@ -5,17 +5,16 @@
 
 namespace weightport {
 
-// Writes `count` blocks, from the one numbered `first`.
-using FillBlocks =
-    std::function<void(std::int64_t first, std::int64_t count, std::byte* out, Scratch& scratch)>;
+// Writes a box of blocks, row-major. Its last axis counts blocks.
+using FillBlocks = std::function<void(const Box& blocks, std::byte* out, Scratch& scratch)>;
 
-// A flat mosaic of `blocks`, each of which stands for `block.elements` values and takes `block.bytes`.
-// `fill` may use the scratch's first two operands.
-Mosaic blockwise(DType dtype, Block block, std::int64_t blocks, std::string_view name, FillBlocks fill);
+// A mosaic with a block for each `per_block` elements in the rows of `operand`. A block stands for
+// `block.elements` values and takes `block.bytes`. `fill` may use the scratch's first two operands.
+Mosaic blockwise(DType dtype, Block block, const Mosaic& operand, std::int64_t per_block, FillBlocks fill);
 
-// A run of a mosaic's row-major elements, in one of the scratch's operands.
-std::span<std::byte> gather_run(const Mosaic& mosaic, std::int64_t first, std::int64_t count,
-                                Scratch& scratch, std::size_t operand);
+// What a box of blocks has of a mosaic with `per_block` elements for each, in one of the scratch's operands.
+std::span<std::byte> gather_blocks(const Mosaic& mosaic, Box blocks, std::int64_t per_block, Scratch& scratch,
+                                   std::size_t operand);
 
 struct FiniteRun {
   std::span<const float> values;
@@ -23,6 +22,6 @@ struct FiniteRun {
 };
 
 // The same for an F32 mosaic that is to be quantised. Refuses NaN and infinity by the tensor's name.
-FiniteRun gather_finite(const Mosaic& values, std::int64_t first, std::int64_t count, Scratch& scratch);
+FiniteRun gather_finite(const Mosaic& values, const Box& blocks, std::int64_t per_block, Scratch& scratch);
 
 }  // namespace weightport

@@ -28,20 +28,6 @@ void require_finite(const std::byte* results, const Box& box, std::string_view n
     fail_arithmetic(name, "it holds NaN or infinity, or a sum overflows");
 }
 
-// Cuts a box, in row-major order, into parts that are dense in it and have at most `terms_at_once` elements.
-template <class Visit>
-void for_each_part(const Box& box, const Visit& visit, std::size_t axis = 0) {
-  const auto count = static_cast<std::int64_t>(element_count(box.size));
-  if (count <= terms_at_once) return visit(box);
-  const std::int64_t step = std::max<std::int64_t>(terms_at_once / (count / box.size[axis]), 1);
-  Box part = box;
-  for (std::int64_t at = 0; at < box.size[axis]; at += step) {
-    part.start[axis] = box.start[axis] + at;
-    part.size[axis] = std::min(step, box.size[axis] - at);
-    for_each_part(part, visit, axis + 1);
-  }
-}
-
 // The terms are [..., length, width], and the sums [..., width].
 void add_terms(std::span<const float> terms, std::int64_t length, std::int64_t width, double* sums) {
   for (const float* next = terms.data(); next != terms.data() + terms.size(); sums += width) {
@@ -153,7 +139,7 @@ Mosaic sums_along(const Mosaic& values, std::size_t axis) {
     const Shape strides = row_major_strides(box.size);
     Box all_terms = box;
     all_terms.size[axis] = terms.shape[axis];
-    for_each_part(all_terms, [&](const Box& part) {
+    for_each_part(all_terms, terms_at_once, [&](const Box& part) {
       std::int64_t first = 0;
       for (std::size_t other = 0; other < strides.size(); ++other)
         first += other == axis ? 0 : (part.start[other] - box.start[other]) * strides[other];

@@ -59,10 +59,8 @@ bool is_decoded_by_ggml(DType dtype) {
 
 Mosaic encoded(const Mosaic& values, DType dtype) {
   const Block block = block_of(dtype);
-  auto fill = [=, floats = casted(values, DType::f32)](std::int64_t first, std::int64_t count, std::byte* out,
-                                                       Scratch& scratch) {
-    const auto [run, largest] =
-        gather_finite(floats, first * block.elements, count * block.elements, scratch);
+  auto fill = [=, floats = casted(values, DType::f32)](const Box& blocks, std::byte* out, Scratch& scratch) {
+    const auto [run, largest] = gather_finite(floats, blocks, block.elements, scratch);
     // A block's scales are F16. From this far beyond them, an encoder's own sums may overflow.
     constexpr float beyond_any_scale = 1e10F;
     constexpr float within_any_scale = 16'000;
@@ -78,8 +76,7 @@ Mosaic encoded(const Mosaic& values, DType dtype) {
            name_of(dtype));
     }
   };
-  const auto blocks = static_cast<std::int64_t>(element_count(values.shape)) / block.elements;
-  return blockwise(DType::u8, block, blocks, name_in(values), std::move(fill));
+  return blockwise(DType::u8, block, values, block.elements, std::move(fill));
 }
 
 Mosaic decoded(const Mosaic& bytes, DType dtype, const Shape& shape) {
@@ -108,11 +105,14 @@ Mosaic decoded(const Mosaic& bytes, DType dtype, const Shape& shape) {
 }
 
 Mosaic packed_as_mxfp4(const Mosaic& codes, const Mosaic& scales) {
-  auto fill = [codes, scales](std::int64_t first, std::int64_t count, std::byte* out, Scratch& scratch) {
-    constexpr auto half = static_cast<std::int64_t>(mxfp4_half);
-    const std::byte* pairs = gather_run(codes, first * half, count * half, scratch, 0).data();
+  constexpr auto half = static_cast<std::int64_t>(mxfp4_half);
+  Shape rows = scales.shape;
+  rows.back() *= half;
+  const Mosaic in_rows = reshaped(codes, rows);
+  auto fill = [in_rows, scales](const Box& blocks, std::byte* out, Scratch& scratch) {
+    const std::byte* pairs = gather_blocks(in_rows, blocks, half, scratch, 0).data();
     // ggml's byte j holds codes j and j + 16.
-    for (const std::byte scale : gather_run(scales, first, count, scratch, 1)) {
+    for (const std::byte scale : gather_blocks(scales, blocks, 1, scratch, 1)) {
       *out++ = scale;
       for (std::int64_t j = 0; j < half / 2; ++j) {
         const std::byte early = pairs[j];
@@ -123,8 +123,7 @@ Mosaic packed_as_mxfp4(const Mosaic& codes, const Mosaic& scales) {
       pairs += half;
     }
   };
-  return blockwise(DType::u8, block_of(DType::mxfp4), static_cast<std::int64_t>(element_count(scales.shape)),
-                   name_in(codes), std::move(fill));
+  return blockwise(DType::u8, block_of(DType::mxfp4), in_rows, half, std::move(fill));
 }
 
 }  // namespace weightport

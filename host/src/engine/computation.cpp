@@ -10,11 +10,6 @@ constexpr std::int64_t call_elements = 4096;
 // What fills the registers of a transposition, and a cache line.
 constexpr std::int64_t least_run = 16;
 
-bool is_transposed(Shape grain) {
-  std::erase(grain, 0);
-  return !std::ranges::is_sorted(grain, std::greater());
-}
-
 class ViewCutter {
  public:
   ViewCutter(const Computation& computation, std::int64_t most, const ComputePart& compute)
@@ -168,6 +163,11 @@ Shape grain_of(const Mosaic& mosaic) {
     if (largest.box.size[axis] == 1) grain[axis] = 0;
   }
   return grain;
+}
+
+bool is_transposed(Shape grain) {
+  std::erase(grain, 0);
+  return !std::ranges::is_sorted(grain, std::greater());
 }
 
 void cut_for_computing(const Computation& computation, const View& view, std::int64_t most,

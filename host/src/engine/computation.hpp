@@ -39,6 +39,7 @@ const Computation* computation_of(const Mosaic& mosaic);
 
 // The strides by which the bytes of a mosaic's largest piece are read, through any computations between.
 Shape grain_of(const Mosaic& mosaic);
+bool is_transposed(Shape grain);
 
 // A strided view of a row-major tensor, with the place of its first element there and in the output.
 struct View {

@@ -202,7 +202,7 @@ struct Quantize final : Operation {
     return text_of(R"("dtype": "{}")", name_of(node.dtype));
   }
   Mosaic lower(const Expression& node) const override {
-    return encoded(weightport::lower(node.operands[0]), node.dtype);
+    return encoded(lower_in_shape(node.operands[0]), node.dtype);
   }
   void check_tools() const override { require_ggml(); }
   bool is_costly() const override { return true; }
@@ -242,7 +242,7 @@ struct PackMxfp4 final : Operation {
   }
   std::string_view name() const override { return "pack_mxfp4"; }
   Mosaic lower(const Expression& node) const override {
-    return packed_as_mxfp4(weightport::lower(node.operands[0]), weightport::lower(node.operands[1]));
+    return packed_as_mxfp4(weightport::lower(node.operands[0]), lower_in_shape(node.operands[1]));
   }
 };
 
@@ -278,7 +278,7 @@ struct QuantizeAffine final : Operation {
     return text_of(R"({}, "result": "{}")", affine_fields(scheme), results.at(result));
   }
   Mosaic lower(const Expression& node) const override {
-    return affine_result(weightport::lower(node.operands[0]), scheme, static_cast<AffineResult>(result));
+    return affine_result(lower_in_shape(node.operands[0]), scheme, static_cast<AffineResult>(result));
   }
   bool is_costly() const override { return true; }
 };
@@ -306,8 +306,8 @@ struct DequantizeAffine final : Operation {
   std::string_view name() const override { return "dequantize_affine"; }
   std::string arguments(const Expression& /*node*/) const override { return affine_fields(scheme); }
   Mosaic lower(const Expression& node) const override {
-    return affine_values(weightport::lower(node.operands[0]), weightport::lower(node.operands[1]),
-                         weightport::lower(node.operands[2]), scheme);
+    return affine_values(lower_in_shape(node.operands[0]), lower_in_shape(node.operands[1]),
+                         lower_in_shape(node.operands[2]), scheme);
   }
 };
 
