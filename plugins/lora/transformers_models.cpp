@@ -19,13 +19,10 @@ bool is_half(std::string_view prefix) {
          prefix == "vision_model.";
 }
 
-bool has_language_head(const Json& config) {
-  const Json& classes = member(config, "architectures");
-  return classes.empty() || std::ranges::any_of(classes, [](const Json& each) {
-           const std::string name = each.is_string() ? each.get<std::string>() : "";
-           return name.ends_with("LM") || name.ends_with("LMHeadModel") || name.ends_with("Generation") ||
-                  name.ends_with("ForPreTraining");
-         });
+bool has_language_head(const Json& class_name) {
+  const std::string name = class_name.is_string() ? class_name.get<std::string>() : "";
+  return name.ends_with("LM") || name.ends_with("LMHeadModel") || name.ends_with("Generation") ||
+         name.ends_with("ForPreTraining");
 }
 
 bool have_same_values(const Input& input, const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
@@ -88,10 +85,11 @@ Ties::Ties(const Input& adapter, Base& base) : adapter_(adapter), base_(base) {
   const Json& config = adapter.base_config("config.json");
   Json stated = member(config, "tie_word_embeddings");
   if (stated.is_null()) stated = member(member(config, "text_config"), "tie_word_embeddings");
-  // A generator's text encoder has no head, whether or not a configuration says so.
-  const bool may_have_head = config.is_null()
-                                 ? member(adapter.config("adapter_config.json"), "task_type") == "CAUSAL_LM"
-                                 : has_language_head(config);
+  // Many a model has no head at all.
+  const Json& classes = member(config, "architectures");
+  const bool may_have_head = classes.empty() ? stated == true || member(adapter.config("adapter_config.json"),
+                                                                        "task_type") == "CAUSAL_LM"
+                                             : std::ranges::any_of(classes, has_language_head);
   if (names_.empty() || stated == false || (heads.empty() && !may_have_head)) {
     names_.clear();
     return;

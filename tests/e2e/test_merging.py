@@ -129,6 +129,26 @@ def test_what_peft_would_do_otherwise_is_refused_or_asked_for(weightport):
     )
 
 
+def test_a_tensor_that_the_file_shares_is_not_changed_under_one_name(weightport):
+    adapter("one")
+    save("base/model.safetensors", BASE, {"net.twin.weight": "net.a.weight"})
+    assert "tied" in weightport.refusal(*MERGE)
+
+
+def test_quantised_weights_are_not_merged_into_as_they_are(weightport):
+    adapter("one")
+    save("base/model.safetensors", BASE | {"net.a.weight": np.ones((6, 4), np.int8)})
+    assert "I8" in weightport.refusal(*MERGE)
+    Path("base/config.json").write_text('{"quantization_config": {"quant_method": "bitsandbytes"}}')
+    assert "--dequantize" in weightport.refusal(*MERGE)
+
+
+def test_a_folder_gives_a_folder_where_no_output_is_named(weightport):
+    adapter("one")
+    weightport("convert", "base", "--lora", "one")
+    assert contents("base.merged").keys() == contents("base").keys()
+
+
 def test_bad_requests(weightport):
     adapter("one")
     for value in ("one:", "one:nan", "one:1e300", ":1", ""):

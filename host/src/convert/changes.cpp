@@ -1,8 +1,11 @@
 #include "convert/changes.hpp"
 
+#include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/error.hpp"
+#include "engine/compare.hpp"
 
 namespace weightport {
 namespace {
@@ -99,6 +102,42 @@ class Puller {
   Changes changes_;
 };
 
+bool is_eight_bits(DType dtype) {
+  return is_floating(dtype) && !is_packed(dtype) && element_size(dtype) == 1;
+}
+
+DType merged_dtype(const TensorInfo& tensor, const Change& change, const Request& request) {
+  if (is_packed(tensor.dtype)) {
+    if (!request.quantize.empty()) return DType::f32;
+    fail(Failure::misfit, "it is quantised: {} is {}. To merge into it, add --dequantize or --quantize",
+         quote(tensor.name), name_of(tensor.dtype));
+  }
+  if (is_eight_bits(tensor.dtype)) {
+    if (request.dtype) return *request.dtype;
+    fail(Failure::misfit, "{} is {}, which would round most of an adapter away. Add --dtype bf16 or --half",
+         quote(tensor.name), name_of(tensor.dtype));
+  }
+  const bool is_whole_alone = change.deltas.empty() && change.replacement->dtype == tensor.dtype;
+  if (!is_floating(tensor.dtype) && !is_whole_alone)
+    fail(Failure::misfit, "an adapter changes {}, which is {}", quote(tensor.name), name_of(tensor.dtype));
+  return tensor.dtype;
+}
+
+// Places in a plan that are one tensor of the input under two names, and of which some are changed.
+std::vector<std::pair<std::size_t, std::size_t>> twins_among(const Changes& changes, const Plan& plan) {
+  std::map<std::tuple<const Storage*, std::uint64_t, DType, Shape, Shape>, std::size_t> first_places;
+  std::vector<std::pair<std::size_t, std::size_t>> twins;
+  for (std::size_t i = 0; !changes.empty() && i < plan.values.size(); ++i) {
+    const Tensor* own = plan.values[i].source;
+    if (own == nullptr) continue;
+    const auto [first, is_new] =
+        first_places.try_emplace({own->storage.get(), own->offset, own->dtype, own->shape, own->strides}, i);
+    if (!is_new && (changes.contains(i) || changes.contains(first->second)))
+      twins.emplace_back(first->second, i);
+  }
+  return twins;
+}
+
 }  // namespace
 
 Expression changed(Expression value, Change change, DType dtype) {
@@ -106,6 +145,41 @@ Expression changed(Expression value, Change change, DType dtype) {
   for (Expression& delta : change.deltas)
     sum = made_by("add", Json::object(), std::move(sum), std::move(delta));
   return sum.dtype == dtype ? sum : made_by("cast", {{"dtype", name_of(dtype)}}, std::move(sum));
+}
+
+void apply_changes(Changes changes, Plan& plan, const Request& request) {
+  std::vector<const Tensor*> replaced;
+  const auto twins = twins_among(changes, plan);
+  bool widens = false;
+  for (auto& [place, change] : changes) {
+    TensorInfo& tensor = plan.tensors[place];
+    Expression& value = plan.values[place];
+    if (change.replacement)
+      for_each_source(value, [&](const Tensor& source) { replaced.push_back(&source); });
+    widens = widens || is_eight_bits(tensor.dtype);
+    tensor.dtype = merged_dtype(tensor, change, request);
+    value = changed(std::move(value), std::move(change), tensor.dtype);
+  }
+  // A layout may join a changed tensor to one that is not.
+  for (std::size_t i = 0; widens && i < plan.tensors.size(); ++i) {
+    if (!is_eight_bits(plan.tensors[i].dtype)) continue;
+    plan.tensors[i].dtype = *request.dtype;
+    plan.values[i] = cast_expression(std::move(plan.values[i]), *request.dtype);
+  }
+  for (const auto& [place, twin] : twins) {
+    if (Workers workers(0, {}); is_identical(plan.values[place], plan.values[twin], workers)) continue;
+    fail(Failure::misfit,
+         "an adapter changes one of {} and {}, which are tied: the model has one tensor for both",
+         quote(plan.tensors[place].name), quote(plan.tensors[twin].name));
+  }
+  std::unordered_set<const Tensor*> placed;
+  for (std::size_t i = 0; !replaced.empty() && i < plan.values.size(); ++i)
+    for_each_source(plan.values[i], [&](const Tensor& source) { placed.insert(&source); });
+  for (const Tensor* source : replaced) {
+    if (placed.insert(source).second)
+      plan.dropped.push_back(
+          {source->name.substr(plan.input.removed_prefix.size()), "the adapter has its own"});
+  }
 }
 
 Changes pulled_back(Changes changes, const Plan& view, std::span<const Expression> inputs) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <weightport/options.hpp>
 
 #include "plan/plan.hpp"
 
@@ -19,6 +20,10 @@ using Changes = std::map<std::size_t, Change>;
 
 // The replacement or the value, plus the deltas, in this dtype.
 Expression changed(Expression value, Change change, DType dtype);
+
+// Each keeps its dtype, unless that is a quantised one and the request gives another. Throws Failure::misfit
+// where it does not, and for a change that would part two tied tensors.
+void apply_changes(Changes changes, Plan& plan, const Request& request);
 
 // `view` makes another layout of `inputs`. Gives the changes to those that amount to `changes` to its
 // outputs. Throws Failure::misfit where it does more to one of these than to move or cast values.

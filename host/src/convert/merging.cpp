@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <unordered_set>
 
 #include "conventions/quantisation.hpp"
 #include "convert/changes.hpp"
@@ -251,55 +250,6 @@ Merged merge_in_any_layout(const Plan& plan, Planning& planning, const Configs& 
   return merged;
 }
 
-bool is_eight_bits(DType dtype) {
-  return is_floating(dtype) && !is_packed(dtype) && element_size(dtype) == 1;
-}
-
-DType merged_dtype(const TensorInfo& tensor, const Change& change, const Request& request) {
-  if (is_packed(tensor.dtype)) {
-    if (!request.quantize.empty()) return DType::f32;
-    fail(Failure::misfit, "it is quantised: {} is {}. To merge into it, add --dequantize or --quantize",
-         quote(tensor.name), name_of(tensor.dtype));
-  }
-  if (is_eight_bits(tensor.dtype)) {
-    if (request.dtype) return *request.dtype;
-    fail(Failure::misfit, "{} is {}, which would round most of an adapter away. Add --dtype bf16 or --half",
-         quote(tensor.name), name_of(tensor.dtype));
-  }
-  const bool is_whole_alone = change.deltas.empty() && change.replacement->dtype == tensor.dtype;
-  if (!is_floating(tensor.dtype) && !is_whole_alone)
-    fail(Failure::misfit, "an adapter changes {}, which is {}", quote(tensor.name), name_of(tensor.dtype));
-  return tensor.dtype;
-}
-
-void apply_changes(Changes changes, Plan& plan, const Request& request) {
-  std::vector<const Tensor*> replaced;
-  bool widens = false;
-  for (auto& [place, change] : changes) {
-    TensorInfo& tensor = plan.tensors[place];
-    Expression& value = plan.values[place];
-    if (change.replacement)
-      for_each_source(value, [&](const Tensor& source) { replaced.push_back(&source); });
-    widens = widens || is_eight_bits(tensor.dtype);
-    tensor.dtype = merged_dtype(tensor, change, request);
-    value = changed(std::move(value), std::move(change), tensor.dtype);
-  }
-  // A layout may join a changed tensor to one that is not.
-  for (std::size_t i = 0; widens && i < plan.tensors.size(); ++i) {
-    if (!is_eight_bits(plan.tensors[i].dtype)) continue;
-    plan.tensors[i].dtype = *request.dtype;
-    plan.values[i] = cast_expression(std::move(plan.values[i]), *request.dtype);
-  }
-  std::unordered_set<const Tensor*> placed;
-  for (std::size_t i = 0; !replaced.empty() && i < plan.values.size(); ++i)
-    for_each_source(plan.values[i], [&](const Tensor& source) { placed.insert(&source); });
-  for (const Tensor* source : replaced) {
-    if (placed.insert(source).second)
-      plan.dropped.push_back(
-          {source->name.substr(plan.input.removed_prefix.size()), "the adapter has its own"});
-  }
-}
-
 }  // namespace
 
 void open_adapters(Planning& planning, const Monitor& monitor) {
@@ -315,12 +265,20 @@ void open_adapters(Planning& planning, const Monitor& monitor) {
 
 void merge_adapters(Plan& plan, Planning& planning, Configs& configs, const Detection& match,
                     const Viewer& viewer) {
-  const bool has_config = plan.model->weights.typed_metadata.empty();
-  if (find_quantisation_scale(plan.tensors) != nullptr ||
-      (has_config &&
-       is_quantised_by(configs.find("config.json", false, Configs::Broken::skip), plan.tensors)))
-    fail(Failure::misfit, "it is quantised, and an adapter is added to plain weights. Add --dequantize");
-  Merged merged = merge_in_any_layout(plan, planning, configs, match, viewer);
+  const bool is_quantised =
+      find_quantisation_scale(plan.tensors) != nullptr ||
+      (plan.model->weights.typed_metadata.empty() &&
+       is_quantised_by(configs.find("config.json", false, Configs::Broken::skip), plan.tensors));
+  const char* advice = "it is quantised, and an adapter is added to plain weights. Add --dequantize";
+  Merged merged;
+  try {
+    merged = merge_in_any_layout(plan, planning, configs, match, viewer);
+  } catch (const Error& error) {
+    // Its codes have other names and shapes than its weights.
+    if (!is_quantised || error.kind() != Failure::misfit) throw;
+    fail(Failure::misfit, "{}", advice);
+  }
+  if (is_quantised && !merged.changes.empty()) fail(Failure::misfit, "{}", advice);
   plan.adapters = planning.adapters;
   add_what_is_said(plan, merged.said);
   if (plan.needs.empty()) apply_changes(std::move(merged.changes), plan, planning.request);

@@ -65,6 +65,14 @@ std::string fingerprint_of(const Job& job, const Blueprint& blueprint) {
   return text_of("{:08x}{:08x}", crc, samples);
 }
 
+// A model that is only merged into or dropped from stays the kind of thing that it was.
+std::string ending_if_edited(const Plan& plan) {
+  if (!plan.route.family.empty() || (plan.adapters.empty() && plan.input.drop.empty())) return "";
+  const Weights& weights = plan.model->weights;
+  if (!weights.typed_metadata.empty()) return "." + weights.format;
+  return weights.source && weights.source->is_given_as(plan.model->path) ? "/" : "";
+}
+
 // A GGUF file gives a configuration and a tokenizer too, and weights that a layout may quantise cannot be
 // read without theirs.
 bool is_folder_by_default(const Job& job) {
@@ -132,7 +140,8 @@ std::string stem_of(const fs::path& input) {
 fs::path default_output(const Job& job, const fs::path& folder) {
   const Model& input = *job.plan.model;
   const std::string stem = stem_of(input.path);
-  const std::string ending = is_folder_by_default(job) ? "/" : usual_extension(job, job.plan);
+  std::string ending = ending_if_edited(job.plan);
+  if (ending.empty()) ending = is_folder_by_default(job) ? "/" : usual_extension(job, job.plan);
   const fs::path usual = folder / (stem + ending);
   std::vector<fs::path> paths = paths_read(input.weights);
   paths.push_back(input.path);
@@ -141,7 +150,8 @@ fs::path default_output(const Job& job, const fs::path& folder) {
     return fs::equivalent(path, usual, absent) || fs::equivalent(path, index_name(usual), absent);
   });
   // A saved plan may say anything for its target.
-  const std::string layout = fs::path(job.plan.route.target).filename();
+  const std::string layout =
+      job.plan.adapters.empty() ? fs::path(job.plan.route.target).filename() : "merged";
   return names_input ? folder / (stem + "." + (layout.empty() ? "converted" : layout) + ending) : usual;
 }
 

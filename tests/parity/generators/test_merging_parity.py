@@ -168,22 +168,23 @@ def test_smollm2_with_an_adapter_runs_in_llama_cpp_with_pefts_logits(weightport,
     tokens = transformers.AutoTokenizer.from_pretrained(folder)(
         "The capital of France is Paris, and"
     ).input_ids
-    expected = trained(model, tmp_path / "adapter", 0.02, target_modules="all-linear")(
+    expected = trained(model, tmp_path / "adapter", 0.05, target_modules="all-linear")(
         torch.tensor([tokens])
     ).logits[0]
     assert (expected - model(torch.tensor([tokens])).logits[0]).abs().max() > 1
 
-    merged = weightport.convert(folder, "merged.gguf", "--lora", "adapter", "--dtype", "f32")
-    assert_close(llama_cpp.logits(merged, tokens), expected, 2e-3)
-    merged.unlink()
+    exact = weightport.convert(folder, "exact.gguf", "--lora", "adapter", "--dtype", "f32")
+    assert_close(llama_cpp.logits(exact, tokens), expected, 1e-3)
 
-    # Into a GGUF file, whose queries and keys are in another order.
-    plain = weightport.convert(folder, "plain.gguf", "--dtype", "f16")
-    for options, most in [((), 0.01), (("--quantize", "q8_0"), 0.25)]:
-        merged = weightport.convert(plain, "merged.gguf", "--lora", "adapter", *options)
-        assert abs(llama_cpp.logits(merged, tokens) - expected.numpy()).mean() < most
-        merged.unlink()
-    plain.unlink()
+    # One pass rounds as two do through F32, also from a GGUF file, whose queries and keys are in another order.
+    plain = weightport.convert(folder, "plain.gguf")
+    quantised = ("--quantize", "q8_0")
+    for base, options in [(folder, quantised), (plain, quantised), (plain, ())]:
+        weightport.convert(exact, "two.gguf", "--force", *options or ("--dtype", "bf16"))
+        weightport.convert(base, "one.gguf", "--force", "--lora", "adapter", *options)
+        assert weightport.report("diff", "one.gguf", "two.gguf")["same"]
+    for path in tmp_path.glob("*.gguf"):
+        path.unlink()
 
 
 class Transformer2DModel(nn.Module):
