@@ -19,6 +19,27 @@ bool is_half(std::string_view prefix) {
          prefix == "vision_model.";
 }
 
+// A name in the blocks of ViT and its relatives, as their files have it. Any other stays.
+std::string as_vit_stores(std::string name) {
+  constexpr std::array<std::array<std::string_view, 2>, 6> modules{{
+      {".attention.q_proj.", ".attention.attention.query."},
+      {".attention.k_proj.", ".attention.attention.key."},
+      {".attention.v_proj.", ".attention.attention.value."},
+      {".attention.o_proj.", ".attention.output.dense."},
+      {".mlp.fc1.", ".intermediate.dense."},
+      {".mlp.fc2.", ".output.dense."},
+  }};
+  constexpr std::string_view blocks = "layers.";
+  const size_t start = name.find(blocks);
+  if (start == std::string::npos) return name;
+  name.replace(start, blocks.size(), "encoder.layer.");
+  for (const auto& [from, to] : modules) {
+    if (const size_t found = name.find(from); found != std::string::npos)
+      name.replace(found, from.size(), to);
+  }
+  return name;
+}
+
 bool has_language_head(const Json& class_name) {
   const std::string name = class_name.is_string() ? class_name.get<std::string>() : "";
   return name.ends_with("LM") || name.ends_with("LMHeadModel") || name.ends_with("Generation") ||
@@ -39,6 +60,11 @@ NamesInFile::NamesInFile(const Base& base) : base_(base) {
 }
 
 std::optional<std::string> NamesInFile::find(const std::string& name) const {
+  const std::optional<std::string> found = find_under_any_prefix(name);
+  return found ? found : find_under_any_prefix(as_vit_stores(name));
+}
+
+std::optional<std::string> NamesInFile::find_under_any_prefix(const std::string& name) const {
   if (base_.tensors.contains(name)) return name;
   constexpr std::array<std::array<std::string_view, 2>, 7> moves{{
       {"model.language_model.", "language_model.model."},

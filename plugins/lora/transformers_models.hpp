@@ -22,6 +22,8 @@ class NamesInFile {
   std::optional<std::string> find(const std::string& name) const;
 
  private:
+  std::optional<std::string> find_under_any_prefix(const std::string& name) const;
+
   const Base& base_;
   std::set<std::string> modules_;  // the first parts of its names, with their dots
 };

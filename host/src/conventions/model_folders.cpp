@@ -55,6 +55,10 @@ UsualWeights usual_weights_for(std::string_view input_name) {
   return {"model.safetensors"};
 }
 
+bool is_metas_weights(std::string_view name) {
+  return is_any_of(name, {"consolidated.00.pth", "consolidated.pth", "consolidated.safetensors"});
+}
+
 bool describes_quantisation(std::string_view name) {
   return is_any_of(name, {"quantize_config.json", "hf_quant_config.json", "quant_config.json"});
 }

@@ -34,6 +34,9 @@ struct UsualWeights {
 };
 UsualWeights usual_weights_for(std::string_view input_name);
 
+// Whether Meta's or Mistral's own code loads a whole model from a file of this name, and from no other kind.
+bool is_metas_weights(std::string_view name);
+
 // A tokenizer's, a processor's or a generator's file, which a loader takes to be the model's.
 bool is_companion_name(std::string_view name);
 bool is_tokenizer_name(std::string_view name);

@@ -117,7 +117,9 @@ PlannedFolder usual_folder(const Job& job, const Plan& plan) {
   const auto& files = plan.model->weights.files;
   if (!plan.route.family.empty() || files.empty()) return {.weights = "model" + usual_extension(job, plan)};
   if (!plan.model->weights.typed_metadata.empty()) return {.weights = "model." + plan.model->weights.format};
-  const UsualWeights usual = usual_weights_for(files.front()->path().filename().native());
+  const std::string name = files.front()->path().filename();
+  if (only_edits(plan) && is_metas_weights(name)) return {.weights = name, .shards = false};
+  const UsualWeights usual = usual_weights_for(name);
   return {.weights = std::string(usual.name), .shards = usual.shards && !is_adapter(*plan.model)};
 }
 

@@ -102,10 +102,6 @@ class Puller {
   Changes changes_;
 };
 
-bool is_eight_bits(DType dtype) {
-  return is_floating(dtype) && !is_packed(dtype) && element_size(dtype) == 1;
-}
-
 DType merged_dtype(const TensorInfo& tensor, const Change& change, const Request& request) {
   if (is_packed(tensor.dtype)) {
     if (!request.quantize.empty()) return DType::f32;

@@ -18,6 +18,10 @@ struct Change {
 // By the tensors' places in a plan.
 using Changes = std::map<std::size_t, Change>;
 
+inline bool is_eight_bits(DType dtype) {
+  return is_floating(dtype) && !is_packed(dtype) && element_size(dtype) == 1;
+}
+
 // The replacement or the value, plus the deltas, in this dtype.
 Expression changed(Expression value, Change change, DType dtype);
 

@@ -134,10 +134,18 @@ bool has_default_route(const Registry& registry, const Model& model, const Reque
   return !route.empty() && route.front() == match->layout;
 }
 
-// Where no target is given or implied: a merge does, and so does an edit that has nowhere to go.
-bool keeps_layout(const Registry& registry, const Model& model, const Request& request) {
-  if (!request.target.empty() || !request.quantize.empty() || request.template_checkpoint) return false;
-  return !request.lora.empty() || (!request.drop.empty() && !has_default_route(registry, model, request));
+// Where no target is given or implied, a merge keeps the layout, and so does an edit that has nowhere to go.
+std::string kept_target(const Registry& registry, const Model& model, const Request& request) {
+  if (!request.target.empty() || !request.quantize.empty() || request.template_checkpoint)
+    return request.target;
+  if (request.lora.empty() && (request.drop.empty() || has_default_route(registry, model, request)))
+    return "";
+  // Only its family can join its parts, or write the wrapper that its own code reads.
+  if (model.weights.parts > 0 || !model.weights.found_under.empty()) {
+    const std::optional<Detection> match = detect_or_nothing(registry, model, request);
+    if (match && !layout_for_adapters(registry, *match).empty()) return match->layout;
+  }
+  return std::string(as_is);
 }
 
 // What the stages before planning have done, and whether it reaches the output.
@@ -156,7 +164,7 @@ Job planned(Job job, const ModelPtr& whole, const Monitor& monitor = {},
   about(whole->label(), [&] {
     const ModelPtr model = without_tensors(whole, request.drop);
     request.target = implied_target(*model, request, output);
-    if (keeps_layout(*job.planning.registry, *model, request)) request.target = as_is;
+    request.target = kept_target(*job.planning.registry, *model, request);
     open_adapters(job.planning, monitor);
     job.plan = plan_input(job.planning, model);
     refuse_what_is_open(job.plan, job.planning.request.inexact, output);

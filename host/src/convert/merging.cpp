@@ -199,18 +199,6 @@ Merged merge_all(Planning& planning, ShownBase base) {
   return all;
 }
 
-// The layout through which adapters reach this model; empty if that is its own.
-std::string layout_for_adapters(const Registry& registry, const Detection& match) {
-  std::string other;
-  for (const Plugin& plugin : registry.plugins) {
-    for (const std::string& layout : plugin.merges_into) {
-      if (layout == match.layout) return "";
-      if (other.empty() && plugin_of_layout(registry, match.family, layout) != nullptr) other = layout;
-    }
-  }
-  return other;
-}
-
 // The model never leaves its layout: the deltas are brought to it, back along the route to theirs.
 Merged merge_in_any_layout(const Plan& plan, Planning& planning, const Configs& configs,
                            const Detection& match, const Viewer& viewer) {
@@ -261,6 +249,17 @@ void open_adapters(Planning& planning, const Monitor& monitor) {
     std::ranges::copy(paths_read(model->weights), std::back_inserter(planning.paths_read));
     planning.adapters.push_back({source, scale, std::move(model)});
   }
+}
+
+std::string layout_for_adapters(const Registry& registry, const Detection& match) {
+  std::string other;
+  for (const Plugin& plugin : registry.plugins) {
+    for (const std::string& layout : plugin.merges_into) {
+      if (layout == match.layout) return "";
+      if (other.empty() && plugin_of_layout(registry, match.family, layout) != nullptr) other = layout;
+    }
+  }
+  return other;
 }
 
 void merge_adapters(Plan& plan, Planning& planning, Configs& configs, const Detection& match,

@@ -11,6 +11,9 @@ namespace weightport {
 // Opens those of the request.
 void open_adapters(Planning& planning, const Monitor& monitor);
 
+// The layout through which adapters reach this model; empty if that is its own.
+std::string layout_for_adapters(const Registry& registry, const Detection& match);
+
 // Plans the way from `inputs` to another layout of the model's family.
 using Viewer = std::function<Plan(const TensorIndex& inputs, const std::string& layout)>;
 

@@ -26,6 +26,11 @@ inline bool changes_tensors(const Request& request) {
   return request.dtype || !request.drop.empty() || !request.lora.empty();
 }
 
+// Whether it merges or drops, and no family has a say.
+inline bool only_edits(const Plan& plan) {
+  return plan.route.family.empty() && (!plan.adapters.empty() || !plan.input.drop.empty());
+}
+
 // The plan may have `needs`, and be inexact. Settings that it has no use for are ignored.
 Plan plan_model(Planning& planning, const ModelPtr& model);
 

@@ -5,6 +5,7 @@
 
 #include "base/python_json.hpp"
 #include "conventions/model_folders.hpp"
+#include "convert/changes.hpp"
 #include "convert/comparison.hpp"
 #include "convert/editing.hpp"
 #include "convert/metadata.hpp"
@@ -232,6 +233,13 @@ Job job_for_output(const std::shared_ptr<const Registry>& registry, ModelPtr inp
     const bool is_carried_over =
         recorded(*pair.output, "target") != request.target && !request.target.empty();
     if (request.target != as_is && !is_carried_over) add_recorded_settings(*pair.output, request);
+  }
+  // Nothing is merged into FP8 without a cast.
+  for (const Counterparts& pair : pairs) {
+    const std::vector<Tensor>& tensors = pair.input->weights.tensors;
+    if (!request.lora.empty() && !request.dtype && request.quantize.empty() &&
+        std::ranges::any_of(tensors, is_eight_bits, &Tensor::dtype))
+      request.dtype = infer_dtype(tensors, *pair.output);
   }
   Job job = plan_job(registry, input, request);
   if (job.plan.outputs.empty() && is_pipeline(output)) {

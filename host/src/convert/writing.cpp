@@ -67,7 +67,7 @@ std::string fingerprint_of(const Job& job, const Blueprint& blueprint) {
 
 // A model that is only merged into or dropped from stays the kind of thing that it was.
 std::string ending_if_edited(const Plan& plan) {
-  if (!plan.route.family.empty() || (plan.adapters.empty() && plan.input.drop.empty())) return "";
+  if (!only_edits(plan)) return "";
   const Weights& weights = plan.model->weights;
   if (!weights.typed_metadata.empty()) return "." + weights.format;
   return weights.source && weights.source->is_given_as(plan.model->path) ? "/" : "";

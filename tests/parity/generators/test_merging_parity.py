@@ -138,10 +138,63 @@ def test_a_base_in_another_layout_stays_in_it(weightport, tmp_path, layout):
     adapted.merge_and_unload().save_pretrained(tmp_path / "tuned")
     weightport.convert("base", "other/", "--target", layout)
     weightport.convert("tuned", "expected/", "--target", layout)
-    weightport.convert("other", "out/", "--lora", "adapter")
+    out = weightport.convert("other", "out/", "--lora", "adapter")
+    assert {path.name for path in out.iterdir()} == {path.name for path in (tmp_path / "other").iterdir()}
     weightport.report("diff", "out", "expected", "--atol", "2e-6")
     weightport.convert("other", "back.safetensors", "--lora", "adapter", "--target", "transformers")
     weightport.report("diff", "back.safetensors", "tuned", "--atol", "2e-6")
+
+
+def test_model_parallel_parts_are_joined(weightport, tmp_path):
+    model = llama()
+    model.save_pretrained(tmp_path / "base")
+    trained(model, tmp_path / "adapter", target_modules=ATTENTION).merge_and_unload().save_pretrained(
+        tmp_path / "tuned"
+    )
+    parts = weightport.convert("base", "parts/", "--target", "original")
+    whole = load(parts / "consolidated.00.pth")
+    for k in range(2):
+        axes = {name: int(name.endswith(("wo.weight", "w2.weight"))) for name in whole}
+        part = {
+            name: each if each.ndim == 1 else each.chunk(2, axes[name])[k].clone()
+            for name, each in whole.items()
+        }
+        save(part, parts / f"consolidated.0{k}.pth")
+    weightport.convert("parts", "out/", "--lora", "adapter")
+    weightport.report("verify", "parts", "out", "--lora", "adapter")
+    weightport.report(
+        "diff", "out", weightport.convert("tuned", "expected/", "--target", "original"), "--atol", "2e-6"
+    )
+
+
+def vit():
+    return transformers.ViTForImageClassification(transformers.ViTConfig(image_size=32, **SIZES))
+
+
+def gemma3():
+    text = SIZES | {"vocab_size": 40, "num_key_value_heads": 2, "head_dim": 8}
+    vision = SIZES | {"image_size": 28, "patch_size": 14}
+    config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    return transformers.Gemma3ForConditionalGeneration(config)
+
+
+@pytest.mark.parametrize("make", [vit, gemma3])
+def test_a_class_may_name_its_modules_otherwise_than_its_file(weightport, tmp_path, make):
+    model = make()
+    model.save_pretrained(tmp_path / "base")
+    expected = trained(model, tmp_path / "adapter", target_modules="all-linear").merge_and_unload()
+    out = weightport.convert("base", "out/", "--lora", "adapter")
+    assert_near(type(model).from_pretrained(out).state_dict(), expected.state_dict())
+
+
+def test_plain_fp8_needs_a_cast(weightport, tmp_path):
+    model = llama().to(torch.float8_e4m3fn)
+    save(model.state_dict(), tmp_path / "base.safetensors")
+    expected = trained(model.float(), tmp_path / "adapter", target_modules=["q_proj"]).merge_and_unload()
+    arguments = ("base.safetensors", "out.safetensors", "--lora", "adapter")
+    assert "--dtype" in weightport.refusal("convert", *arguments)
+    assert_near(load(weightport.convert(*arguments, "--dtype", "f32")), expected.state_dict())
+    weightport.report("verify", *arguments)
 
 
 def test_a_cast_after_a_change_of_layout_is_the_only_rounding(weightport, tmp_path):
