@@ -25,10 +25,6 @@ constexpr auto checkpoint_prefixes = std::to_array<std::pair<std::string_view, s
     {"text_encoders.t5xxl.transformer.", "text_encoder_3"},
 });
 
-// transformers puts one of these before a model's names when it has a head, and loads either kind of file.
-constexpr auto prefixes_with_a_head = std::to_array<std::string_view>(
-    {"model.", "transformer.", "bert.", "roberta.", "distilbert.", "gpt_neox.", "vit.", "dinov2."});
-
 std::string component_for_folder(const std::string& folder) {
   return folder == "unet" || folder == "transformer" ? std::string(denoiser) : folder;
 }
@@ -85,28 +81,15 @@ std::string lone_component(const BaseModel& model, const std::map<std::string, s
   return is_controlnet ? "controlnet" : std::string(denoiser);
 }
 
-std::vector<Piece> find_with_or_without_a_head(const BaseModel& model, const std::string& path) {
-  std::vector<Piece> pieces = model.find(path);
-  if (model.architecture() != nullptr) return pieces;
-  const std::string flat = with_underscores(path);
-  for (const std::string_view prefix : prefixes_with_a_head) {
-    if (!pieces.empty()) break;
-    pieces = model.find(flat.starts_with(with_underscores(prefix)) ? path.substr(prefix.size())
-                                                                   : sentence(prefix, path));
-  }
-  return pieces;
-}
-
 }  // namespace
 
 Placer::Placer(const Input& adapter, const Updates& updates, const Base& base) {
   const NamesByComponent sorted = names_by_component(base);
   for (const auto& [component, names] : sorted) {
     BaseModel model(base.tensors, names);
-    // Beside a checkpoint's models, what has no prefix is its schedule and other strays.
-    const bool is_lone = component.empty() && sorted.size() == 1;
-    if (component.empty() && !is_lone) continue;
-    const std::string name = is_lone ? lone_component(model, names, adapter, updates) : component;
+    const std::string name = component.empty() ? lone_component(model, names, adapter, updates) : component;
+    // Beside a checkpoint's models, what has no prefix is usually its schedule and other strays.
+    if (component.empty() && sorted.size() > 1 && (name.empty() || sorted.contains(name))) continue;
     models_.emplace(name, std::move(model));
     components_.insert(name);
   }
@@ -146,7 +129,7 @@ std::optional<Placement> Placer::find(const std::string& stem) const {
     placement.is_elsewhere = components_.contains(placement.component);
     return placement;
   }
-  placement.pieces = find_with_or_without_a_head(model->second, parsed.path);
+  placement.pieces = model->second.find(parsed.path);
   const bool may_be_anothers = model->first.empty() && parsed.is_text() && !parsed.is_pefts;
   return placement.pieces.empty() && !may_be_anothers ? std::nullopt : std::optional(placement);
 }

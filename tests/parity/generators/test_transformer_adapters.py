@@ -45,8 +45,8 @@ class Case:
         return read_single_file(self.model, with_deltas(self.single_file, adapter, STEMS[layout], scale))
 
     def peft_adapter(self):
-        """Saved by diffusers, with patterns in the header. No value projection is covered."""
-        paths = [path for path in matrices(self.model.state_dict()) if not path.endswith(("to_v", "v_proj"))]
+        """Saved by diffusers, with patterns in the header. The image's value projections are not covered."""
+        paths = [path for path in matrices(self.model.state_dict()) if not path.endswith("to_v")]
         config = peft.LoraConfig(
             r=4,
             lora_alpha=2,
@@ -111,7 +111,7 @@ def test_onetrainers_names(case):
 def test_the_last_projection_alone_leaves_fluxs_single_blocks_as_they_are(weightport):
     case = Case("flux1", weightport)
     adapter = random_adapter(
-        case.single_file, STEMS["kohya"], ["final_layer.linear", "single_blocks.1.linear1"]
+        case.single_file, STEMS["kohya"], ["final_layer.linear", "single_blocks.1.modulation.lin"]
     )
     converted = case.convert(save(adapter, case.folder / "adapter.safetensors"), "diffusers")
     assert_same_weights(case.fused(converted), case.by_definition(adapter, "kohya"))
