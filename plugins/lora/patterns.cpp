@@ -23,18 +23,33 @@ class CountingIterator : public boost::iterator_adaptor<CountingIterator, const 
   CountingIterator() = default;
   CountingIterator(const char* place, int64_t& effort) : iterator_adaptor(place), effort_(&effort) {}
 
-  const char& dereference() const {
-    spend(*effort_);
-    return *base();
+  // Every step asks whether it has reached the end, even one that reads nothing.
+  bool equal(const CountingIterator& other) const {
+    if (effort_ != nullptr) spend(*effort_);
+    return base() == other.base();
   }
 
  private:
   int64_t* effort_ = nullptr;
 };
 
-// Most patterns are a module's path, and there may be one for each module.
-bool is_plain_path(std::string_view pattern) {
-  return pattern.find_first_of("\\^$*+?|()[]{}", pattern.starts_with('^') ? 1 : 0) == std::string_view::npos;
+constexpr char any_character = '\0';
+
+// Most patterns are a module's path, and there may be one for each module. Gives it without its escapes.
+std::optional<std::string> plain_path(std::string_view pattern) {
+  std::string path;
+  if (pattern.ends_with('$')) pattern.remove_suffix(1);
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    const bool is_special = std::string_view("\\^$*+?|()[]{}").find(pattern[i]) != std::string_view::npos;
+    if (pattern.substr(i, 2) == "\\.") {
+      path += pattern[++i];
+    } else if (pattern[i] == any_character || (is_special && (i > 0 || pattern[i] != '^'))) {
+      return std::nullopt;
+    } else {
+      path += pattern[i] == '.' ? any_character : pattern[i];
+    }
+  }
+  return path;
 }
 
 bool ends_with_plain(std::string_view path, std::string_view pattern, int64_t& effort) {
@@ -46,7 +61,7 @@ bool ends_with_plain(std::string_view path, std::string_view pattern, int64_t& e
   if (start > 0 && (is_whole || path[start - 1] != '.')) return false;
   return std::ranges::equal(pattern, path.substr(start), [&](char wanted, char found) {
     spend(effort);
-    return wanted == found || wanted == '.';
+    return wanted == found || wanted == any_character;
   });
 }
 
@@ -71,8 +86,8 @@ struct Patterns::Expression {
 };
 
 void Patterns::add(const std::string& pattern, double value) {
-  rows_.push_back({pattern, nullptr, value});
-  if (is_plain_path(pattern)) return;
+  rows_.push_back({pattern, plain_path(pattern), nullptr, value});
+  if (rows_.back().path) return;
   if (pattern.size() > longest_expression || rows_.size() > most_expressions)
     throw BadPattern(pattern, "is beyond the limit of 10,000 expressions of 10,000 characters");
   try {
@@ -87,7 +102,7 @@ void Patterns::add(const std::string& pattern, double value) {
 std::optional<double> Patterns::find(const std::vector<std::string>& paths, int64_t& effort) const {
   for (const Row& row : rows_) {
     const auto matches = [&](const std::string& path) {
-      if (!row.expression) return ends_with_plain(path, row.pattern, effort);
+      if (row.path) return ends_with_plain(path, *row.path, effort);
       return boost::regex_search(CountingIterator(path.data(), effort),
                                  CountingIterator(path.data() + path.size(), effort), row.expression->regex,
                                  boost::match_continuous);

@@ -24,8 +24,8 @@ class Patterns {
   void add(const std::string& pattern, double value);
   bool empty() const { return rows_.empty(); }
 
-  // The value of the first pattern that matches any of the paths. `effort` counts the characters that were
-  // looked at, in all calls, and has a limit: an expression from a file could otherwise take for ever.
+  // The value of the first pattern that matches any of the paths. `effort` counts the steps of
+  // all calls, and has a limit: an expression from a file could otherwise take for ever.
   std::optional<double> find(const std::vector<std::string>& paths, int64_t& effort) const;
 
  private:
@@ -33,7 +33,8 @@ class Patterns {
 
   struct Row {
     std::string pattern;
-    std::shared_ptr<const Expression> expression;  // none for a plain path
+    std::optional<std::string> path;               // if it is no more than that
+    std::shared_ptr<const Expression> expression;  // otherwise
     double value;
   };
 

@@ -92,6 +92,7 @@ def test_a_strength_that_cannot_be_followed(weightport, place, key, value):
         {r"attn\d\.to_(k|v)": 1, r"^mid_.*\.to_[qk]": 2, ".*": 3},
         {r"(?P<n>\d)\.transformer_blocks\.(?P=n)\.at{,2}n1\.to_q\Z": 1},
         {"to_k|to_q": 1},
+        {r"to\.q": 1, r"attn1\.to_q$": 2},
         {"attn2.*": 1},
     ],
     ids=str,
