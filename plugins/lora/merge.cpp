@@ -60,8 +60,8 @@ class Merging {
       merge_.deltas.add(name, over_all_rows(deltas, base_.tensors.require(name)));
     merge_.needs = strengths_.needs;
     // A pipeline's models are merged one by one, and the first speaks for all.
-    if (!base_.components.empty() && base_.component != base_.components.front()) return std::move(merge_);
-    merge_.warnings = strengths_.warnings;
+    if (base_.components.empty() || base_.component == base_.components.front())
+      merge_.warnings = strengths_.warnings;
     for (const auto& [component, count] : skipped_) {
       merge_.warnings.push_back(sentence("the base has no ", component, ", so the adapter's ", count,
                                          count == 1 ? " module for it is" : " modules for it are",

@@ -100,7 +100,7 @@ Pair fused(const std::map<size_t, const Entry*>& parts) {
     for (size_t part = 0; part < rows.size(); ++part) {
       column.push_back(part == own ? *up
                                    : fill(up->dtype(), {rows[part], up->size(1)}, 0,
-                                          "zeros keep the parts of a fused module apart"));
+                                          "they keep the parts of a fused module apart"));
     }
     *up++ = concat(column);
   }

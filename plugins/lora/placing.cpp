@@ -25,6 +25,9 @@ constexpr auto checkpoint_prefixes = std::to_array<std::pair<std::string_view, s
     {"text_encoders.t5xxl.transformer.", "text_encoder_3"},
 });
 
+// Only the call for a pipeline's last encoder can see that this is no T5.
+constexpr const char* lacking_t5 = "T5 encoder";
+
 std::string component_for_folder(const std::string& folder) {
   return folder == "unet" || folder == "transformer" ? std::string(denoiser) : folder;
 }
@@ -71,7 +74,14 @@ std::string which_clip(const BaseModel& model, const Input& adapter, const Updat
 // Of a model that has no prefix and no folder's name.
 std::string lone_component(const BaseModel& model, const std::map<std::string, std::string>& names,
                            const Input& adapter, const Updates& updates) {
-  if (model.architecture() == nullptr) return "";
+  if (model.architecture() == nullptr) {
+    for (const Update& update : updates.modules) {
+      const Stem stem = parse_stem(update.stem);
+      if (stem.is_text() && !stem.is_pefts && !model.find(stem.path).empty())
+        return std::string(stem.component);
+    }
+    return "";
+  }
   if (model.architecture() == &clip()) return which_clip(model, adapter, updates);
   if (model.architecture() == &t5()) return "text_encoder_3";
   // It has the paths of the model that it steers, and loaders give it none of that model's adapters.
@@ -100,6 +110,7 @@ Placer::Placer(const Input& adapter, const Updates& updates, const Base& base) {
     return;
   }
   for (const std::string& folder : base.components) components_.insert(component_for_folder(folder));
+  reports_ = base.components.empty() || base.component == base.components.front();
 }
 
 std::string Placer::component_of(const Stem& stem) const {
@@ -108,7 +119,7 @@ std::string Placer::component_of(const Stem& stem) const {
     for (const char* encoder : {"text_encoder_3", "text_encoder_2", "text_encoder"}) {
       if (!components_.contains(encoder)) continue;
       const auto here = models_.find(encoder);
-      return here == models_.end() || here->second.architecture() != &clip() ? encoder : "T5 encoder";
+      return here == models_.end() || here->second.architecture() != &clip() ? encoder : lacking_t5;
     }
   }
   if (stem.component.empty() && components_.size() == 1) return *components_.begin();
@@ -123,15 +134,16 @@ std::optional<Placement> Placer::find(const std::string& stem) const {
   if (whole_) placement.pieces = whole_->find_literally(unwrapped);
   if (!placement.pieces.empty()) return placement;
 
-  // A model that is not a generator's may be any component.
-  const auto model = models_.find(models_.contains("") ? "" : placement.component);
+  // A model that is not a generator's may be any denoiser, or hold what PEFT saw under such a prefix.
+  const bool may_be_any = models_.contains("") && (!parsed.is_text() || parsed.is_pefts);
+  const auto model = models_.find(may_be_any ? "" : placement.component);
   if (model == models_.end()) {
-    placement.is_elsewhere = components_.contains(placement.component);
+    placement.is_elsewhere =
+        components_.contains(placement.component) || (!reports_ && placement.component != lacking_t5);
     return placement;
   }
   placement.pieces = model->second.find(parsed.path);
-  const bool may_be_anothers = model->first.empty() && parsed.is_text() && !parsed.is_pefts;
-  return placement.pieces.empty() && !may_be_anothers ? std::nullopt : std::optional(placement);
+  return placement.pieces.empty() ? std::nullopt : std::optional(placement);
 }
 
 Placement Placer::place(const Update& update) {

@@ -17,8 +17,9 @@ struct Placement {
   // base's.
   std::vector<Piece> pieces{};
   std::string component{};  // for messages
-  bool is_elsewhere =
-      false;  // another model of the base's pipeline takes it. Otherwise there is no such model
+
+  // Another model of the base's pipeline takes it, or reports that none does.
+  bool is_elsewhere = false;
 };
 
 class Placer {
@@ -42,6 +43,7 @@ class Placer {
   std::optional<BaseModel> whole_;           // by the base's full names, unless it is part of a pipeline
   std::map<std::string, BaseModel> models_;  // by component, which is "" where nothing tells it
   std::set<std::string> components_;         // with those of the pipeline's other models
+  bool reports_ = true;  // that a component is lacking. In a pipeline, the first model does
   std::multimap<std::string, Taken> taken_;  // by tensor
 };
 

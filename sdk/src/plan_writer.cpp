@@ -19,9 +19,10 @@ std::vector<std::string> fill_notes(const std::vector<const Output*>& outputs) {
     for (const Node* leaf : leaves) {
       if (leaf->op != "fill") continue;
       const std::string with = leaf->value == 0 ? "zeros" : sentence(leaf->value);
-      filled[{leaves.size() > 1 ? "filled part of " : "filled ",
-              sentence(" with ", with, leaf->reason.empty() ? "" : ": ", leaf->reason)}]
-          .push_back(output->first);
+      std::vector<std::string>& names =
+          filled[{leaves.size() > 1 ? "filled part of " : "filled ",
+                  sentence(" with ", with, leaf->reason.empty() ? "" : ": ", leaf->reason)}];
+      if (names.empty() || names.back() != output->first) names.push_back(output->first);
     }
   }
   std::vector<std::string> notes;

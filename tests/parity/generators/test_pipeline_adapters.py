@@ -115,6 +115,16 @@ def test_a_lone_model_takes_its_own_share_and_reports_the_rest(weightport, kind)
         assert_same_weights(case.weights_in(merged, name), expected)
 
 
+@pytest.mark.parametrize("lacking", ["text_encoder", "text_encoder_3"])
+def test_a_component_that_a_pipeline_lacks_is_reported_once(weightport, lacking):
+    case = Case("sd3", weightport)
+    setattr(case.pipeline, lacking, None)
+    case.pipeline.save_pretrained(case.folder / "less")
+    merged = weightport.convert("less", "merged/", "--lora", case.adapter_of(case.models))
+    assert weightport.warnings().count("skipped") == 1
+    assert_same_weights(case.weights_in(merged / "transformer", "transformer"), case.expected["transformer"])
+
+
 def test_a_module_that_its_component_lacks_is_refused_by_name(weightport):
     case = Case("sdxl", weightport)
     case.single_file("base")
