@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "diffusers/checkpoint.hpp"
+
 namespace lora {
 namespace {
 
@@ -11,18 +13,18 @@ using NamesByComponent = std::map<std::string, std::map<std::string, std::string
 
 // Where a single file keeps each model.
 constexpr auto checkpoint_prefixes = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {generators::checkpoint_prefix, denoiser},
-    {"control_model.", "controlnet"},
-    {"first_stage_model.", "vae"},
-    {"vae.", "vae"},
-    {"cond_stage_model.transformer.", "text_encoder"},
-    {"cond_stage_model.model.", "text_encoder"},
-    {"conditioner.embedders.0.transformer.", "text_encoder"},
-    {"conditioner.embedders.0.model.", "text_encoder_2"},
-    {"conditioner.embedders.1.model.", "text_encoder_2"},
-    {"text_encoders.clip_l.transformer.", "text_encoder"},
-    {"text_encoders.clip_g.transformer.", "text_encoder_2"},
-    {"text_encoders.t5xxl.transformer.", "text_encoder_3"},
+    {diffusers::denoiser_prefix, denoiser},
+    {diffusers::controlnet_prefix, "controlnet"},
+    {diffusers::vae_prefix, "vae"},
+    {diffusers::flux_vae_prefix, "vae"},
+    {diffusers::sd1_clip_prefix, "text_encoder"},
+    {diffusers::sd2_clip_prefix, "text_encoder"},
+    {diffusers::xl_clip_l_prefix, "text_encoder"},
+    {diffusers::refiner_clip_prefix, "text_encoder_2"},
+    {diffusers::xl_clip_g_prefix, "text_encoder_2"},
+    {diffusers::clip_l_prefix, "text_encoder"},
+    {diffusers::clip_g_prefix, "text_encoder_2"},
+    {diffusers::t5_prefix, "text_encoder_3"},
 });
 
 // Only the call for a pipeline's last encoder can see that this is no T5.
