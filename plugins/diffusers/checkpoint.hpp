@@ -61,6 +61,13 @@ inline void drop_under(Tensors& tensors, std::string_view prefix, const std::str
   for (const std::string& name : names_under(tensors, prefix)) tensors.drop(name, reason);
 }
 
+// A buffer's name cannot have dots.
+inline std::string name_of_average(std::string_view name) {
+  std::string letters(name.substr(denoiser_prefix.size()));
+  std::erase(letters, '.');
+  return sentence(average_prefix, letters);
+}
+
 // The input's tensors, with the UNet's moving average in its place if that is asked for.
 inline Tensors checkpoint_tensors(const Input& input, bool has_unet) {
   Tensors tensors = input.tensors();
@@ -70,9 +77,7 @@ inline Tensors checkpoint_tensors(const Input& input, bool has_unet) {
         "--set ema=true: it has no moving average of its UNet under 'model_ema.'. A pruned file keeps only "
         "the counters");
   for (const std::string& name : names_under(tensors, denoiser_prefix)) {
-    std::string average = name.substr(name.find('.'));
-    std::erase(average, '.');
-    average.insert(0, "model_ema.");
+    const std::string average = name_of_average(name);
     tensors.require(average);
     tensors.drop(name, "its moving average is taken instead");
     tensors.rename(average, name);

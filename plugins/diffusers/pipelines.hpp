@@ -13,6 +13,7 @@
 
 namespace diffusers {
 
+inline constexpr const char* diffusers_version = "0.43.0";
 inline constexpr const char* index_file = "model_index.json";
 inline constexpr const char* scheduler_file = "scheduler/scheduler_config.json";
 
@@ -156,7 +157,7 @@ inline std::optional<Pipeline> find_pipeline(const Input& input, std::string_vie
 }
 
 inline Json usual_scheduler(const Input& input, const Pipeline& pipeline) {
-  Json config = {{"_diffusers_version", "0.43.0"}, {"num_train_timesteps", 1000}};
+  Json config = {{"_diffusers_version", diffusers_version}, {"num_train_timesteps", 1000}};
   if (!pipeline.release->has_unet()) {
     // Flux.1-schnell, the one without a guidance embedding, does not shift.
     const bool is_flux = pipeline.is(Generation::flux);

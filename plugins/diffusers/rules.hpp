@@ -71,8 +71,7 @@ class Table {
   // Without a prefix.
   Rules single_file_rules() const {
     Numbering numbering{.hint_layers = 2 * outline_.conditioning_steps};
-    for (const Level& level : outline_.levels)
-      numbering.levels.push_back({level.layers, !level.up_depths.empty()});
+    for (const Level& level : outline_.levels) numbering.add_level(level.layers, !level.up_depths.empty());
     const Rules rules;
     for (const Parameter& each : parameters_) {
       const std::string name = single_file_name(kind_, numbering, each.torch);

@@ -19,45 +19,46 @@ struct Numbering {
   struct Level {
     size_t layers = 0;
     bool attends_on_the_way_up = false;
+    size_t blocks_before = 0;
   };
 
   std::vector<Level> levels;
   size_t hint_layers = 0;  // of a ControlNet, between the first and the last
 
-  size_t first_input_block(size_t level) const { return 1 + blocks_of(0, level); }
-  size_t first_output_block(size_t level) const { return blocks_of(level + 1, levels.size()); }
+  void add_level(size_t layers, bool attends_on_the_way_up = false) {
+    levels.push_back({layers, attends_on_the_way_up, levels.empty() ? 0 : blocks_through(levels.back())});
+  }
+
+  size_t first_input_block(size_t level) const { return 1 + levels[level].blocks_before; }
+  size_t first_output_block(size_t level) const {
+    return blocks_through(levels.back()) - blocks_through(levels[level]);
+  }
 
  private:
   // A level has one more block than layers: a downsampler on the way down, a further layer on the way up.
-  size_t blocks_of(size_t first, size_t end) const {
-    size_t count = 0;
-    for (size_t level = first; level < end; ++level) count += levels[level].layers + 1;
-    return count;
-  }
+  static size_t blocks_through(const Level& level) { return level.blocks_before + level.layers + 1; }
 };
 
 inline Numbering numbering_in(const Input& input, Kind kind, std::string_view prefix) {
   const auto has = [&](const auto&... parts) { return has_under(input, sentence(prefix, parts..., ".")); };
   Numbering numbering;
   std::vector<Numbering::Level>& levels = numbering.levels;
-  levels.emplace_back();
   if (kind == Kind::vae) {
-    while (has("encoder.down.", levels.size()) || has("decoder.up.", levels.size())) levels.emplace_back();
+    while (levels.empty() || has("encoder.down.", levels.size()) || has("decoder.up.", levels.size()))
+      numbering.add_level(0);
     return numbering;
   }
+  size_t layers = 0;
   for (size_t block = 1; has("input_blocks.", block); ++block) {
     if (has("input_blocks.", block, ".0.op")) {
-      levels.emplace_back();
+      numbering.add_level(std::max<size_t>(std::exchange(layers, 0), 1));
     } else {
-      ++levels.back().layers;
+      ++layers;
     }
   }
-  size_t block = 0;
-  for (auto level = levels.rbegin(); level != levels.rend(); ++level) {
-    level->layers = std::max<size_t>(level->layers, 1);
-    level->attends_on_the_way_up = has("output_blocks.", block, ".1");
-    block += level->layers + 1;
-  }
+  numbering.add_level(std::max<size_t>(layers, 1));
+  for (size_t level = 0; level < levels.size(); ++level)
+    levels[level].attends_on_the_way_up = has("output_blocks.", numbering.first_output_block(level), ".1");
   while (has("input_hint_block.", 2 * (numbering.hint_layers + 2))) ++numbering.hint_layers;
   return numbering;
 }
@@ -158,7 +159,7 @@ inline std::string unet_name(const Numbering& numbering, Steps steps) {
   if (const auto number = steps.take_item("up_blocks.")) {
     if (*number >= levels) return "";
     const size_t first = numbering.first_output_block(levels - 1 - *number);
-    const auto [layers, attends] = numbering.levels[levels - 1 - *number];
+    const auto [layers, attends, before] = numbering.levels[levels - 1 - *number];
     if (steps.take("upsamplers.0."))
       return sentence("output_blocks.", first + layers, attends ? ".2." : ".1.", steps.rest());
     return name_in_level(steps, "output_blocks.", first, layers + 1);

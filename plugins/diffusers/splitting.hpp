@@ -54,7 +54,7 @@ inline std::string task_of(const Input& input, const Pipeline& pipeline) {
 }
 
 inline Json usual_index(const Pipeline& pipeline) {
-  Json index = {{"_diffusers_version", "0.43.0"}};
+  Json index = {{"_diffusers_version", diffusers_version}};
   for (const Component& component : components_of(pipeline.release->generation)) {
     if (component.role != Role::controlnet) index[component.name] = absent_component();
     if (component.is_text_encoder())
@@ -90,8 +90,9 @@ inline Json index_for(const Input& input, const Pipeline& pipeline) {
       (has_two_encoders && !index.contains("text_encoder_2")))
     refuse("--base is another kind of pipeline than this one, which is ", pipeline.release->name);
   index.update(base);
-  index.erase("_name_or_path");
-  if (member(base, "_class_name").dump().find(task) == std::string::npos) index["_class_name"] = class_name;
+  // diffusers takes an inpainting pipeline of an early version for a class that it no longer has.
+  if (member(base, "_class_name").dump().find(task) == std::string::npos)
+    index.update({{"_class_name", class_name}, {"_diffusers_version", diffusers_version}});
   return index;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "diffusers/checkpoint.hpp"
 #include "lora/kinds.hpp"
 #include "lora/own_tokenizer.hpp"
 #include "lora/placing.hpp"
@@ -188,12 +189,31 @@ class Merging {
   Merge merge_;
 };
 
+// Under --set ema=true the moving average becomes the UNet, so it stands in for that. Gives its names.
+std::map<std::string, std::string> take_moving_average(const Input& adapter, Tensors& base) {
+  std::map<std::string, std::string> averages;
+  if (!adapter.setting<bool>("ema").value_or(false)) return averages;
+  for (const std::string& name : diffusers::names_under(base, diffusers::denoiser_prefix)) {
+    const std::string average = diffusers::name_of_average(name);
+    if (const auto tensor = base.find(average)) {
+      base.set(name, *tensor);
+      averages[name] = average;
+    }
+  }
+  return averages;
+}
+
 }  // namespace
 
 Merge merge_into(const Input& adapter, Base base, double scale) {
+  const auto averages = take_moving_average(adapter, base.tensors);
   const Ties ties(adapter, base);
   Merge merge = Merging(adapter, base, scale).run();
   ties.settle(merge);
+  for (const auto& [name, average] : averages) {
+    merge.deltas.rename(name, average);
+    merge.replacements.rename(name, average);
+  }
   if (const std::string differing = tokenizer_differences(adapter); !differing.empty()) {
     merge.warnings.push_back(
         sentence("the tokenizer beside the adapter differs from the model's in its ", differing,

@@ -169,21 +169,22 @@ bool is_component_name(std::string_view name) {
   return !name.empty() && !name.starts_with('.') && name.find('/') == name.npos && escape(name) == name;
 }
 
-std::string component_of_class(const Json& index, const Json& config) {
-  if (!config.is_object()) return "";
+std::vector<std::string> components_of_class(const Json& index, const Json& config) {
+  if (!config.is_object()) return {};
   const Json classes = config.value("architectures", Json());
   const Json wanted =
       config.value("_class_name", classes.is_array() && !classes.empty() ? classes[0] : Json());
-  const auto without_framework = [](const std::string& name) {
-    return name.substr(name.starts_with("Flax") ? 4 : 0);
+  if (!wanted.is_string()) return {};
+  const auto without_framework = [](const Json& name) {
+    const auto& text = name.get_ref<const std::string&>();
+    return text.substr(text.starts_with("Flax") ? 4 : 0);
   };
-  if (!wanted.is_string()) return "";
-  for (const PipelineComponent& component : pipeline_components(index)) {
-    if (is_component_name(component.name) &&
-        without_framework(index[component.name][1]) == without_framework(wanted))
-      return component.name;
+  std::vector<std::string> names;
+  for (const auto& [name, needs_weights] : pipeline_components(index)) {
+    if (is_component_name(name) && without_framework(index[name][1]) == without_framework(wanted))
+      names.push_back(name);
   }
-  return "";
+  return names;
 }
 
 void update_component_class(Json& index, const std::string& name, const Json& config) {

@@ -67,8 +67,8 @@ struct PipelineComponent {
 std::vector<PipelineComponent> pipeline_components(const Json& index);
 // Whether it can be a folder in a pipeline.
 bool is_component_name(std::string_view name);
-// The first component of the class that the configuration names; or empty.
-std::string component_of_class(const Json& index, const Json& config);
+// The components of the class that the configuration names.
+std::vector<std::string> components_of_class(const Json& index, const Json& config);
 // Gives a component in the index the class that its configuration names.
 void update_component_class(Json& index, const std::string& name, const Json& config);
 

@@ -61,9 +61,27 @@ Plan plan_component(Planning& planning, const ModelPtr& model, const std::string
   return plan;
 }
 
-std::string component_in_base(const Planning& planning, const Plan& plan) {
-  if (!planning.base || !planning.base->has(pipeline_index) || !plan.folder) return "";
-  return component_of_class(read_config(*planning.base, pipeline_index), plan.folder->config);
+Plan plan_lone_model(Planning& planning, const ModelPtr& model) {
+  Plan plan = plan_model(planning, model);
+  if (!planning.base || !planning.base->has(pipeline_index) || !plan.folder ||
+      plan.folder->config_file == pipeline_index)
+    return plan;
+  const std::vector<std::string> names =
+      components_of_class(read_config(*planning.base, pipeline_index), plan.folder->config);
+  for (const std::string& name : names) {
+    Planning own = planning_for_component(planning, name);
+    own.component.clear();
+    try {
+      plan = plan_model(own, model);
+    } catch (const Error& error) {
+      // Two text encoders may be of one class.
+      if (error.kind() == Failure::misfit && name != names.back()) continue;
+      throw;
+    }
+    planning.paths_read = std::move(own.paths_read);
+    break;
+  }
+  return plan;
 }
 
 View::View(const Model& whole) : model_(std::make_shared<Model>(Model{.path = whole.path})) {

@@ -15,8 +15,8 @@ bool has_weights(const FileSource& pipeline, const std::string& name);
 Plan plan_component(Planning& planning, const ModelPtr& model, const std::string& name,
                     const std::string& target, const Json& usual = Json::object());
 
-// A lone model's base is the component of its class, where --base is a pipeline. Empty if there is none.
-std::string component_in_base(const Planning& planning, const Plan& plan);
+// As plan_model. Where --base is a pipeline, the base is its component of the model's class.
+Plan plan_lone_model(Planning& planning, const ModelPtr& model);
 
 // Some of a plan's outputs as a model of their own, so that every stage can be run on them.
 class View {

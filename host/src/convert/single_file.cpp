@@ -197,15 +197,9 @@ Plan plan_input(Planning& planning, const ModelPtr& input) {
   if (is_pipeline(*input) || input->weights.format == pipeline_format)
     return planning.request.target == single_file_layout ? plan_join(planning, input)
                                                          : plan_pipeline(planning, input);
-  Plan plan = plan_model(planning, input);
-  if (plan.folder && plan.folder->config_file == pipeline_index && plan.outputs.empty())
-    return plan.needs.empty() ? plan_split(planning, std::move(plan)) : plan;
-  const std::string component = component_in_base(planning, plan);
-  if (component.empty()) return plan;
-  Planning own = planning_for_component(planning, component);
-  own.component.clear();
-  plan = plan_model(own, input);
-  planning.paths_read = std::move(own.paths_read);
+  Plan plan = plan_lone_model(planning, input);
+  const bool is_sorted = plan.folder && plan.folder->config_file == pipeline_index && plan.outputs.empty();
+  if (is_sorted && plan.needs.empty()) return plan_split(planning, std::move(plan));
   return plan;
 }
 

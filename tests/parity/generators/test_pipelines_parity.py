@@ -304,3 +304,56 @@ def test_what_a_single_file_cannot_say_is_reported(weightport, tmp_path):
     assert "prediction_type" in weightport.warnings() and "scaling_factor" in weightport.warnings()
     change_json(tmp_path / "source/unet/config.json", flip_sin_to_cos=False)
     assert "flip_sin_to_cos" in weightport.inexact("source", "other.safetensors", *TO_FILE)
+
+
+@pytest.mark.parametrize("average", [False, True])
+def test_an_adapter_is_merged_on_the_way(weightport, tmp_path, assert_close, average):
+    source = tiny.pipeline("sd2")
+    tensors = load(single_file(weightport, source))
+    if average:
+        for name, value in under(tensors, UNET).items():
+            tensors[f"model_ema.diffusion_model{name.replace('.', '')}"] = value
+            tensors[UNET + name] = value + 1
+    modules = {
+        "lora_unet_mid_block_attentions_0_proj_in": source.unet.mid_block.attentions[0].proj_in,
+        "lora_te_text_model_encoder_layers_1_self_attn_k_proj": source.text_encoder.encoder.layers[
+            1
+        ].self_attn.k_proj,
+    }
+    adapter = {}
+    for stem, module in modules.items():
+        up, down = torch.randn(module.out_features, 2), torch.randn(2, module.in_features)
+        adapter |= {f"{stem}.lora_up.weight": up, f"{stem}.lora_down.weight": down}
+        module.weight += 0.5 * up @ down
+    merge = ("--lora", f"{save(adapter, tmp_path / 'adapter.safetensors')}:0.5")
+    path = save(tensors, tmp_path / "model.safetensors")
+    folder = weightport.convert(
+        path, "out/", *TO_FOLDER, "--base", "source", *merge, *(["--set", "ema=true"] * average)
+    )
+    assert_close(tiny.draw(diffusers.DiffusionPipeline.from_pretrained(folder)), tiny.draw(source), 1e-4)
+    joined = load(weightport.convert("source", "joined.safetensors", *TO_FILE, *merge))
+    assert_same_tensors(joined, load(weightport.convert(folder, "back.safetensors", *TO_FILE)))
+
+
+def test_scaled_fp8_in_a_checkpoint_is_undone(weightport):
+    path = single_file(weightport, tiny.pipeline("flux"))
+    tensors, encoder = load(path), "text_encoders.t5xxl.transformer."
+    modules = {
+        UNET + "img_in": "transformer/x_embedder",
+        encoder
+        + "encoder.block.0.layer.0.SelfAttention.q": "text_encoder_2/encoder.block.0.layer.0.SelfAttention.q",
+    }
+    for module in modules:
+        tensors[f"{module}.weight"] = (tensors[f"{module}.weight"] * 8).to(torch.float8_e4m3fn)
+        tensors[f"{module}.scale_weight"] = torch.tensor(0.3)
+    tensors |= {
+        f"{prefix}scaled_fp8": torch.zeros(0, dtype=torch.float8_e4m3fn) for prefix in (UNET, encoder)
+    }
+    route = (save(tensors, path), "out/", *TO_FOLDER, "--base", "source")
+    assert "--dtype" in weightport.refusal("convert", *route)
+    folder = weightport.convert(*route, "--dtype", "bf16")
+    for module, place in modules.items():
+        component, name = place.split("/")
+        written = load(next((folder / component).glob("*.safetensors")))[f"{name}.weight"]
+        assert torch.equal(written, (tensors[f"{module}.weight"].float() * torch.tensor(0.3)).bfloat16())
+    assert weightport.report("verify", path, folder, "--base", "source")["same"]
