@@ -2,6 +2,7 @@
 
 import filecmp
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,8 +10,10 @@ from pathlib import Path
 
 from harness import HERE, Bench, print_head, print_row, usage
 from measure import Command, interleaved
+from safetensors import safe_open
 
 RANK = 32
+PROJECTION = re.compile(r"\.(attn[12]|self_attn)\..*\.weight$")
 # As F32, 2.15 GB.
 SIDE = 23_200
 
@@ -20,17 +23,17 @@ def write_layout(path: Path, rows: list[tuple[str, str, str]]) -> Path:
     return path
 
 
-def attention_adapter(model: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+def attention_adapter(pipeline: Path) -> list[tuple[str, str, str]]:
     """kohya's names for the four projections of every attention layer, in the UNet and the text encoder."""
-    prefixes = {"model.diffusion_model.": "lora_unet_", "cond_stage_model.transformer.": "lora_te_"}
     rows = []
-    for name, _, shape in model:
-        prefix = next((start for start in prefixes if name.startswith(start)), None)
-        if prefix and name.endswith(".weight") and any(a in name for a in (".attn1.", ".attn2.", "_attn.")):
-            module = prefixes[prefix] + name.removeprefix(prefix).removesuffix(".weight").replace(".", "_")
-            outputs, inputs = shape.split(",")
-            rows.append((f"{module}.lora_down.weight", "F16", f"{RANK},{inputs}"))
-            rows.append((f"{module}.lora_up.weight", "F16", f"{outputs},{RANK}"))
+    for component, prefix in (("unet", "lora_unet_"), ("text_encoder", "lora_te_")):
+        for path in sorted((pipeline / component).glob("*.safetensors")):
+            with safe_open(path, "numpy") as file:
+                for name in filter(PROJECTION.search, file.keys()):
+                    module = prefix + name.removesuffix(".weight").replace(".", "_")
+                    outputs, inputs = file.get_slice(name).get_shape()
+                    rows.append((f"{module}.lora_down.weight", "F16", f"{RANK},{inputs}"))
+                    rows.append((f"{module}.lora_up.weight", "F16", f"{outputs},{RANK}"))
     return rows
 
 
@@ -54,21 +57,20 @@ def stable_diffusion(bench: Bench, released: Path, dtype: str) -> None:
         model.append((name, dtype if stored == "F32" else stored, shape))
     layout = bench.folder / "layout.tsv"
     config = bench.folder / "config"
-    with (
-        bench.checkpoint(write_layout(layout, attention_adapter(model)), "-lora.safetensors") as adapter,
-        bench.checkpoint(write_layout(layout, model), ".safetensors") as source,
-    ):
-        # diffusers would download the configurations.
+    with bench.checkpoint(write_layout(layout, model), ".safetensors") as source:
+        # Without these configurations, diffusers would download its own.
         subprocess.run(
             [bench.program, "convert", source, f"{config}/", "--target=diffusers", "-q"], check=True
         )
+        write_layout(layout, attention_adapter(config))
         for weights in list(config.rglob("*.safetensors*")):
             weights.unlink()
         folder, file = f"{bench.scratch}/pipeline/", bench.scratch / "merged.safetensors"
         script: Command = [sys.executable, HERE / "diffusers_baseline.py", source, dtype, config, folder]
         measure_row(bench, f"SD 1.5, {dtype}, to a folder", source, [folder, "--target=diffusers"], script)
-        name = f"the same file, with a LoRA of rank {RANK} merged"
-        measure_row(bench, name, source, [file, "--lora", adapter], [*script, adapter])
+        with bench.checkpoint(layout, "-lora.safetensors") as adapter:
+            name = f"the same file, with a LoRA of rank {RANK} merged"
+            measure_row(bench, name, source, [file, "--lora", adapter], [*script, adapter])
     shutil.rmtree(config)
 
 
