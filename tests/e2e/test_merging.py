@@ -71,7 +71,10 @@ def test_a_saved_plan_and_parts_give_the_same_bytes_wherever_the_adapter_is(weig
     weightport("convert", "base", "out/", "--lora", "one:0.5", *shards)
     assert "lora.0:base_model.model.net.a.lora_B.weight" in weightport("plan", "base", "--lora", "one")
     Path("plan.json").write_text(weightport("plan", "base", "--lora", "one:0.5", "--json"))
-    weightport("convert", "base", "planned/", "--plan", "plan.json", *shards)
+    assert "--lora 'one'" in weightport.refusal(
+        "convert", "base", "planned/", "--plan", "plan.json", status=2
+    )
+    weightport("convert", "base", "planned/", "--plan", "plan.json", "--lora", "one:0.5", *shards)
     weightport("convert", "base", "parts/", "--lora", "one:0.5", "--part", "1/2", *shards)
 
     Path("one").rename("moved")

@@ -178,17 +178,14 @@ Job planned(Job job, const ModelPtr& whole, const Monitor& monitor = {},
   return job;
 }
 
-// --lora may say where a saved plan's adapters are now. No plan starts a download.
+// A plan may be a stranger's, so the paths in it are never opened.
 std::vector<Lora> adapters_to_follow(const std::vector<Adapter>& saved, std::vector<Lora> given) {
-  if (given.empty()) {
-    for (const Adapter& adapter : saved) {
-      if (adapter.source.find("://") != std::string::npos)
-        fail(Failure::usage, "its adapter is a URL. Give that again with --lora");
-      given.push_back({.source = adapter.source});
-    }
+  if (given.size() != saved.size()) {
+    std::string flags;
+    for (const Adapter& adapter : saved) flags += " --lora " + quote(adapter.source);
+    if (saved.empty()) fail(Failure::usage, "it merges no adapter. Give --lora to 'weightport plan' too");
+    fail(Failure::usage, "it was made with{}. Give the same beside --plan", flags);
   }
-  if (given.size() != saved.size())
-    fail(Failure::usage, "it merges {} adapters, and --lora gives {}", saved.size(), given.size());
   for (std::size_t i = 0; i < saved.size(); ++i) {
     if (given[i].scale != 1 && given[i].scale != saved[i].scale)
       fail(Failure::usage, "it has settled a scale of {}, and --lora gives {}", saved[i].scale,
