@@ -9,9 +9,10 @@ from conversions import commands, conversions, scaling
 from generators import generators
 from harness import HERE, Bench
 from language_models import gguf
+from training import training
 
 ROOT = HERE.parents[1]
-TABLES = {table.__name__: table for table in (conversions, scaling, commands, gguf, generators)}
+TABLES = {table.__name__: table for table in (conversions, scaling, commands, gguf, generators, training)}
 
 
 def main() -> None:

@@ -59,7 +59,9 @@ def resave(path, change):
 def test_1024_ranks_need_few_descriptors(weightport, kind):
     tensors = random(weight=(2045, 3))
     SAVERS[kind]("run", tensors, 1024)
-    limited = weightport.with_options(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)))
+    limited = weightport.with_options(
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    )
     assert converted(limited, "run") == facts(tensors)
 
 
@@ -100,11 +102,16 @@ def test_every_command_takes_it_as_it_does_one_file(weightport, kind):
     tensors = {name: torch.from_numpy(array) for name, array in dinov2().items()}
     SAVERS[kind]("run", tensors, 3)
     safetensors.save_file(tensors, "whole.safetensors")
-    assert weightport.json("inspect", "run")["family"] == weightport.json("inspect", "whole.safetensors")["family"]
+    assert (
+        weightport.json("inspect", "run")["family"]
+        == weightport.json("inspect", "whole.safetensors")["family"]
+    )
     weightport("diff", "run", "whole.safetensors")
     weightport("convert", "whole.safetensors", "theirs.safetensors", "--half")
     weightport("convert", "run", "ours.safetensors", "--half")
-    assert facts(safetensors.load_file("ours.safetensors")) == facts(safetensors.load_file("theirs.safetensors"))
+    assert facts(safetensors.load_file("ours.safetensors")) == facts(
+        safetensors.load_file("theirs.safetensors")
+    )
     weightport("verify", "run", "ours.safetensors", "--half")
 
     options = ("--target", "as-is", "--max-shard-size", "100kB")
@@ -115,18 +122,18 @@ def test_every_command_takes_it_as_it_does_one_file(weightport, kind):
     assert contents("parts") == contents("once")
 
     SAVERS[kind]("later", tensors | {"norm.bias": tensors["norm.bias"] + 1}, 5)
-    assert [item["name"] for item in weightport.json("diff", "run", "later", status=1)["different"]] == ["norm.bias"]
+    assert [item["name"] for item in weightport.json("diff", "run", "later", status=1)["different"]] == [
+        "norm.bias"
+    ]
 
 
 @every_format
 @pytest.mark.parametrize("place", ["run", "run/huggingface"])
 def test_a_folder_gets_the_models_files_and_none_of_the_trainers(weightport, kind, place):
-    if kind.startswith("zero") and place != "run":
-        SAVERS[kind]("outer", WEIGHTS, 2).rename("run")
-    else:
-        SAVERS[kind]("run", WEIGHTS, 2)
+    SAVERS[kind]("run", WEIGHTS, 2)
     save_dcp("run/optimizer_0", {"optimizer": WEIGHTS}, grid(2))
-    for name in ("zero_to_fp32.py", "fsdp_config.json", "optim_world_size_2_rank_0.pt", "rng_state_0.pth"):
+    others = {"dcp": ["meta.pt"], "dtensor-ranks": ["fsdp_config.json", "optim_world_size_2_rank_0.pt"]}
+    for name in ("rng_state_0.pth", *others.get(kind, ["zero_to_fp32.py"])):
         Path("run", name).write_text("{}")
     Path(place).mkdir(exist_ok=True)
     for name in ("config.json", "tokenizer.json", "README.md"):
@@ -152,7 +159,9 @@ def test_weights_are_read_once_and_the_optimizer_never(weightport, kind):
     else:
         save_zero("run", tensors, 3, moments=moments)
     damage(rank_file(1), moments[:100])
-    assert bytes_read(weightport, "convert", "run", "out.safetensors", "--target=as-is", "--quiet") < 9_000_000
+    assert (
+        bytes_read(weightport, "convert", "run", "out.safetensors", "--target=as-is", "--quiet") < 9_000_000
+    )
     assert facts(safetensors.load_file("out.safetensors")) == facts(tensors)
     assert weightport.json("inspect", "run")["left_out"][0]["name"].startswith("optimizer")
 
@@ -160,10 +169,14 @@ def test_weights_are_read_once_and_the_optimizer_never(weightport, kind):
 PINWHEEL = [([0, 0], [4, 5]), ([0, 5], [7, 2]), ([7, 2], [4, 5]), ([4, 0], [7, 2]), ([4, 2], [3, 3])]
 
 
-@pytest.mark.parametrize("boxes", [grid(1, 3), grid(4, 9), lambda _: PINWHEEL], ids=["columns", "grid", "pinwheel"])
+@pytest.mark.parametrize(
+    "boxes", [grid(1, 3), grid(4, 9), lambda _: PINWHEEL], ids=["columns", "grid", "pinwheel"]
+)
 def test_dcp_chunks_may_be_cut_and_strided_in_any_way(weightport, boxes):
     tensors = {"matrix": WEIGHTS["matrix"]}
-    save_dcp("run", tensors, boxes, stored=lambda piece: piece.t().clone(memory_format=torch.contiguous_format).t())
+    save_dcp(
+        "run", tensors, boxes, stored=lambda piece: piece.t().clone(memory_format=torch.contiguous_format).t()
+    )
     assert converted(weightport, "run") == facts(tensors)
 
 
@@ -175,7 +188,9 @@ def test_dcp_chunks_that_span_tiles_can_be_transposed_and_cast(weightport):
     plan["tensors"] = [{"name": "w", "value": {"op": "permute", "axes": [2, 0, 1], "of": tensor["value"]}}]
     Path("plan.json").write_text(json.dumps(plan))
     weightport("convert", "run", "out.safetensors", "--plan", "plan.json")
-    assert facts(safetensors.load_file("out.safetensors")) == facts({"w": tensors["w"].permute(2, 0, 1).bfloat16()})
+    assert facts(safetensors.load_file("out.safetensors")) == facts(
+        {"w": tensors["w"].permute(2, 0, 1).bfloat16()}
+    )
 
 
 @pytest.mark.parametrize(
@@ -251,7 +266,11 @@ def test_dcp_names_come_from_the_tree(weightport):
         [
             ({"model": {"a.b": one, "list": [one, one]}} | state, [], {"a.b", "list.0", "list.1"}),
             ({"model.a.b": one} | state, [], {"model.a.b"}),
-            ({"model.a.b": one} | state, ["--select", "."], {"model.a.b", "optimizer.step", "train_state.step"}),
+            (
+                {"model.a.b": one} | state,
+                ["--select", "."],
+                {"model.a.b", "optimizer.step", "train_state.step"},
+            ),
             ({"model": {"optimizer": {"w": one}}}, [], {"optimizer.w"}),
         ]
     ):
@@ -272,7 +291,9 @@ def test_a_folder_is_stepped_into_only_where_that_is_no_guess(weightport):
     assert converted(weightport, "run") == facts(own)
 
 
-@pytest.mark.parametrize("placement", [Partial(), _StridedShard(0, split_factor=2)], ids=lambda p: type(p).__name__)
+@pytest.mark.parametrize(
+    "placement", [Partial(), _StridedShard(0, split_factor=2)], ids=lambda p: type(p).__name__
+)
 def test_other_placements_are_refused(weightport, placement):
     save_dtensors("run", WEIGHTS, 2)
     resave(rank_file(0), lambda state: state.update(few=dtensor(WEIGHTS["few"], 0, 2, placement)))
@@ -301,7 +322,9 @@ def test_zero_keeps_frozen_parameters(weightport, stage):
     step = save_zero("run", WEIGHTS, 12, stage, frozen={"frozen": frozen})
     assert converted(weightport, "run") == facts(WEIGHTS | {"frozen": frozen.float()})
     os.remove("out.safetensors")
-    needed = step / ("zero_pp_rank_10_mp_rank_00_model_states.pt" if stage == 3 else "mp_rank_00_model_states.pt")
+    needed = step / (
+        "zero_pp_rank_10_mp_rank_00_model_states.pt" if stage == 3 else "mp_rank_00_model_states.pt"
+    )
     needed.unlink()
     assert needed.name in refusal(weightport)
 

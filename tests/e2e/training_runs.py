@@ -96,7 +96,9 @@ def save_zero(folder, tensors, ranks, stage=3, frozen=None, moments=None):
     Path(folder, "latest").write_text(step.name)
     frozen = frozen or {}
     model = {
-        "module": {name: torch.empty(0) if stage == 3 else v.bfloat16() for name, v in (tensors | frozen).items()},
+        "module": {
+            name: torch.empty(0) if stage == 3 else v.bfloat16() for name, v in (tensors | frozen).items()
+        },
         "buffer_names": [],
         "param_shapes": [collections.OrderedDict((name, tensor.shape) for name, tensor in tensors.items())],
         "frozen_param_shapes": {name: tensor.shape for name, tensor in frozen.items()} if stage > 1 else None,
@@ -111,9 +113,13 @@ def save_zero(folder, tensors, ranks, stage=3, frozen=None, moments=None):
         state = {"zero_stage": stage, "partition_count": ranks if stage == 3 else [ranks], "moments": moments}
         if stage == 3:
             state["fp32_flat_groups"] = [torch.cat([padded_share(v, rank, ranks) for v in tensors.values()])]
-            model["frozen_param_fragments"] = {name: padded_share(v, rank, ranks) for name, v in frozen.items()}
+            model["frozen_param_fragments"] = {
+                name: padded_share(v, rank, ranks) for name, v in frozen.items()
+            }
             torch.save(model, step / f"zero_pp_rank_{rank}_mp_rank_00_model_states.pt")
         else:
-            state["single_partition_of_fp32_groups"] = [flat.narrow(0, *share(len(flat), rank, ranks)).clone()]
+            state["single_partition_of_fp32_groups"] = [
+                flat.narrow(0, *share(len(flat), rank, ranks)).clone()
+            ]
         torch.save({"optimizer_state_dict": state}, step / f"zero_pp_rank_{rank}_mp_rank_00_optim_states.pt")
     return step

@@ -13,7 +13,9 @@ DEEPSPEED = Path(os.environ.get("WEIGHTPORT_DEEPSPEED") or Path(__file__).parent
 
 def trained(library, folder, **variables):
     command = [sys.executable, Path(__file__).with_name("trainers.py"), library, folder]
-    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=600, check=False)
+    done = subprocess.run(
+        command, env=os.environ | variables, capture_output=True, text=True, timeout=600, check=False
+    )
     assert done.returncode == 0, done.stderr
     return folder
 
@@ -42,7 +44,9 @@ def test_pytorch(weightport, by_pytorch, name):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("name", ["zero1", "zero1-frozen", "zero2-frozen", "zero2-aligned", "zero3", "zero3-frozen"])
+@pytest.mark.parametrize(
+    "name", ["zero1", "zero1-frozen", "zero2-frozen", "zero2-aligned", "zero3", "zero3-frozen"]
+)
 def test_deepspeed(weightport, by_deepspeed, name):
     output = weightport.convert(by_deepspeed / name, "out.safetensors", "--target", "as-is")
     expected = torch.load(by_deepspeed / f"{name}.pt")
@@ -61,7 +65,9 @@ def test_a_llama_becomes_a_folder_and_a_quantised_gguf(weightport, tmp_path, ass
     plain = weightport.convert(saved.folder, "plain.gguf", "--dtype", "f32")
     (saved.folder / "model.safetensors").unlink()
     state = {"model": saved.model.state_dict(), "optimizer": {"step": torch.tensor(1)}}
-    need("torch.distributed.checkpoint").save(state, checkpoint_id=saved.folder / "pytorch_model_fsdp_0", no_dist=True)
+    need("torch.distributed.checkpoint").save(
+        state, checkpoint_id=saved.folder / "pytorch_model_fsdp_0", no_dist=True
+    )
 
     folder = weightport.convert(saved.folder, "out/", "--target", "transformers")
     assert all(path.suffix in (".json", ".safetensors") for path in folder.iterdir())

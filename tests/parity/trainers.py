@@ -53,7 +53,9 @@ def with_pytorch(folder, rank, ranks):
     def save_ranks(name, state):
         (folder / name).mkdir(exist_ok=True)
         torch.save(state, folder / name / f"model_world_size_{ranks}_rank_{rank}.pt")
-        whole = {key: value.full_tensor() if isinstance(value, DTensor) else value for key, value in state.items()}
+        whole = {
+            key: value.full_tensor() if isinstance(value, DTensor) else value for key, value in state.items()
+        }
         if rank == 0:
             torch.save({"model": whole}, folder / f"{name}.pt")
 
@@ -93,7 +95,7 @@ def with_deepspeed(folder, rank, ranks):
     import deepspeed
     from deepspeed.utils.zero_to_fp32 import convert_zero_checkpoint_to_fp32_state_dict
 
-    deepspeed.comm.torch.build_shm_op = lambda: None  # or it compiles a quicker all-reduce
+    sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # or it compiles a quicker all-reduce
     for name, stage, bf16, more in [
         ("zero1", 1, False, {}),
         ("zero1-frozen", 1, True, {}),
@@ -124,7 +126,9 @@ def with_deepspeed(folder, rank, ranks):
 
 def run(rank, ranks, train, folder):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
-    dist.init_process_group("gloo", store=dist.FileStore(str(folder / "store"), ranks), rank=rank, world_size=ranks)
+    dist.init_process_group(
+        "gloo", store=dist.FileStore(str(folder / "store"), ranks), rank=rank, world_size=ranks
+    )
     train(folder, rank, ranks)
     dist.barrier()
 

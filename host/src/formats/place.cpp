@@ -3,6 +3,7 @@
 #include "formats/archives/names.hpp"
 #include "formats/faults.hpp"
 #include "formats/identify.hpp"
+#include "formats/run_files.hpp"
 
 namespace weightport {
 namespace {
@@ -16,7 +17,7 @@ Place unpacked_place(const FileSourcePtr& folder, const std::string& name) {
   Place place{.folder = folder, .name = name, .file = folder->open(name)};
   while (place.file) {
     place.probe = std::make_shared<Probe>(Input{.bytes = place.file, .name = place.file->path()});
-    const Format* format = format_of(*place.probe);
+    const Format* format = pointing_to_folder(place.name, [&] { return format_of(*place.probe); });
     if (format == nullptr || format->unpack == nullptr) break;
     place = in_file(place.file->path().native(), [&] {
       if (place.file->depth() >= deepest_archive)

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "base/error.hpp"
 #include "formats/table.hpp"
 
 namespace weightport {
@@ -13,6 +14,19 @@ bool is_checkpoint_folder(const FileSource& folder);
 
 // The format of which a file of this name is one piece, or which its trainer saves it with; or null.
 const Format* owner_of(std::string_view file);
+
+// Runs `read`, and adds to its error where the file's name shows that its folder was meant.
+template <class Read>
+auto pointing_to_folder(std::string_view file, const Read& read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    const Format* owner = owner_of(file);
+    if (owner == nullptr || error.kind() == Failure::io) throw;
+    fail(error.kind(), "{}\n  By its name, it is one file of a checkpoint ({}). Give the folder",
+         error.what(), owner->name);
+  }
+}
 
 class RunFiles {
  public:

@@ -94,9 +94,12 @@ Weights read_folder(const FileSource& folder, const std::string& select, bool ma
 }
 
 // verl keeps the configuration and the tokenizer apart from its shards.
-FileSourcePtr folder_of_side_files(const FileSourcePtr& folder) {
-  const bool is_apart = !folder->has("config.json") && folder->has("huggingface/config.json") &&
-                        !folder->leads_outside("huggingface") && is_checkpoint_folder(*folder);
+FileSourcePtr folder_of_side_files(const FileSourcePtr& folder, const Weights& weights) {
+  const auto is_its_folder_format = [&](const Format* format) {
+    return format->name == weights.format && format->is_folder != nullptr;
+  };
+  const bool is_apart = std::ranges::any_of(formats(), is_its_folder_format) && !folder->has("config.json") &&
+                        folder->has("huggingface/config.json") && !folder->leads_outside("huggingface");
   return is_apart ? folder->subfolder("huggingface") : folder;
 }
 
@@ -115,18 +118,14 @@ Weights read_weights(const std::filesystem::path& path, const std::string& selec
 
 Weights read_weights(const Place& place, const std::string& select) {
   if (!place.file) return read_weights(place.folder, select);
-  try {
-    return completed(read_file_at(place, select), place.folder, select);
-  } catch (const Error& error) {
-    const Format* owner = owner_of(place.name);
-    if (owner == nullptr || error.kind() == Failure::io) throw;
-    fail(error.kind(), "{}\n  It is named as one file of a {} checkpoint. Give the folder", error.what(),
-         owner->name);
-  }
+  return pointing_to_folder(place.name,
+                            [&] { return completed(read_file_at(place, select), place.folder, select); });
 }
 
 Weights read_weights(const FileSourcePtr& folder, const std::string& select) {
-  return completed(read_folder(*folder, select), folder_of_side_files(folder), select);
+  Weights weights = read_folder(*folder, select);
+  const FileSourcePtr source = folder_of_side_files(folder, weights);
+  return completed(std::move(weights), source, select);
 }
 
 Json brief_metadata(const Weights& weights) {

@@ -69,6 +69,9 @@ Share share_of(TorchFile& saved, Value value) {
   if (subclass == "ShardedTensor") fail_placement("a ShardedTensor");
   if (subclass != "DTensor") {
     const Tensor plain = saved.tensor_of(node);
+    if (std::ranges::any_of(value.items(),
+                            [&](Value attributes) { return count_tensors(graph, attributes) > 0; }))
+      fail(Failure::unsupported, "it holds other tensors as its attributes, and they would be lost");
     return {{plain.dtype, plain.shape}, Shape(), value};
   }
   // (class, dtype, whole shape, ...), and then its attributes
