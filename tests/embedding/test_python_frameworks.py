@@ -279,3 +279,12 @@ def test_real_dinov2_weights_load_into_transformers():
     model = transformers.Dinov2Model(reference.config)
     model.load_state_dict(weightport.load("original.pth", target="transformers", framework="torch"))
     assert_same(model.state_dict(), reference.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:TypedStorage")
+def test_a_distributed_checkpoint_loads_as_a_file_does(state):
+    dcp = pytest.importorskip("torch.distributed.checkpoint")
+    state[QKV] = state[QKV].t().contiguous().t()
+    dcp.save({"model": state, "optimizer": {"step": torch.tensor(1)}}, checkpoint_id="run", no_dist=True)
+    torch.testing.assert_close(dict(weightport.load("run", target="as-is")), state, rtol=0, atol=0)
+    assert torch.equal(weightport.load("run", target="transformers")[KEY], state[QKV].chunk(3)[1])
