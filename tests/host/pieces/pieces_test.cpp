@@ -39,7 +39,7 @@ TEST(Pieces, AreAcceptedExactlyWhereEachElementIsInOne) {
   constexpr std::int64_t side = 6;
   const std::string values = counting(side * side);
   const StoragePtr matrix = storage_holding(values);
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same cases on every run
+  std::mt19937 random(1);
   const auto below = [&](std::int64_t limit) { return static_cast<std::int64_t>(random() % limit); };
   int accepted = 0;
   for (int round = 0; round < 400; ++round) {

@@ -116,6 +116,7 @@ Tensor joined_by_position(Gathered& gathered) {
   const auto& [dtype, shape, cut_axes] = gathered.distribution;
   std::erase_if(gathered.pieces, [](const auto& piece) { return element_count(piece.second.shape) == 0; });
   std::vector<TensorPiece> pieces;
+  pieces.reserve(gathered.pieces.size());
   for (auto& piece : gathered.pieces) pieces.push_back({Shape(shape.size()), std::move(piece.second)});
   for (const std::int64_t axis : std::set(cut_axes.begin(), cut_axes.end())) {
     std::map<Shape, std::vector<TensorPiece*>> slabs;
@@ -220,6 +221,7 @@ Weights read_dtensor_folder(const FileSource& folder, const std::string& select)
   }
   if (saves.size() != 1) {
     std::vector<std::string> firsts;
+    firsts.reserve(saves.size());
     for (const auto& save : saves) firsts.push_back(save.second.begin()->second);
     fail(Failure::ambiguous, "it holds saves by different numbers of ranks: {}. Move all but one away",
          quote_some(firsts));
