@@ -6,6 +6,7 @@
 #include "formats/arrays.hpp"
 #include "formats/bytes/storages.hpp"
 #include "formats/checks.hpp"
+#include "formats/name_index.hpp"
 #include "formats/pieces/pieces.hpp"
 #include "formats/training/saved.hpp"
 #include "formats/training/zero_states.hpp"
@@ -98,6 +99,16 @@ bool is_share(std::uint64_t count, std::uint64_t whole, std::size_t rank, std::s
   return count == width || (count < width && (rank * width) + count >= whole);
 }
 
+// A hook may rename a state dict's entries, as that of activation checkpointing does. What seems unlisted in
+// the module is then a trained parameter again.
+bool has_modules_names(const ZeroModel& model) {
+  const NameIndex<Tensor> in_module(model.parameters);
+  return std::ranges::all_of(model.groups, [&](const NamedShapes& group) {
+    return std::ranges::all_of(group,
+                               [&](const TensorInfo& info) { return in_module.find(info.name) != nullptr; });
+  });
+}
+
 class ZeroReader {
  public:
   explicit ZeroReader(const FileSource& folder)
@@ -119,7 +130,7 @@ class ZeroReader {
     } else {
       add_consecutive(model.groups);
     }
-    if (!is_stage_3 && !model.frozen) add_unlisted(model);
+    if (has_modules_names(model)) add_unlisted(model, is_stage_3);
     for (const auto& [name, original] : model.ties) add_copy(name, original);
     for (const Tensor& parameter : model.parameters) {
       if (!numbers_.contains(parameter.name))
@@ -270,9 +281,10 @@ class ZeroReader {
     }
   }
 
-  // Stage 1 does not list its frozen parameters, but the module holds them. A name that views the same bytes
-  // as another is tied to it, and must get the F32 values too.
-  void add_unlisted(const ZeroModel& model) {
+  // DeepSpeed lists neither a parameter that the optimizer was not given, nor in stage 1 a frozen one. Before
+  // stage 3, the module holds them. A name that views the same bytes as another is tied to it, and must get
+  // the F32 values too.
+  void add_unlisted(const ZeroModel& model, bool is_stage_3) {
     std::map<std::pair<const Storage*, std::uint64_t>, const Tensor*> trained;
     for (const Tensor& tensor : model.parameters) {
       if (numbers_.contains(tensor.name))
@@ -282,6 +294,12 @@ class ZeroReader {
     for (const auto& tie : model.ties) tied.insert(tie.first);
     for (const Tensor& tensor : model.parameters) {
       if (numbers_.contains(tensor.name) || tied.contains(tensor.name)) continue;
+      if (is_stage_3 && element_count(tensor.shape) == 0) {
+        weights_.incomplete = text_of(
+            "ZeRO-3 has saved no values under {}, as for a parameter that the optimizer was not given",
+            quote(tensor.name));
+        continue;
+      }
       const auto same = trained.find({tensor.storage.get(), tensor.offset});
       if (same != trained.end() && same->second->shape == tensor.shape &&
           same->second->strides == tensor.strides) {

@@ -89,8 +89,7 @@ ZeroModel read_zero_model(TorchFile& saved, ExpansionTally& expansion, Weights& 
   if (!groups.is_sequence() || !module.is_mapping()) {
     fail(Failure::unsupported,
          "it has no module, or no list of param_shapes, as in DeepSpeed's earliest versions. Run the "
-         "zero_to_fp32.py that "
-         "was saved with it");
+         "zero_to_fp32.py that was saved with it");
   }
   ZeroModel model{.step = member_of(graph, root, "global_steps").integer()};
   TensorTally shapes_tally;
