@@ -79,6 +79,23 @@ bool has_other_ranks(const FileSource& folder, const std::string& file) {
   return file[at + mark.size()] != '0' || has_in_any_form(folder, second);
 }
 
+// DeepSpeed saves experts, and a pipeline's layers, in files of their own.
+bool has_layers_apart(const FileSource& folder, const std::string& file) {
+  constexpr std::string_view ending = "model_states.pt";
+  return file.starts_with("mp_rank_") && file.ends_with(ending) &&
+         std::ranges::any_of(folder.files(), [&](const std::string& other) {
+           return (other.starts_with("layer_") || other.starts_with("expert_")) && other.ends_with(ending);
+         });
+}
+
+// DCP's HuggingFaceStorageWriter gives each rank a shard-00001-model-00001-of-00001.safetensors.
+bool is_one_ranks_shard(const FileSource& folder, const std::string& file) {
+  constexpr std::string_view first = "shard-00001-model-";
+  if (without_digits(file) != without_digits("shard-1-model-1-of-1.safetensors")) return false;
+  return !file.starts_with(first) ||
+         has_in_any_form(folder, "shard-00002-model-" + file.substr(first.size()));
+}
+
 }  // namespace
 
 std::string why_file_is_incomplete(const FileSource& folder, const std::string& file) {
@@ -91,6 +108,15 @@ std::string why_file_is_incomplete(const FileSource& folder, const std::string& 
   if (name->part && name->stem == "consolidated") return why_part_is_incomplete(folder, *name);
   if (has_other_ranks(folder, file)) {
     return text_of("{} holds one rank's slices of the tensors. Join the ranks with the trainer's own script",
+                   quote(file));
+  }
+  if (has_layers_apart(folder, file)) {
+    return text_of(
+        "{} lacks the layers or experts in the files beside it. Joining them needs the model's code",
+        quote(file));
+  }
+  if (is_one_ranks_shard(folder, file)) {
+    return text_of("{} holds one rank's pieces of the tensors. Consolidate the ranks with PyTorch first",
                    quote(file));
   }
   return why_shard_is_incomplete(folder, *name);

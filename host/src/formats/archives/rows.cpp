@@ -71,7 +71,8 @@ Place unpack_zip(const Place& archive) {
     // PyTorch closes its archive even when pickling has failed.
     if (entry.name.ends_with("/.data/serialization_id")) {
       fail(Failure::damaged,
-           "it is a PyTorch file with no data.pkl, as a torch.save that failed leaves. Save it again");
+           "it is a PyTorch file with no data.pkl: from a torch.save that failed, or from torch.export or "
+           "torch.package, which are not read. Save the model's state_dict() with torch.save");
     }
     std::string name = entry.name;
     std::ranges::replace(name, '\\', '/');  // as Windows PowerShell writes

@@ -47,8 +47,7 @@ RankFiles metadata_files_among(const std::vector<std::string>& files) {
   if (ranks.empty()) {
     fail(Failure::damaged,
          "it has .distcp files, but not the .metadata that says what is in them. That file is hidden, so a "
-         "copy "
-         "of * leaves it behind; and it is written last, so a save that failed has none");
+         "copy of * leaves it behind; and it is written last, so a save that failed has none");
   }
   require_ranks(ranks, last + 1, "__", metadata_name);
   return ranks;
@@ -114,6 +113,7 @@ class DcpReader {
     std::vector<std::string> globals;
     for (std::size_t part = 0; part < metadata_.size(); ++part) {
       in_file(metadata_[part]->path().native(), [&] {
+        metadata_[part]->check({});  // it has no checksum, but an archive that holds it may
         Cursor cursor(metadata_[part]);
         const Pickle pickle = unpickle(graph_, cursor);
         if (part == 0) globals = python_names(pickle);
@@ -225,8 +225,10 @@ class DcpReader {
         if (listed.end > listed.file->size())
           fail_truncated(
               text_of("the metadata needs {} bytes of it, but it has {}", listed.end, listed.file->size()));
-        if (listed.claimed > listed.end)
-          fail(Failure::damaged, "the ranges that the metadata gives in it overlap");
+        if (listed.claimed <= listed.end) return;
+        if (Probe(input_of(listed.file)).has_at(8, "{\""))
+          fail(Failure::unsupported, "it was saved as safetensors. Save without serialization_format");
+        fail(Failure::damaged, "the ranges that the metadata gives in it overlap");
       });
     }
     return files;
