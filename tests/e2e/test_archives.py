@@ -178,6 +178,30 @@ def test_a_folders_archive_is_its_weights_only_if_it_has_no_others(weightport):
     assert holds("out.safetensors", beside)
 
 
+def test_an_archive_of_weights_alone_gets_the_files_beside_it(weightport):
+    save("m/model.safetensors", plain())
+    Path("repo").mkdir()
+    tar_of("m", "repo/weights.tar")
+    Path("repo/config.json").write_text("{}")
+    weightport("convert", "repo", "out/", "--target", "as-is")
+    assert listing("out") == ["config.json", "model.safetensors"]
+
+
+def test_a_compressed_copy_of_the_weights_is_no_side_file(weightport):
+    save("m/model.safetensors", plain(seed=1))
+    compress("m/model.safetensors")
+    save("m/model.safetensors", plain(seed=2))
+    weightport("convert", "m", "out/", "--target", "as-is")
+    assert listing("out") == ["model.safetensors"]
+
+
+def test_a_lone_top_folder_may_be_a_cache(weightport):
+    tensors = save(".cache/hub/m/model.safetensors", plain())
+    tar_of(".cache", "in")
+    weightport("convert", "in", *AS_IS)
+    assert holds("out.safetensors", tensors)
+
+
 def test_what_macos_and_windows_add_is_passed_over(weightport):
     tensors = save("model.safetensors", plain())
     with zipfile.ZipFile("in", "w") as file:
@@ -294,7 +318,8 @@ def test_a_damaged_archive_is_refused(weightport, packer, edit, words):
 
 def test_a_gzip_is_the_file_inside_it(weightport):
     tensors = save("m/model.safetensors", plain())
-    Path("m/config.json").write_text("{}")
+    for name in ("config.json", "tokenizer.json"):
+        Path("m", name).write_text("{}")
     data = Path("m/model.safetensors").read_bytes()
     Path("m/model.safetensors").unlink()
     Path("m/model.safetensors.gz").write_bytes(
@@ -303,7 +328,8 @@ def test_a_gzip_is_the_file_inside_it(weightport):
     for source in ("m", "m/model.safetensors.gz"):
         weightport("convert", source, "out/", "--target", "as-is", "--force")
         assert holds("out/model.safetensors", tensors)
-        assert listing("out") == ["config.json", "model.safetensors"]
+        assert listing("out") == ["config.json", "model.safetensors", "tokenizer.json"]
+        shutil.rmtree("out")
 
 
 def test_a_zstd_stream_is_the_file_inside_it(weightport):

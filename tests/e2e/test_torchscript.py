@@ -123,3 +123,11 @@ def test_damage_is_refused(weightport, change, words):
     torch.jit.script(nn.Linear(2, 2)).save("in.pt")
     rewrite(change)
     assert words in weightport.refusal(*CONVERT)
+
+
+@pytest.mark.filterwarnings("ignore:TypedStorage")
+def test_a_package_is_refused_as_one(weightport):
+    with torch.package.PackageExporter("package.pt") as exporter:
+        exporter.extern("torch.**")
+        exporter.save_pickle("model", "model.pkl", torch.nn.Linear(2, 3))
+    assert "torch.package" in weightport.refusal("inspect", "package.pt")

@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from program import contents, listing
 from samples import dinov2
 
 pytest.importorskip("torch.distributed.tensor")
+from torch.distributed import checkpoint as dcp
+from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.tensor import Partial, Replicate
 from torch.distributed.tensor.placement_types import _StridedShard
 from training_runs import dtensor, grid, save_dcp, save_dtensors, save_zero, write_metadata
@@ -360,3 +363,101 @@ def test_latest_names_the_step(weightport):
     os.remove("out.safetensors")
     Path("run/latest").write_text("global_step5")
     assert "global_step5" in refusal(weightport)
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+def test_zero_loses_no_parameter_that_the_optimizer_was_not_given(weightport, stage):
+    step = save_zero("run", WEIGHTS, 2, stage=stage)
+    idle = torch.empty(0) if stage == 3 else torch.arange(4).bfloat16()
+    for path in step.glob("*_model_states.pt"):
+        resave(path, lambda saved: saved["module"].update(idle=idle))
+    if stage == 3:
+        assert "'idle'" in refusal(weightport)
+        assert converted(weightport, "run", "out.safetensors", "--select", ".") == facts(WEIGHTS)
+    else:
+        assert converted(weightport, "run") == facts(WEIGHTS | {"idle": idle.float()})
+
+
+@pytest.mark.parametrize("stage", [1, 2, 3])
+def test_zero_takes_a_parameter_once_though_the_module_renames_it(weightport, stage):
+    step = save_zero("run", WEIGHTS, 2, stage=stage)
+    for path in step.glob("*_model_states.pt"):
+        resave(path, lambda saved: saved["module"].update(renamed=saved["module"].pop("few")))
+    assert converted(weightport, "run") == facts(WEIGHTS)
+
+
+def test_dcp_metadata_is_held_to_its_archives_checksum(weightport):
+    SAVERS["dcp"]("run", WEIGHTS, 2)
+    with zipfile.ZipFile("run.zip", "w") as archive:
+        for path in Path("run").iterdir():
+            archive.write(path)
+    assert converted(weightport, "run.zip", "whole.safetensors") == facts(WEIGHTS)
+    Path("run.zip").write_bytes(Path("run.zip").read_bytes().replace(b"matrix", b"matrik"))
+    assert "checksum" in refusal(weightport, "run.zip")
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:TypedStorage")
+def test_dcp_files_that_are_safetensors_are_refused_as_that(weightport):
+    writer = dcp.FileSystemWriter("run", serialization_format=SerializationFormat.SAFETENSORS)
+    dcp.save(WEIGHTS, storage_writer=writer)
+    assert "serialization_format" in refusal(weightport)
+
+
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [
+        ("mp_rank_00_model_states.pt", "layer_0_expert_0_mp_rank_00_model_states.pt"),
+        ("shard-00001-model-00001-of-00001.safetensors", "shard-00002-model-00001-of-00001.safetensors"),
+    ],
+)
+def test_a_file_is_a_piece_where_the_rest_lies_beside_it(weightport, name, other):
+    (torch.save if name.endswith(".pt") else safetensors.save_file)(WEIGHTS, name)
+    assert converted(weightport, name, "alone.safetensors") == facts(WEIGHTS)
+    shutil.copy(name, other)
+    assert "--select ." in refusal(weightport, name)
+
+
+def test_a_data_loaders_state_is_not_taken_for_the_weights(weightport):
+    loader = {"_snapshot": {"generator": torch.get_rng_state()}}
+    save_dtensors("run/actor", WEIGHTS, 2)
+    torch.save(loader, "run/data.pt")
+    assert "'actor'" in refusal(weightport)
+    save_dcp("accelerate/pytorch_model_fsdp_0", {"model": WEIGHTS}, grid(2))
+    torch.save(loader, "accelerate/dl_state_dict.bin")
+    assert converted(weightport, "accelerate") == facts(WEIGHTS)
+
+
+def test_trainers_second_copy_under_fsdp_is_no_second_model(weightport):
+    Path("run").mkdir()
+    torch.save(WEIGHTS, "run/pytorch_model_fsdp.bin")
+    assert converted(weightport, "run") == facts(WEIGHTS)
+    safetensors.save_file(WEIGHTS, "run/model.safetensors")
+    weightport("convert", "run", "out/", "--target", "as-is")
+    assert listing("out") == ["model.safetensors"]
+
+
+def test_a_finished_model_is_named_beside_what_is_left_of_its_run(weightport):
+    SAVERS["dcp"]("run", WEIGHTS, 2)
+    os.remove("run/.metadata")
+    safetensors.save_file(WEIGHTS, "run/model.safetensors")
+    assert "'model.safetensors' instead" in refusal(weightport)
+
+
+def test_the_latest_step_brings_its_own_configuration(weightport):
+    for step in (1, 2):
+        Path(f"run/step-{step}").mkdir(parents=True)
+        safetensors.save_file(WEIGHTS, f"run/step-{step}/model.safetensors")
+        Path(f"run/step-{step}/config.json").write_text(json.dumps({"step": step}))
+    Path("run/latest").symlink_to("step-2")
+    weightport("convert", "run", "out/", "--target", "as-is")
+    assert contents("out")["config.json"] == contents("run/step-2")["config.json"]
+    assert listing("out") == ["config.json", "model.safetensors"]
+
+
+def test_a_base_may_keep_its_configuration_apart(weightport):
+    save_dtensors("run", WEIGHTS, 2)
+    Path("run/huggingface").mkdir()
+    Path("run/huggingface/config.json").write_text("{}")
+    safetensors.save_file(WEIGHTS, "bare.safetensors")
+    weightport("convert", "bare.safetensors", "out/", "--target", "as-is", "--base", "run")
+    assert listing("out") == ["config.json", "model.safetensors"]

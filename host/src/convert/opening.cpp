@@ -9,6 +9,7 @@
 #include "convert/download.hpp"
 #include "convert/editing.hpp"
 #include "formats/place.hpp"
+#include "formats/run_files.hpp"
 #include "plan/tensor_index.hpp"
 
 namespace weightport {
@@ -148,7 +149,7 @@ FileSourcePtr open_base(const fs::path& base) {
     fail_io(base.native(), action, error.value());
   const Place place = locate(base);
   if (place.file) fail_io(base.native(), action, ENOTDIR);
-  return place.folder;
+  return is_checkpoint_folder(*place.folder) ? side_folder_of_run(place.folder) : place.folder;
 }
 
 void refuse_url(const fs::path& path, std::string_view role) {

@@ -11,6 +11,7 @@
 #include "convert/base_model.hpp"
 #include "convert/configs.hpp"
 #include "convert/single_file.hpp"
+#include "formats/archives/names.hpp"
 #include "formats/file_names.hpp"
 #include "formats/limits.hpp"
 #include "formats/place.hpp"
@@ -69,7 +70,7 @@ class CopyFinder {
   // Why it is left behind, if it is.
   std::string_view objection_to(const std::string& name) {
     const fs::path path(name);
-    const std::string file = path.filename();
+    const std::string file = without_compression_ending(path.filename().native());
     if (is_training_state(file)) return "it is a trainer's state";
     if (!is_weights_file(file)) return "";
     if (path.has_parent_path() &&
@@ -100,7 +101,7 @@ class CopyFinder {
   }
 
   bool is_as_large(const fs::path& path) {
-    const auto name = parse_weights_name(path.filename());
+    const auto name = parse_weights_name(without_compression_ending(path.filename().native()));
     const bool is_one_of_several = name && (name->is_index || name->is_shard() || name->part);
     if (is_one_of_several && !path.has_parent_path()) return true;
     const fs::path whole = is_one_of_several ? path.parent_path() : path;
@@ -368,7 +369,7 @@ bool has_own_folder(const Model& model) {
   const FileSourcePtr& folder = model.weights.source;
   return folder &&
          (folder->is_given_as(model.path) ||
-          (is_loaders_name(model.path.filename().native()) &&
+          (is_loaders_name(without_compression_ending(model.path.filename().native())) &&
            std::ranges::any_of(config_names, [&](std::string_view name) { return folder->has(name); })));
 }
 

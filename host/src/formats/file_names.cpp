@@ -82,7 +82,7 @@ void take_part(std::string_view& text, WeightsName& name) {
 bool is_training_stem(std::string_view stem) {
   take_digits(stem, "_");
   return is_among(stem, {"training_args", "trainer_state", "optimizer", "scheduler", "scaler", "sampler",
-                         "rng_state", "random_states", "custom_checkpoint"});
+                         "rng_state", "random_states", "custom_checkpoint", "dl_state_dict"});
 }
 
 }  // namespace

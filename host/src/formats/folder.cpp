@@ -130,10 +130,15 @@ Candidates choose(const Candidates& all) {
   Candidates candidates = all;
   keep_indexed(candidates);
   drop_shards(candidates);
+  const auto prefer = [&](std::string_view file, std::string_view copy) {
+    if (std::ranges::count(candidates, file, &WeightsName::file) > 0)
+      std::erase_if(candidates, [&](const WeightsName& name) { return name.file == copy; });
+  };
   // Mistral publishes both in one folder, and config.json describes the first.
-  if (std::ranges::count(candidates, "model.safetensors", &WeightsName::file) > 0)
-    std::erase_if(candidates,
-                  [](const WeightsName& name) { return name.file == "consolidated.safetensors"; });
+  prefer("model.safetensors", "consolidated.safetensors");
+  // Under FSDP, Trainer saves the model once more, to resume from.
+  for (const std::string_view file : {"model.safetensors", "pytorch_model.bin", "adapter_model.safetensors"})
+    prefer(file, "pytorch_model_fsdp.bin");
   const WeightsName best = *std::ranges::min_element(candidates, {}, preference_for);
   if (std::ranges::any_of(candidates, [&](const WeightsName& other) {
         return other.model() != best.model() || other.part.has_value() != best.part.has_value() ||

@@ -32,7 +32,9 @@ Place unpacked_place(const FileSourcePtr& folder, const std::string& name) {
 Place settled(Place place) {
   if (place.file) return place;
   while (place.folder->archive() && place.folder->files().empty()) {
-    const std::vector<std::string> inner = place.folder->folders();
+    std::vector<std::string> inner = place.folder->folders();
+    // No list has it, but a hub's cache is packed from there.
+    if (inner.empty() && place.folder->has_folder(".cache")) inner.emplace_back(".cache");
     if (inner.size() != 1 || place.folder->path().native().size() > longest_member_name) break;
     place.folder = place.folder->subfolder(inner.front());
   }

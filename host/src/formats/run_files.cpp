@@ -10,6 +10,12 @@ bool is_checkpoint_folder(const FileSource& folder) {
   }
 }
 
+FileSourcePtr side_folder_of_run(const FileSourcePtr& folder) {
+  const bool is_apart = !folder->has("config.json") && folder->has("huggingface/config.json") &&
+                        !folder->leads_outside("huggingface");
+  return is_apart ? folder->subfolder("huggingface") : folder;
+}
+
 const Format* owner_of(std::string_view file) {
   for (const Format* format : formats()) {
     if (format->is_own_file != nullptr && format->is_own_file(file)) return format;

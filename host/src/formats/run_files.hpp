@@ -12,6 +12,9 @@ namespace weightport {
 // Whether it is one of the formats that are folders. One that cannot be listed is not.
 bool is_checkpoint_folder(const FileSource& folder);
 
+// The folder itself or, as verl keeps the configuration and the tokenizer apart, its huggingface/.
+FileSourcePtr side_folder_of_run(const FileSourcePtr& folder);
+
 // The format of which a file of this name is one piece, or which its trainer saves it with; or null.
 const Format* owner_of(std::string_view file);
 

@@ -60,51 +60,85 @@ Weights read_named(const FileSource& folder, const std::string& name, const std:
   return read_weights(place, select);
 }
 
-// Of another model, of an optimizer, or of an earlier step.
-void report_checkpoints_beside(const FileSource& folder, const std::string& chosen, Weights& weights) {
-  for (const std::string& name : folder.folders()) {
-    if (name != chosen && is_checkpoint_folder(*folder.subfolder(name)))
-      weights.left_out.push_back({escape(name) + '/'});
+std::vector<std::string> checkpoints_in(const FileSource& folder) {
+  std::vector<std::string> names = folder.folders();
+  std::erase_if(names,
+                [&](const std::string& name) { return !is_checkpoint_folder(*folder.subfolder(name)); });
+  return names;
+}
+
+// A folder may hold a finished model, and what is left of the run that made it.
+Weights read_checkpoint(const Format& format, const FileSource& folder, const std::vector<std::string>& files,
+                        const std::string& select) {
+  try {
+    return read_checked(format, folder.path().native(), [&] { return format.read_folder(folder, select); });
+  } catch (const Error& error) {
+    const auto finished = std::ranges::find_if(files, [](const std::string& file) {
+      const auto name = parse_weights_name(file);
+      return name && !name->is_shard() && (name->is_index || name->has_usual_stem());
+    });
+    if (finished == files.end()) throw;
+    fail(error.kind(), "{}\n  To read {} instead, give that file", error.what(), quote(*finished));
+  }
+}
+
+// Trainers save a data loader or a random generator under any name, as verl does in data.pt.
+void refuse_state_beside_checkpoints(const FileSource& folder, const std::string& file,
+                                     const Weights& weights) {
+  const auto may_be_trained = [](DType dtype) { return is_floating(dtype) || is_packed(dtype); };
+  if (std::ranges::any_of(weights.tensors, may_be_trained, &Tensor::dtype)) return;
+  if (const std::vector<std::string> checkpoints = checkpoints_in(folder); !checkpoints.empty()) {
+    fail(Failure::ambiguous,
+         "{} has no floating-point tensor, so it may be a trainer's state. Give that file, or a checkpoint "
+         "beside it: {}",
+         quote(file), quote_some(checkpoints));
   }
 }
 
 Weights read_folder(const FileSource& folder, const std::string& select, bool may_step_in = true) {
   const std::string& place = folder.path().native();
   const std::vector<std::string> files = folder.files();
-  if (const Format* format = find_folder_format(folder, files)) {
-    return read_checked(*format, place, [&] { return format->read_folder(folder, select); });
-  }
+  if (const Format* format = find_folder_format(folder, files))
+    return read_checkpoint(*format, folder, files, select);
   if (may_step_in && std::ranges::none_of(files, [](const std::string& file) {
         return parse_weights_name(file).has_value();
       })) {
     for (const Format* format : formats()) {
       if (format->find_subfolder == nullptr) continue;
-      const std::string inner = in_file(place, [&] { return format->find_subfolder(folder); });
-      if (inner.empty()) continue;
-      Weights weights = read_folder(*folder.subfolder(inner), select, false);
-      report_checkpoints_beside(folder, inner, weights);
+      const std::string name = in_file(place, [&] { return format->find_subfolder(folder); });
+      if (name.empty()) continue;
+      const FileSourcePtr inner = folder.subfolder(name);
+      Weights weights = read_folder(*inner, select, false);
+      if (inner->has("config.json") && !folder.leads_outside(name)) weights.source = inner;
+      // Of another model, of an optimizer, or of an earlier step.
+      for (const std::string& other : checkpoints_in(folder)) {
+        if (other != name) weights.left_out.push_back({escape(other) + '/'});
+      }
       return weights;
     }
   }
   const FolderChoice choice = in_file(place, [&] { return choose_weights(folder, files); });
   Weights weights = choice.files.size() > 1 ? read_parts(folder, choice.files, select)
                                             : read_named(folder, choice.files.front(), select);
+  in_file(place, [&] { refuse_state_beside_checkpoints(folder, choice.files.front(), weights); });
   std::ranges::copy(choice.consulted, std::back_inserter(weights.consulted));
   return weights;
 }
 
-// verl keeps the configuration and the tokenizer apart from its shards.
-FileSourcePtr folder_of_side_files(const FileSourcePtr& folder, const Weights& weights) {
-  const auto is_its_folder_format = [&](const Format* format) {
+// They are where the configuration is. A run keeps that around its shards, and a finished model beside its
+// weights, which may be in a subfolder or an archive: `weights.source`, if that is set.
+FileSourcePtr folder_of_side_files(const FileSourcePtr& given, const Weights& weights) {
+  const bool is_run = std::ranges::any_of(formats(), [&](const Format* format) {
     return format->name == weights.format && format->is_folder != nullptr;
-  };
-  const bool is_apart = std::ranges::any_of(formats(), is_its_folder_format) && !folder->has("config.json") &&
-                        folder->has("huggingface/config.json") && !folder->leads_outside("huggingface");
-  return is_apart ? folder->subfolder("huggingface") : folder;
+  });
+  const FileSourcePtr outer = is_run ? side_folder_of_run(given) : given;
+  const FileSourcePtr& inner = weights.source;
+  const bool is_inner = inner && (!outer->has("config.json") || (!is_run && inner->has("config.json")));
+  return is_inner ? inner : outer;
 }
 
 Weights completed(Weights weights, const FileSourcePtr& source, const std::string& select) {
-  if (!weights.source) weights.source = source;
+  weights.source = source;
   if (weights.incomplete.empty()) weights.incomplete = why_tensors_are_placeholders(weights.tensors);
   if (select == ".") weights.incomplete.clear();
   return weights;
