@@ -165,8 +165,10 @@ class Trial {
       return;
     }
     check(way_back, [&] {
+      // Two layouts may have the same tensors, and differ in their other files.
       const Json claim = claim_on(*converted);
-      require(shown(claim, "layout") == target,
+      const std::string detected = shown(claim, "layout");
+      require(detected == target || (!claim.is_null() && is_unchanged_by(*converted, detected, target)),
               text_of("the plugin does not detect its own output as {}", target));
       const Conversion back = steady_plan(*converted, target, source);
       const Checkpoint returned = write_and_open(back, scratch_ / "back", monitor_);
@@ -195,6 +197,12 @@ class Trial {
     const Json report = Json::parse(host_.inspect(converted));
     return member(report, "family").is_null() && member(report, "nearest").empty() &&
            member(report, "plugin_faults").empty() && !plan_if_offered(converted, target, source);
+  }
+
+  bool is_unchanged_by(const Checkpoint& checkpoint, const std::string& source,
+                       const std::string& target) const {
+    const std::optional<Conversion> conversion = plan_if_offered(checkpoint, source, target);
+    return conversion && conversion->verify(checkpoint, monitor_).same;
   }
 
   const CheckPlugin& command_;

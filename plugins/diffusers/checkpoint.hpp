@@ -72,7 +72,10 @@ inline std::string name_of_average(std::string_view name) {
 inline Tensors checkpoint_tensors(const Input& input, bool has_unet) {
   Tensors tensors = input.tensors();
   if (!input.setting<bool>("ema").value_or(false) || !has_unet) return tensors;
-  if (!has_under(input, average_prefix) || !has_under(input, denoiser_prefix))
+  if (!has_under(input, denoiser_prefix))
+    refuse("--set ema=true needs both ", quote(denoiser_prefix),
+           " and 'model_ema.', so it cannot go with --prefix");
+  if (!has_under(input, average_prefix))
     refuse(
         "--set ema=true: it has no moving average of its UNet under 'model_ema.'. A pruned file keeps only "
         "the counters");

@@ -134,6 +134,7 @@ Plan plan_for_model(const Input& input) {
   const Model model =
       input.parts() > 0 ? tables.read(input) : tables.read(input, bare_tensors(input, *found));
   check_shortcuts(found->modules, table.outline(), model.tensors);
+  if (kind == Kind::vae && source == single_file) check_quant_convs(found->modules, table.outline(), model);
 
   Plan plan = tables.write(input, model);
   const Configuration configuration(input, kind, table.outline(), model);
@@ -151,10 +152,7 @@ Plan plan_for_input(const Input& input) {
   if (const auto goal = input.template_shapes()) return plan_for_template(input, *goal);
   const auto pipeline = find_pipeline(input, input.source());
   if (!pipeline) return plan_for_model(input);
-  if (input.source() != single_file) return join_pipeline(input, *pipeline);
-  if (input.target() != single_file) return split_pipeline(input, *pipeline);
-  return {.tensors = checkpoint_tensors(input, pipeline->release->has_unet()),
-          .folder = Folder{.shards = false}};
+  return input.source() == single_file ? split_pipeline(input, *pipeline) : join_pipeline(input, *pipeline);
 }
 
 class Diffusers : public Family {

@@ -59,14 +59,15 @@ inline void compare_configuration(const Input& input, const Pipeline& pipeline, 
   if (component.role == Role::vae) {
     expect("scaling_factor", 0.18215, pipeline.release->scaling_factor);
     expect("shift_factor", 0, pipeline.release->shift_factor.value_or(0));
+    for (const char* key : {"use_quant_conv", "use_post_quant_conv"})
+      expect(key, true, pipeline.release->has_unet());
   } else if (component.is_text_encoder() && component.role != Role::t5) {
     expect("hidden_act", "quick_gelu", component.role == Role::clip_l ? "quick_gelu" : "gelu");
   }
 }
 
-inline void carry_scheduler(const Input& input, const Pipeline& pipeline, Plan& plan,
-                            std::vector<std::string>& differences) {
-  if (!pipeline.release->has_unet()) return;
+inline void compare_scheduler(const Input& input, const Pipeline& pipeline,
+                              std::vector<std::string>& differences) {
   const Json& scheduler = input.config(scheduler_file);
   const Json usual = usual_scheduler(input, pipeline);
   for (const char* key :
@@ -75,12 +76,23 @@ inline void carry_scheduler(const Input& input, const Pipeline& pipeline, Plan& 
       differences.push_back(sentence("the scheduler's ", key, " is not ", pipeline.release->name,
                                      "'s, which a single file is loaded with"));
   }
+  const std::string name = member(scheduler, "_class_name").dump();
+  if (name.find("EDM") != std::string::npos || name.find("FlowMatch") != std::string::npos)
+    differences.push_back(sentence("the scheduler is ", name, ", whose noise a single file cannot say"));
+}
+
+// A file that stays one has its markers already, and no scheduler.
+inline void write_markers(const Input& input, const Pipeline& pipeline, Plan& plan,
+                          std::vector<std::string>& differences) {
+  const Json& scheduler = input.config(scheduler_file);
   const auto set = prediction_type_setting(input);
   const Json type = set ? Json(*set) : member(scheduler, "prediction_type");
   const bool is_v = type == "v_prediction";
   const bool has_zero_snr = member(scheduler, "rescale_betas_zero_snr") == true;
+  if (set && !is_v) plan.tensors.drop("v_pred", "--set gives another prediction type");
   if (pipeline.release->is_xl()) {
-    if (is_v) plan.tensors.add("v_pred", fill("F32", {0}, 0, "it marks v-prediction"));
+    if (is_v && !plan.tensors.contains("v_pred"))
+      plan.tensors.add("v_pred", fill("F32", {0}, 0, "it marks v-prediction"));
     if (has_zero_snr) plan.tensors.add("ztsnr", fill("F32", {0}, 0, "it marks a terminal SNR of zero"));
   } else if (has_zero_snr) {
     differences.emplace_back(
@@ -89,7 +101,7 @@ inline void carry_scheduler(const Input& input, const Pipeline& pipeline, Plan& 
   if (contradicts(type, "epsilon") && (!is_v || pipeline.is(Generation::sd1))) {
     differences.push_back(sentence("prediction_type is ", type.dump(), ", which a single file of ",
                                    pipeline.release->name, " cannot say"));
-  } else if (pipeline.is(Generation::sd2)) {
+  } else if (pipeline.is(Generation::sd2) && (set || scheduler.is_object())) {
     plan.notes.push_back(sentence("a single file of SD 2 does not say its prediction type, which is ",
                                   is_v ? "v_prediction" : "epsilon"));
   }
@@ -129,7 +141,10 @@ inline Plan join_pipeline(const Input& input, const Pipeline& pipeline) {
   for (const char* folder : {"safety_checker/", "image_encoder/"})
     drop_under(plan.tensors, folder, "a single file has no place for this component");
   refuse_strays(input, plan.tensors);
-  carry_scheduler(input, pipeline, plan, differences);
+  if (pipeline.release->has_unet()) {
+    compare_scheduler(input, pipeline, differences);
+    write_markers(input, pipeline, plan, differences);
+  }
   (has_released_width(input, pipeline) ? plan.inexact : plan.warnings) = differences;
   return plan;
 }

@@ -166,18 +166,19 @@ inline Json usual_scheduler(const Input& input, const Pipeline& pipeline) {
     if (is_flux) config["use_dynamic_shifting"] = shifts;
     return config;
   }
+  // As in the releases, some keys are for the schedulers that users make from this one's configuration.
   config.update({{"beta_schedule", "scaled_linear"},
                  {"beta_start", 0.00085},
                  {"beta_end", 0.012},
                  {"steps_offset", 1},
                  {"set_alpha_to_one", false},
+                 {"clip_sample", false},
+                 {"skip_prk_steps", true},
                  {"prediction_type", "epsilon"}});
   if (pipeline.release->is_xl()) {
     config.update({{"_class_name", "EulerDiscreteScheduler"}, {"timestep_spacing", "leading"}});
-  } else if (pipeline.is(Generation::sd2)) {
-    config.update({{"_class_name", "DDIMScheduler"}, {"clip_sample", false}});
   } else {
-    config.update({{"_class_name", "PNDMScheduler"}, {"skip_prk_steps", true}});
+    config["_class_name"] = pipeline.is(Generation::sd2) ? "DDIMScheduler" : "PNDMScheduler";
   }
   return config;
 }

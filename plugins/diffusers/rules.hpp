@@ -339,4 +339,14 @@ inline void check_shortcuts(const Modules& modules, const Outline& outline, cons
   }
 }
 
+// No configuration says whether a single file's VAE has them. Stable Diffusion's has both, and others
+// neither.
+inline void check_quant_convs(const Modules& modules, const Outline& outline, const Model& model) {
+  const bool is_released = model.size(latent_channels) == 4 && model.size(width(0)) == 128;
+  if (!is_released && outline.has_quant_conv == outline.has_post_quant_conv) return;
+  for (const char* module : {"quant_conv", "post_quant_conv"}) {
+    if (!modules.has(module)) refuse(quote(modules.weight_name(module)), " is missing");
+  }
+}
+
 }  // namespace diffusers

@@ -16,8 +16,8 @@ inline Json absent_component() { return Json::array({nullptr, nullptr}); }
 // Each row of a matrix with one more column starts one place later in the square one.
 inline Tensor identity_like(const Tensor& vector, const std::string& reason) {
   const int64_t size = vector.size(0);
-  const Tensor rows =
-      concat({fill(vector.dtype(), {size, 1}, 1, reason), fill(vector.dtype(), {size, size}, 0, reason)}, 1);
+  const std::string dtype = text_encoder::dtype_for_constants(vector);
+  const Tensor rows = concat({fill(dtype, {size, 1}, 1, reason), fill(dtype, {size, size}, 0, reason)}, 1);
   return reshape(slice(reshape(rows, {-1}), 0, 0, size * size), {size, size});
 }
 
@@ -151,8 +151,13 @@ inline Plan split_pipeline(const Input& input, const Pipeline& pipeline) {
   if (pipeline.prefixes.contains("unet"))
     replace_prefix(tensors, average_prefix, sentence("unet/", average_prefix));
   weightport::generators::drop_leftovers(tensors);
+  const bool stays_a_file = input.target() == single_file;
   for (const char* marker : markers) {
-    if (pipeline.release->has_unet()) tensors.drop(marker, "the scheduler's configuration says it");
+    if (stays_a_file && pipeline.prefixes.contains("unet")) {
+      tensors.rename(marker, sentence("unet/", marker));
+    } else if (pipeline.release->has_unet()) {
+      tensors.drop(marker, "the scheduler's configuration says it");
+    }
   }
 
   Json scheduler = scheduler_for(input, pipeline);
@@ -172,6 +177,8 @@ inline Plan split_pipeline(const Input& input, const Pipeline& pipeline) {
     if (prefix == pipeline.prefixes.end() || names_under(tensors, prefix->second).empty()) continue;
     if (component.is_text_encoder() && component.role != Role::t5)
       fit_clip(component, prefix->second, tensors);
+    if (component.role == Role::vae && pipeline.release->has_unet())
+      tensors.require(prefix->second + "post_quant_conv.weight");
     replace_prefix(tensors, prefix->second, sentence(component.name, "/", prefix->second));
     index.put(component.name, Json::array({component.is_text_encoder() ? "transformers" : "diffusers",
                                            component.class_name}));
@@ -180,7 +187,7 @@ inline Plan split_pipeline(const Input& input, const Pipeline& pipeline) {
   refuse_strays(input, tensors);
   folder.config = std::move(index);
   Plan plan{.tensors = std::move(tensors), .folder = std::move(folder)};
-  if (!input.has_base()) {
+  if (!input.has_base() && !stays_a_file) {
     plan.notes.emplace_back(
         "the folder lacks the tokenizers. --base PIPELINE takes them, and any other missing "
         "component, from the pipeline that this one came from");

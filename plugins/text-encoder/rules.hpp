@@ -75,6 +75,9 @@ inline constexpr int64_t blocks_in_sd2 = 23;
 inline std::string open_clip_block(int64_t number) { return sentence("transformer.resblocks.", number, "."); }
 
 inline void drop_what_sd2_skips(Tensors& open_clip, std::string_view prefix) {
+  // Without the last block, nothing else would show a gap before it.
+  if (!diffusers::names_under(open_clip, sentence(prefix, open_clip_block(blocks_in_sd2))).empty())
+    open_clip.require(sentence(prefix, open_clip_block(blocks_in_sd2 - 1), "ln_1.weight"));
   for (const std::string& name : {open_clip_block(blocks_in_sd2), std::string("text_projection")})
     diffusers::drop_under(open_clip, sentence(prefix, name), "Stable Diffusion 2 stops before it");
 }
@@ -93,10 +96,14 @@ inline void fill_what_sd2_skips(Tensors& open_clip) {
   }
 }
 
+// FP8 can be filled only with zeros.
+inline std::string dtype_for_constants(const Tensor& like) {
+  return like.dtype().starts_with("F8") ? "F32" : like.dtype();
+}
+
 inline void add_logit_scale(Tensors& open_clip) {
-  const std::string dtype = open_clip.require("ln_final.weight").dtype();
-  open_clip.add("logit_scale",
-                fill(dtype.starts_with("F8") ? "F32" : dtype, {}, 4.6052, "only CLIP's training reads it"));
+  const std::string dtype = dtype_for_constants(open_clip.require("ln_final.weight"));
+  open_clip.add("logit_scale", fill(dtype, {}, 4.6052, "only CLIP's training reads it"));
 }
 
 }  // namespace text_encoder

@@ -144,6 +144,13 @@ def test_check_says_what_it_skips_without_a_sample(checker, toy):
     assert "skipped" in checker("plugins", "check", toy("good"))
 
 
+def test_check_passes_two_layouts_that_have_the_same_tensors(checker):
+    rows = (Path(__file__).parents[1] / "plugins/samples/text-encoder/diffusers.tsv").read_text().splitlines()
+    shapes = {name: [int(size) for size in shape.split(",")] for name, _, shape in map(str.split, rows[1:])}
+    save("clip.safetensors", random_tensors(shapes))
+    checker("plugins", "check", listed(checker, "text-encoder")[0]["path"], "clip.safetensors")
+
+
 def test_check_passes_a_bundled_plugin(checker):
     save("vit.safetensors", dinov2(blocks=1))
     text = checker("plugins", "check", listed(checker, "dinov2")[0]["path"], "vit.safetensors")

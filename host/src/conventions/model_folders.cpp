@@ -169,6 +169,10 @@ bool is_component_name(std::string_view name) {
   return !name.empty() && !name.starts_with('.') && name.find('/') == name.npos && escape(name) == name;
 }
 
+bool is_kept_in_single_files(std::string_view component) {
+  return !is_any_of(component, {"safety_checker", "image_encoder"});
+}
+
 std::vector<std::string> components_of_class(const Json& index, const Json& config) {
   if (!config.is_object()) return {};
   const Json classes = config.value("architectures", Json());

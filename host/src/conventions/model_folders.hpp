@@ -67,6 +67,8 @@ struct PipelineComponent {
 std::vector<PipelineComponent> pipeline_components(const Json& index);
 // Whether it can be a folder in a pipeline.
 bool is_component_name(std::string_view name);
+// Not so a safety checker or an image encoder.
+bool is_kept_in_single_files(std::string_view component);
 // The components of the class that the configuration names.
 std::vector<std::string> components_of_class(const Json& index, const Json& config);
 // Gives a component in the index the class that its configuration names.

@@ -1,11 +1,14 @@
 #include "convert/base_model.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <unordered_set>
 
 #include "base/error.hpp"
 #include "conventions/model_folders.hpp"
 #include "conventions/quantisation.hpp"
+#include "formats/file_names.hpp"
+#include "formats/table.hpp"
 
 namespace weightport {
 namespace {
@@ -45,7 +48,41 @@ std::string difference_between(const Shapes& ours, const Shapes& base, bool comp
   return "";
 }
 
+// The copy that the libraries would load: safetensors before .bin, and no variant before any.
+std::optional<WeightsName> preferred_weights(const FileSource& component) {
+  const auto rank = [](const WeightsName& name) {
+    return std::tuple(!name.has_usual_stem(), name.extension != ".safetensors", name.extension != ".bin",
+                      name.variant, name.file);
+  };
+  std::optional<WeightsName> best;
+  for (const std::string& file : component.files()) {
+    auto name = parse_weights_name(file);
+    if (name && (!best || rank(*name) < rank(*best))) best = std::move(name);
+  }
+  return best;
+}
+
+// A shard keeps the name that its index has for it.
+std::string without_variant(const WeightsName& name) {
+  std::string file = name.file;
+  if (name.variant.empty() || name.is_shard()) return file;
+  return file.erase(lower_case(file).rfind("." + name.variant), name.variant.size() + 1);
+}
+
 }  // namespace
+
+std::map<std::string, std::string> files_of_component(const FileSource& component) {
+  const std::optional<WeightsName> weights = preferred_weights(component);
+  std::map<std::string, std::string> names;
+  for (const std::string& file : component.files_below()) {
+    if (!weights || !is_weights_file(file)) {
+      names[file] = file;
+    } else if (const auto name = parse_weights_name(file); name && name->is_named_like(*weights)) {
+      names[file] = without_variant(*name);
+    }
+  }
+  return names;
+}
 
 void check_base_fits(const Plan& plan, const FileSourcePtr& base) {
   Weights weights;

@@ -1,4 +1,4 @@
-// Whether --base describes the input, where no family is there to tell.
+// What is taken from --base, and whether it describes the input where no family is there to tell.
 #pragma once
 
 #include "plan/plan.hpp"
@@ -11,5 +11,9 @@ void check_base_fits(const Plan& plan, const FileSourcePtr& base);
 
 // A base's configuration says how its own weights are stored. This makes it say how the plan's are.
 void describe_storage(Json& config, const Plan& plan);
+
+// What to copy of a component of the base pipeline, and the name for each. Of several copies of its weights,
+// one is taken, without the variant ("fp16") that the other components do not have.
+std::map<std::string, std::string> files_of_component(const FileSource& component);
 
 }  // namespace weightport

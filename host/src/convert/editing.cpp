@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "conventions/model_folders.hpp"
 #include "conventions/tensor_names.hpp"
+#include "convert/configs.hpp"
 #include "convert/planning.hpp"
 
 namespace weightport {
@@ -43,14 +45,25 @@ void forget_matched(std::vector<std::string>& patterns, const Model& model) {
   });
 }
 
+void forget_matched_in_components(std::vector<std::string>& patterns, const Model& pipeline) {
+  for (const std::string& name : model_components(pipeline)) {
+    if (!drops_component(patterns, name)) forget_matched(patterns, *open_subfolder(pipeline, {.path = name}));
+  }
+  for (const auto& component : pipeline_components(read_config(*pipeline.weights.source, pipeline_index)))
+    std::erase(patterns, component.name + "/*");
+}
+
 }  // namespace
+
+bool drops_component(const std::vector<std::string>& patterns, const std::string& component) {
+  return std::ranges::count(patterns, component + "/*") > 0;
+}
 
 ModelPtr without_tensors(const ModelPtr& model, const std::vector<std::string>& patterns) {
   if (patterns == model->selection.drop) return model;
   std::vector<std::string> unmatched = patterns;
   forget_matched(unmatched, *model);
-  for (const std::string& name : is_pipeline(*model) ? model_components(*model) : std::vector<std::string>())
-    forget_matched(unmatched, *open_subfolder(*model, {.path = name}));
+  if (is_pipeline(*model)) forget_matched_in_components(unmatched, *model);
   if (!unmatched.empty()) {
     fail(Failure::misfit, "--drop {} matches no tensor. A pattern is a whole name, in which * is any text",
          quote(unmatched.front()));

@@ -3,6 +3,7 @@
 
 #include "conventions/model_folders.hpp"
 #include "convert/components.hpp"
+#include "convert/editing.hpp"
 #include "convert/recognition.hpp"
 #include "registry/family.hpp"
 
@@ -39,7 +40,9 @@ std::vector<std::string> model_components(const Model& pipeline) {
   std::vector<std::string> names;
   for (const PipelineComponent& component :
        components_in(read_config(*pipeline.weights.source, pipeline_index))) {
-    if (has_weights(*pipeline.weights.source, component.name)) names.push_back(component.name);
+    if (has_weights(*pipeline.weights.source, component.name) &&
+        !drops_component(pipeline.selection.drop, component.name))
+      names.push_back(component.name);
   }
   return names;
 }
@@ -56,14 +59,22 @@ Plan plan_pipeline(Planning& planning, const ModelPtr& pipeline) {
             .route = {.target = request.target},
             .folder = PlannedFolder{.config_file = std::string(pipeline_index),
                                     .config = read_config(folder, pipeline_index)}};
+  plan.input.drop = pipeline->selection.drop;
   planning.components = model_components(*pipeline);
   planning.paths_read.push_back(folder.path_of(pipeline_index));
 
   for (const auto& [name, needs_weights] : components_in(plan.folder->config)) {
+    if (drops_component(pipeline->selection.drop, name)) {
+      plan.folder->config[name] = Json::array({nullptr, nullptr});
+      plan.notes.push_back(text_of("--drop leaves out the component {}", quote(name)));
+      continue;
+    }
     if (!has_weights(folder, name)) {
-      if (needs_weights) {
-        fail(Failure::damaged, "its component {} has no weights, so the output could not load. Download them",
-             quote(name));
+      if (needs_weights && (request.target != single_file_layout || is_kept_in_single_files(name))) {
+        fail(Failure::damaged,
+             "its component {} has no weights, so the output could not load. Download them, "
+             "or give --drop {}",
+             quote(name), quote(name + "/*"));
       }
       if (folder.has(name)) plan.unconverted.push_back({name, "it has no weights"});
       continue;

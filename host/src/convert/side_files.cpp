@@ -10,6 +10,7 @@
 #include "conventions/tensor_names.hpp"
 #include "convert/base_model.hpp"
 #include "convert/configs.hpp"
+#include "convert/editing.hpp"
 #include "convert/single_file.hpp"
 #include "formats/archives/names.hpp"
 #include "formats/file_names.hpp"
@@ -162,10 +163,8 @@ class Gatherer {
       if (!base_ || !is_component_name(component.name) || !base_->has_folder(component.name))
         fail(Failure::ambiguous, "the folder needs {} from a pipeline. Give that with --base",
              quote(component.name));
-      for (const std::string& file : base_->subfolder(component.name)->files_below()) {
-        const std::string name = component.name + "/" + file;
-        take(*base_, name, name);
-      }
+      for (const auto& [from, name] : files_of_component(*base_->subfolder(component.name)))
+        take(*base_, component.name + "/" + from, component.name + "/" + name);
     }
     return std::move(files_);
   }
@@ -311,8 +310,9 @@ class Gatherer {
     for (const std::string& name : folder->files_below()) {
       const std::string top = top_folder_of(name);
       const bool is_whole_component = std::ranges::count(plan_.unconverted, top, &Reasoned::name) > 0;
-      if (handled.contains(top.empty() ? name : top) || (is_config_name(name) && !with_config) ||
-          name.starts_with(".weightport-") || name.starts_with((own_output / "").native())) {
+      if (handled.contains(top.empty() ? name : top) || drops_component(plan_.input.drop, top) ||
+          (is_config_name(name) && !with_config) || name.starts_with(".weightport-") ||
+          name.starts_with((own_output / "").native())) {
         continue;
       }
       if (is_other_form_folder(top) && !is_whole_component) {

@@ -87,7 +87,8 @@ void complete_from_base(const Planning& planning, Plan& plan) {
     plan.notes.push_back(text_of("the folder lacks {}. --base has none", quote_some(lacking, 8)));
 }
 
-Plan plan_split(Planning& planning, Plan plan) {
+// Gives a plan that has sorted a file an output for each component.
+void plan_components(Planning& planning, Plan& plan) {
   Planning own = for_layout_alone(planning);
   own.request.target = plan.route.target;
   PlannedFolder& folder = *plan.folder;
@@ -106,10 +107,6 @@ Plan plan_split(Planning& planning, Plan plan) {
   }
   planning.paths_read = std::move(own.paths_read);
   add_dropped(plan, dropped);
-  complete_from_base(planning, plan);
-  // It can only be a folder.
-  plan.needs = std::exchange(folder.needs, {});
-  return plan;
 }
 
 // All of a pipeline's tensors as one model, with each component's model and first tensor.
@@ -150,7 +147,8 @@ Gathered gather_pipeline(const Model& pipeline, const std::vector<Plan>& plans =
 // What a component's plan has to say is said by the plan of the one file.
 void add_remarks(const Registry& registry, const Plan& part, Plan& plan) {
   for (auto list : {&Plan::inexact, &Plan::warnings, &Plan::notes}) {
-    for (const std::string& sentence : part.*list) (plan.*list).push_back(part.name + ": " + sentence);
+    for (const std::string& sentence : part.*list)
+      (plan.*list).push_back(part.name.empty() ? sentence : part.name + ": " + sentence);
   }
   for (const Reasoned& each : part.dropped)
     plan.dropped.push_back(
@@ -159,36 +157,70 @@ void add_remarks(const Registry& registry, const Plan& part, Plan& plan) {
   plan.is_dequantised = plan.is_dequantised || part.is_dequantised;
 }
 
+bool is_waiting(const Plan& apart) {
+  return std::ranges::any_of(apart.outputs, [](const Plan& part) { return !part.needs.empty(); });
+}
+
+void add_component(View& view, const std::string& name, Plan part) {
+  for (std::size_t i = 0; i < part.tensors.size(); ++i) {
+    part.tensors[i].name.insert(0, name + "/");
+    view.add(std::move(part.tensors[i]), std::move(part.values[i]));
+  }
+}
+
+Plan plan_one_file(Planning& planning, const View& components) {
+  Planning own = for_layout_alone(planning);
+  own.request.family = planning.request.family;
+  if (!detect_or_nothing(*own.registry, *components.model(), own.request)) {
+    fail(Failure::unknown_family,
+         "unknown family: no plugin makes one file of these components. Give one of them as the input");
+  }
+  Plan plan = plan_model(own, components.model());
+  planning.paths_read = std::move(own.paths_read);
+  return plan;
+}
+
 Plan plan_join(Planning& planning, const ModelPtr& pipeline) {
+  // --family names the one that joins. Each component has its own.
+  const std::string family = std::exchange(planning.request.family, {});
   Plan apart = plan_pipeline(planning, pipeline);
-  if (std::ranges::any_of(apart.outputs, [](const Plan& part) { return !part.needs.empty(); })) return apart;
+  planning.request.family = family;
+  if (is_waiting(apart)) return apart;
   const Gathered gathered = gather_pipeline(*pipeline, apart.outputs);
   const std::vector<Expression> sources = sources_of(gathered.whole->weights.tensors);
   View view(*gathered.whole);
   for (const auto& [name, model, first] : gathered.parts) {
     const auto planned = std::ranges::find(apart.outputs, name, &Plan::name);
     Plan part = planned != apart.outputs.end() ? *planned : plan_as_is(model);
-    for (std::size_t i = 0; i < part.tensors.size(); ++i) {
-      substitute(part.values[i], *model, std::span(sources).subspan(first));
-      part.tensors[i].name.insert(0, name + "/");
-      view.add(std::move(part.tensors[i]), std::move(part.values[i]));
-    }
+    for (Expression& value : part.values) substitute(value, *model, std::span(sources).subspan(first));
+    add_component(view, name, std::move(part));
   }
 
-  Planning own = for_layout_alone(planning);
-  if (!detect_or_nothing(*own.registry, *view.model(), own.request)) {
-    fail(Failure::unknown_family,
-         "unknown family: no plugin makes one file of this pipeline. Give one component's folder as the "
-         "input");
-  }
-  Plan plan = plan_model(own, view.model());
-  planning.paths_read = std::move(own.paths_read);
+  Plan plan = plan_one_file(planning, view);
   const auto dropped = view.see_through(plan);
   plan.model = gathered.whole;
   plan.input = gathered.whole->selection;
+  add_remarks(*planning.registry, apart, plan);
   for (const Plan& part : apart.outputs) add_remarks(*planning.registry, part, plan);
   add_dropped(plan, dropped);
   return plan;
+}
+
+// A file that stays one is taken apart all the same, so that each component's family checks it.
+void join_again(Planning& planning, Plan& plan) {
+  View view(*plan.model);
+  for (Plan& part : std::exchange(plan.outputs, {})) {
+    add_remarks(*planning.registry, part, plan);
+    const std::string name = part.name;
+    add_component(view, name, std::move(part));
+  }
+  Plan joined = plan_one_file(planning, view);
+  const auto dropped = view.see_through(joined);
+  add_remarks(*planning.registry, joined, plan);
+  plan.tensors = std::move(joined.tensors);
+  plan.values = std::move(joined.values);
+  plan.folder = std::move(joined.folder);
+  add_dropped(plan, dropped);
 }
 
 }  // namespace
@@ -199,7 +231,15 @@ Plan plan_input(Planning& planning, const ModelPtr& input) {
                                                          : plan_pipeline(planning, input);
   Plan plan = plan_lone_model(planning, input);
   const bool is_sorted = plan.folder && plan.folder->config_file == pipeline_index && plan.outputs.empty();
-  if (is_sorted && plan.needs.empty()) return plan_split(planning, std::move(plan));
+  if (!is_sorted || !plan.needs.empty()) return plan;
+  plan_components(planning, plan);
+  if (plan.route.target == single_file_layout && !is_waiting(plan)) {
+    join_again(planning, plan);
+  } else {
+    complete_from_base(planning, plan);
+    // It can only be a folder.
+    plan.needs = std::exchange(plan.folder->needs, {});
+  }
   return plan;
 }
 

@@ -238,7 +238,12 @@ def test_leftovers_are_dropped_and_all_else_is_refused_by_name(weightport, tmp_p
     whole = file_of(tensors | leftovers | averages)
     weightport.convert(whole, *route)
     assert weightport.dropped() == leftovers.keys() | averages.keys()
-    assert_same_tensors(load(weightport.convert(whole, "same.safetensors", *TO_FILE)), load(whole))
+    pruned = load(weightport.convert(whole, "pruned.safetensors", *TO_FILE, "--set", "ema=true"))
+    assert_same_tensors(
+        under(pruned, UNET), {name: value + 1 for name, value in under(tensors, UNET).items()}
+    )
+    assert not under(pruned, "model_ema.")
+    assert "--prefix" in weightport.refusal("convert", whole, *route, "--prefix", UNET, "--set", "ema=true")
     folder = weightport.convert(whole, *route, "--set", "ema=true")
     expected = {name: value + 1 for name, value in source.unet.state_dict().items()}
     assert_same_tensors(load(folder / "unet/diffusion_pytorch_model.safetensors"), expected)
