@@ -167,6 +167,12 @@ void bind_handles(nb::module_& module) {
           },
           WithoutGil())
       .def(
+          "open_and_plan",
+          [](const Host& host, const path& source, const JobOptions& options) {
+            return host.plan(source.string(), options.request, options.open);
+          },
+          WithoutGil())
+      .def(
           "convert",
           [](const Host& host, const path& source, const path& output, const JobOptions& options) {
             return host.convert(source.string(), output, options.request, options.write, options.open);

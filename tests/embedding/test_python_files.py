@@ -60,6 +60,15 @@ def test_a_state_dict_is_merged_into_and_dropped_from(lora, scale):
     }
 
 
+def test_load_takes_a_pipelines_folder(arrays):
+    Path("pipe/encoder").mkdir(parents=True)
+    np.savez("pipe/encoder/model.npz", **arrays)
+    Path("pipe/model_index.json").write_text(json.dumps({"encoder": ["a", "Encoder"]}))
+    assert np.array_equal(
+        weightport.load("pipe", target="transformers", framework="numpy")[f"encoder/{KEY}"], key_of(arrays)
+    )
+
+
 def test_convert_writes_and_reports(sample, arrays):
     report = weightport.convert(sample, Path("out.npz"), target="transformers", dtype="f16")
     assert report["files"] == ["out.npz"]

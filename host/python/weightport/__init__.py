@@ -115,8 +115,11 @@ def load(
     if framework is not None and framework not in FRAMEWORKS:
         raise Error(Failure.USAGE, f"{framework!r} is not a framework; choose from {', '.join(FRAMEWORKS)}")
     native = _native_options(options)
-    checkpoint, leaves = _open(src, native)
-    conversion = _host(options).plan(checkpoint, native)
+    if isinstance(src, Mapping):
+        checkpoint, leaves = _open(src, native)
+        conversion = _host(options).plan(checkpoint, native)
+    else:
+        conversion, leaves = _host(options).open_and_plan(_path(src), native), []
     plan = json.loads(conversion.plan())
     inexact = [f"the output is inexact: {sentence}" for sentence in plan.get("inexact", [])]
     _warn(plan.get("warnings", []) + inexact)
