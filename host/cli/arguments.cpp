@@ -21,6 +21,7 @@ struct Arguments {
   Setup setup;
   OpenOptions open_b;
   CompareOptions compare;
+  LearnOptions learn;
   unsigned seconds_per_step = CheckPlugin().seconds_per_step;
   Style style;
 };
@@ -153,6 +154,30 @@ void add_verify(CLI::App& program, Arguments& arguments) {
   for (CLI::Option* option : std::span(options).subspan(shown)) option->group("");
 }
 
+void add_selections(CLI::App& app, Arguments& arguments) {
+  add_text(app, "--select", "PATH", "The subtree of A that holds the weights",
+           arguments.setup.job.open.select);
+  add_text(app, "--prefix", "PREFIX", "Keep only A's names that start with this, without it",
+           arguments.setup.job.open.prefix);
+  add_text(app, "--select-b", "PATH", "The same as --select, for B", arguments.open_b.select);
+  add_text(app, "--prefix-b", "PREFIX", "The same as --prefix, for B", arguments.open_b.prefix);
+}
+
+void add_learn(CLI::App& program, Arguments& arguments) {
+  CLI::App& app =
+      add_command(program, "learn", "Write a family's recipe from one model in two layouts", help::learn);
+  add_paths(app, "A B RECIPE.json", arguments);
+  add_text(app, "--layouts", "A,B", "The names of the two layouts (a,b)",
+           [&arguments](const std::string& text) {
+             const Lines names = split(text, ',');
+             if (names.size() != 2) refuse("--layouts takes two names, such as original,transformers");
+             arguments.learn.layouts = {names[0], names[1]};
+           });
+  add_selections(app, arguments);
+  add_flag(app, "-f,--force", "Replace a recipe that exists", arguments.learn.overwrite);
+  add_style(app, arguments);
+}
+
 void add_diff(CLI::App& program, Arguments& arguments) {
   CLI::App& app = add_command(program, "diff", "Compare two checkpoints, in any formats", help::diff);
   add_paths(app, "A B", arguments);
@@ -163,12 +188,7 @@ void add_diff(CLI::App& program, Arguments& arguments) {
   app.add_option("--rtol", arguments.compare.rtol, "Tolerance relative to B")
       ->type_name("X")
       ->check(tolerance);
-  add_text(app, "--select", "PATH", "The subtree of A that holds the weights",
-           arguments.setup.job.open.select);
-  add_text(app, "--prefix", "PREFIX", "Keep only A's names that start with this, without it",
-           arguments.setup.job.open.prefix);
-  add_text(app, "--select-b", "PATH", "The same as --select, for B", arguments.open_b.select);
-  add_text(app, "--prefix-b", "PREFIX", "The same as --prefix, for B", arguments.open_b.prefix);
+  add_selections(app, arguments);
   add_style(app, arguments);
 }
 
@@ -285,6 +305,11 @@ Command command_of(const CLI::App& app, Arguments arguments) {
     return Diff{paths[0],         paths[1],          arguments.setup.job.open,
                 arguments.open_b, arguments.compare, arguments.style};
   }
+  if (name == "learn") {
+    const Lines paths = paths_of(arguments, 3, 3, "learn A B RECIPE.json");
+    return Learn{paths[0],         paths[1],        paths[2],       arguments.setup.job.open,
+                 arguments.open_b, arguments.learn, arguments.style};
+  }
   if (name == "plugins") return ListPlugins{arguments.setup.host, arguments.style};
   if (name == "new") return NewPlugin{paths_of(arguments, 1, 1, "plugins new NAME")[0]};
   if (name == "check") {
@@ -292,7 +317,9 @@ Command command_of(const CLI::App& app, Arguments arguments) {
     return CheckPlugin{paths[0], Lines(paths.begin() + 1, paths.end()), arguments.setup.job,
                        arguments.seconds_per_step, arguments.style};
   }
-  refuse("give a command: convert, inspect, detect, plan, verify, diff or plugins. See weightport --help");
+  refuse(
+      "give a command: convert, inspect, detect, plan, verify, diff, learn or plugins. See weightport "
+      "--help");
 }
 
 const CLI::App& chosen_command(const CLI::App& program) {
@@ -350,6 +377,7 @@ Command parse_arguments(int count, const char* const* words) {
   add_readers(program, arguments);
   add_verify(program, arguments);
   add_diff(program, arguments);
+  add_learn(program, arguments);
   add_plugins(program, arguments);
   const auto refuse_words = [&](const std::string& why) {
     refuse(text_of("{}. See {} --help", printable(without_credentials(why)),

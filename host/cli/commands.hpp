@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 #include <weightport/host.hpp>
+#include <weightport/learn.hpp>
 
 namespace weightport::cli {
 
@@ -83,6 +84,16 @@ struct Diff {
   Style style;
 };
 
+struct Learn {
+  std::string a;
+  std::string b;
+  std::filesystem::path recipe;
+  OpenOptions open_a;
+  OpenOptions open_b;
+  LearnOptions options;
+  Style style;
+};
+
 struct ListPlugins {
   HostOptions host;
   Style style;
@@ -105,7 +116,7 @@ struct Print {
   std::string text;
 };
 
-using Command = std::variant<Print, Convert, ConvertMany, Finish, Inspect, Detect, Plan, Verify, Diff,
+using Command = std::variant<Print, Convert, ConvertMany, Finish, Inspect, Detect, Plan, Verify, Diff, Learn,
                              ListPlugins, NewPlugin, CheckPlugin>;
 
 // Throws Failure::usage.
@@ -120,6 +131,7 @@ int run(const Detect& command);
 int run(const Plan& command);
 int run(const Verify& command);
 int run(const Diff& command);
+int run(const Learn& command);
 int run(const ListPlugins& command);
 int run(const NewPlugin& command);
 int run(const CheckPlugin& command);

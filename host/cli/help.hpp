@@ -62,6 +62,14 @@ Examples:
   weightport diff model.pth model.safetensors
   weightport diff before.safetensors after.safetensors --atol 1e-5 --json)";
 
+inline constexpr const char* learn =
+    R"(A and B hold the same weights, at best a small model's with every value random. The family is named
+after RECIPE. What the pair cannot settle is listed, so read that and the recipe before you rely on it.
+
+Examples:
+  weightport learn tiny.pth tiny.safetensors my_model.json --layouts original,transformers
+  weightport convert large.pth large.safetensors --plugins my_model.json)";
+
 inline constexpr const char* plugins = R"(Examples:
   weightport plugins
   weightport plugins --plugins my_model/build/plugins --json

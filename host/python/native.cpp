@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <weightport/host.hpp>
+#include <weightport/learn.hpp>
 
 namespace weightport::python {
 namespace {
@@ -88,6 +89,11 @@ void read_into(const Conversion& conversion, const std::string& name, const Byte
   conversion.read(name, std::as_writable_bytes(std::span(out.data(), out.size())), monitor);
 }
 
+std::string learn_from(const Checkpoint& a, const Checkpoint& b, const path& recipe, const std::string& first,
+                       const std::string& second, const JobOptions& options) {
+  return learn(a, b, recipe, {{first, second}, options.write.overwrite, options.write.monitor}).report;
+}
+
 void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
@@ -124,6 +130,8 @@ void bind_options(nb::module_& module) {
 }
 
 void bind_handles(nb::module_& module) {
+  module.def("learn", &learn_from, WithoutGil());
+
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def_static(
           "open",

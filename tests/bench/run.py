@@ -9,10 +9,11 @@ from conversions import commands, conversions, scaling
 from generators import generators
 from harness import HERE, Bench
 from language_models import gguf
+from learning import learning
 from training import training
 
 ROOT = HERE.parents[1]
-TABLES = {table.__name__: table for table in (conversions, scaling, commands, gguf, generators, training)}
+TABLES = {table.__name__: table for table in (conversions, scaling, commands, gguf, generators, training, learning)}
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ COMMANDS = [
     "plan",
     "verify",
     "diff",
+    "learn",
     "plugins",
     "plugins new",
     "plugins check",

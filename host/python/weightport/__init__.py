@@ -19,7 +19,18 @@ from ._frameworks import FRAMEWORKS, TORCH
 from ._tree import Leaf, Tree
 from ._weights import Weights
 
-__all__ = ["Detection", "Error", "Failure", "Options", "Weights", "convert", "detect", "inspect", "load"]
+__all__ = [
+    "Detection",
+    "Error",
+    "Failure",
+    "Options",
+    "Weights",
+    "convert",
+    "detect",
+    "inspect",
+    "learn",
+    "load",
+]
 __version__ = _native.version
 
 _Path = str | os.PathLike[str]
@@ -126,6 +137,46 @@ def load(
     inputs = {name: leaves[place] for name, place in conversion.tree_sources()}
     own = next((owner for owner, _ in inputs.values()), TORCH)
     return Weights(conversion, plan, FRAMEWORKS[framework] if framework else own, inputs)
+
+
+def learn(
+    a: _Input,
+    b: _Input,
+    recipe: _Path,
+    *,
+    layouts: tuple[str, str] = ("a", "b"),
+    select: str | None = None,
+    prefix: str | None = None,
+    select_b: str | None = None,
+    prefix_b: str | None = None,
+    overwrite: bool = False,
+    progress: Callable[[str, int, int], object] | None = None,
+) -> dict[str, Any]:
+    """Writes a family's recipe from one model in two layouts, and returns the report of `learn --json`.
+
+    What the pair cannot settle is a warning. Where no rule explains a tensor, the recipe is written without
+    one, and `Error` is raised.
+    """
+    if isinstance(layouts, str) or len(layouts) != 2:
+        raise Error(Failure.USAGE, "layouts takes two names, such as ('original', 'transformers')")
+    native = _native_options(
+        {"select": select, "prefix": prefix, "overwrite": overwrite, "progress": progress}
+    )
+    first, _ = _open(a, native)
+    second, _ = _open(b, _native_options({"select": select_b, "prefix": prefix_b, "progress": progress}))
+    report: dict[str, Any] = json.loads(_native.learn(first, second, recipe, *layouts, native))
+    _warn(_by_reason(report["unsettled"]))
+    if not report["complete"]:
+        findings = "; ".join(_by_reason(report["unexplained"]))
+        raise Error(Failure.MISFIT, f"the recipe was written, but has no rule for {findings}")
+    return report
+
+
+def _by_reason(findings: Sequence[Mapping[str, str]]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for finding in findings:
+        names.setdefault(finding["reason"], []).append(repr(finding["name"]))
+    return [f"{', '.join(those)}: {reason}" for reason, those in names.items()]
 
 
 def _host(options: Options) -> _native.Host:

@@ -3,7 +3,7 @@
 
 #include "base/error.hpp"
 #include "base/fields.hpp"
-#include "plan/plan.hpp"
+#include "registry/plain_name.hpp"
 #include "registry/plugin.hpp"
 
 namespace weightport {
@@ -12,11 +12,8 @@ namespace {
 constexpr std::size_t version_1_size =
     offsetof(weightport_plugin, convert) + sizeof(weightport_plugin::convert);
 
-// These names go into flags, file names and metadata.
 std::string plain_name(std::string name) {
-  constexpr std::string_view allowed = "abcdefghijklmnopqrstuvwxyz0123456789_-";
-  if (name.empty() || name.find_first_not_of(allowed) != std::string::npos || name.front() == '-' ||
-      name.front() == '_' || name == as_is) {
+  if (!is_plain_name(name)) {
     fail(Failure::plugin, "{} cannot be a name: use lower-case letters, digits, '_' and '-', and not 'as-is'",
          quote(name));
   }

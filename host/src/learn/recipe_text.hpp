@@ -1,0 +1,17 @@
+#pragma once
+
+#include "learn/table_text.hpp"
+
+namespace weightport::learning {
+
+struct LayoutFacts {
+  std::string name;
+  std::string extension;
+  std::string wrapper;  // the key that the weights stand under in a PyTorch file, if any
+};
+
+// The whole recipe, with marks for each layout. What the marks cannot tell apart is added to the doubts.
+std::string recipe_text(const std::string& family, const BySide<LayoutFacts>& layouts, Pair& pair,
+                        const std::vector<Rule>& rules, const TableText& table);
+
+}  // namespace weightport::learning

@@ -1,0 +1,161 @@
+"""A recipe that is learnt from a tiny pair must convert a deeper and wider model as the bundled plugin does."""
+
+import json
+
+import pytest
+from parity import from_pretrained, hub_model, load, need, randomised, save, torch
+
+transformers = need("transformers")
+
+
+def dinov2(depth, width, ratio):
+    config = transformers.Dinov2Config(
+        hidden_size=width,
+        num_hidden_layers=depth,
+        num_attention_heads=2,
+        mlp_ratio=ratio,
+        image_size=4 * ratio + 8,
+        patch_size=4,
+    )
+    return transformers.Dinov2Model(config)
+
+
+def whisper(depth, width, ratio):
+    sizes = {"layers": depth, "attention_heads": 2, "ffn_dim": 4 * width}
+    config = transformers.WhisperConfig(
+        **{f"{part}_{key}": size for part in ("encoder", "decoder") for key, size in sizes.items()}
+        | {"decoder_layers": depth + ratio - 1},
+        **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"], 1),
+        d_model=width,
+        vocab_size=64,
+        num_mel_bins=16,
+        max_source_positions=16,
+        max_target_positions=16,
+    )
+    return transformers.WhisperForConditionalGeneration(config)
+
+
+def llama(depth, width, ratio):
+    config = transformers.LlamaConfig(
+        hidden_size=width,
+        intermediate_size=ratio * width,
+        num_hidden_layers=depth,
+        num_attention_heads=width // 8,
+        num_key_value_heads=2,
+        vocab_size=16,
+    )
+    return transformers.LlamaForCausalLM(config)
+
+
+def vae(depth, width, ratio):
+    widths = (32, 64) if ratio == 1 else (32, 32, 96)
+    model = need("diffusers").AutoencoderKL(
+        block_out_channels=widths,
+        layers_per_block=1 if ratio == 1 else depth,
+        latent_channels=3 * ratio,
+        down_block_types=("DownEncoderBlock2D",) * len(widths),
+        up_block_types=("UpDecoderBlock2D",) * len(widths),
+    )
+    return model
+
+
+def pair_of(weightport, name, model, target, extension):
+    """The model's own file, and what the bundled plugin makes of it."""
+    model.save_pretrained(weightport.folder / name)
+    (own,) = (weightport.folder / name).glob("*.safetensors")
+    return own, weightport.convert(name, name + extension, "--target", target)
+
+
+@pytest.mark.parametrize("fresh", [False, True], ids=["random", "fresh"])
+@pytest.mark.parametrize(
+    ("build", "target", "extension"),
+    [
+        (dinov2, "original", ".safetensors"),
+        (dinov2, "refiners", ".safetensors"),
+        (whisper, "original", ".safetensors"),
+        (llama, "original", ".safetensors"),
+        (vae, "flax", ".msgpack"),
+    ],
+)
+def test_a_tiny_pair_teaches_a_deeper_and_wider_model(weightport, build, target, extension, fresh):
+    # In the tiny one, as many sizes as can be are equal by chance.
+    tiny, large = build(2, 16, 1), randomised(build(11, 48, 3))
+    tiny = pair_of(weightport, "tiny", tiny if fresh else randomised(tiny), target, extension)
+    large = pair_of(weightport, "large", large, target, extension)
+    for first, second in ((0, 1), (1, 0)):
+        report = weightport.report("learn", tiny[first], tiny[second], "learnt.json", "--force")
+        assert report["rules"] < 45
+        assert len((weightport.folder / "learnt.json").read_text().splitlines()) < 110
+        for source, expected, layout in (
+            (large[first], large[second], "b"),
+            (large[second], large[first], "a"),
+        ):
+            output = "output" + expected.suffix
+            weightport.convert(source, output, "--plugins=learnt.json", "--target", layout, "--force")
+            found = json.loads(weightport.run("diff", output, expected, "--json").stdout)
+            assert not (found["different"] or found["renamed"] or found["only_in_a"])
+            # The plugin fills in a mask token that refiners lacks.
+            assert found["only_in_b"] == ["embeddings.mask_token"] * (
+                target == "refiners" and expected == large[0]
+            )
+
+
+class Bottleneck(torch.nn.Module):
+    """With torchvision's names, and its stride in the 3 x 3 convolution."""
+
+    def __init__(self, inputs, width, stride):
+        super().__init__()
+        nn = torch.nn
+        self.conv1, self.bn1 = nn.Conv2d(inputs, width, 1, bias=False), nn.BatchNorm2d(width)
+        self.conv2, self.bn2 = nn.Conv2d(width, width, 3, stride, 1, bias=False), nn.BatchNorm2d(width)
+        self.conv3, self.bn3 = nn.Conv2d(width, 4 * width, 1, bias=False), nn.BatchNorm2d(4 * width)
+        self.downsample = nn.Identity()
+        if inputs != 4 * width:
+            shortcut = nn.Conv2d(inputs, 4 * width, 1, stride, bias=False)
+            self.downsample = nn.Sequential(shortcut, nn.BatchNorm2d(4 * width))
+
+    def forward(self, x):
+        y = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())).relu()
+        return (self.bn3(self.conv3(y)) + self.downsample(x)).relu()
+
+
+class ResNet(torch.nn.Sequential):
+    def __init__(self, depths, stem, classes):
+        super().__init__()
+        nn = torch.nn
+        self.conv1, self.bn1 = nn.Conv2d(3, stem, 7, 2, 3, bias=False), nn.BatchNorm2d(stem)
+        self.relu, self.maxpool = nn.ReLU(), nn.MaxPool2d(3, 2, 1)
+        inputs = stem
+        for stage, depth in enumerate(depths):
+            width = stem << stage
+            rest = [Bottleneck(4 * width, width, 1) for _ in range(depth - 1)]
+            self.add_module(
+                f"layer{stage + 1}", nn.Sequential(Bottleneck(inputs, width, 1 + (stage > 0)), *rest)
+            )
+            inputs = 4 * width
+        self.avgpool, self.flatten, self.fc = (
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+            nn.Linear(inputs, classes),
+        )
+
+
+@pytest.mark.hub
+def test_two_published_resnets_teach_one_with_other_block_counts(weightport, assert_close):
+    pair = [
+        f"{hub_model(name)}/model.safetensors" for name in ("timm/resnet50.a1_in1k", "microsoft/resnet-50")
+    ]
+    ResNet([3, 4, 6, 3], 64, 1000).load_state_dict(load(pair[0]))
+    report = weightport.report("learn", *pair, "resnet.json", "--layouts=torchvision,transformers")
+    assert report["rules"] < 12
+
+    depths = [1, 2, 12, 4]
+    model, images = randomised(ResNet(depths, 8, 7)), torch.randn(4, 3, 64, 64)
+    for _ in range(20):  # for the running statistics
+        model.train()(images)
+    source = save(model.eval().state_dict(), weightport.folder / "deep.pth")
+    folder = weightport.convert(source, "deep/", "--plugins=resnet.json")
+    sizes = {"embedding_size": 8, "hidden_sizes": [32, 64, 128, 256], "depths": depths, "num_labels": 7}
+    transformers.ResNetConfig(**sizes).save_pretrained(folder)
+    ported = from_pretrained(transformers.ResNetForImageClassification, folder)
+    assert_close(ported(images).logits, model(images), 1e-4)
