@@ -13,7 +13,9 @@ from learning import learning
 from training import training
 
 ROOT = HERE.parents[1]
-TABLES = {table.__name__: table for table in (conversions, scaling, commands, gguf, generators, training, learning)}
+TABLES = {
+    table.__name__: table for table in (conversions, scaling, commands, gguf, generators, training, learning)
+}
 
 
 def main() -> None:

@@ -73,6 +73,16 @@ def test_unequal_parts_hold_at_another_ratio(weightport):
     weightport("plugins", "check", "toy.json", "a.npz", "b.npz")
 
 
+def test_a_size_that_is_equal_by_chance_does_not_decide_where_to_cut(weightport):
+    def model(keys, hidden):
+        a, b = fused(2, 8, keys)
+        mlp = pair_of((f"blocks.{n}.mlp.up.w", f"Block_{n + 1}/up/w", drawn(*[hidden] * 4)) for n in (0, 1))
+        return a | mlp[0], b | mlp[1]
+
+    learn(weightport, *model(4, 4))
+    assert_converts(weightport, *model(2, 3))
+
+
 def test_parts_that_were_equal_by_chance_do_not_cut_another_model_wrongly(weightport):
     learn(weightport, *fused(2, 8, 8))
     assert_converts(weightport, *fused(3, 12, 12))
@@ -173,6 +183,30 @@ def test_what_no_rule_explains_is_named_and_refused(weightport, change):
     report = learn(weightport, a, b, status=1)
     assert (report["complete"], names(report, "unexplained")) == (False, {"embed.weight", "tokens/table"})
     assert "embed.weight" in refusal_of(weightport, a)
+
+
+def test_a_part_that_is_left_out_as_zeros_is_not_taken_for_a_tensor_to_drop(weightport):
+    a, b = fused(2, 8, 8)
+    for n in (0, 1):
+        a[f"blocks.{n}.attn.qkv.bias"][8:16] = 0
+        del b[f"Block_{n + 1}/key/bias"]
+    assert "blocks.1.attn.qkv.bias" in names(learn(weightport, a, b, status=1), "unexplained")
+
+
+@pytest.mark.parametrize("key", ["head_dim", "n_heads"])
+def test_a_configuration_with_another_head_size_is_refused(weightport, key):
+    def model(width, head):
+        def rotary(x):
+            return x.reshape(-1, head // 2, 2, width).swapaxes(1, 2).reshape(x.shape)
+
+        config = {"dim": width, key: head if key == "head_dim" else width // head}
+        Path("params.json").write_text(json.dumps(config))
+        places = [(n, part) for n in (0, 1) for part in "kq"]
+        return pair_of((f"h.{n}.w{p}", f"l.{n}.{p}", drawn(width, width), rotary) for n, p in places)
+
+    assert names(learn(weightport, *model(16, 8)), "unsettled") == {"h.{h}.wk", "h.{h}.wq"}
+    assert_converts(weightport, *model(32, 8))
+    assert key in refusal_of(weightport, model(32, 16)[0])
 
 
 def test_a_second_file_in_lower_precision(weightport):

@@ -114,6 +114,6 @@ class RandomRecipe:
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_recipe_is_learnt_back(weightport, seed):
     recipe = RandomRecipe(seed)
-    report = learn(weightport, *recipe.model(seed, (2, 3)))
+    report = learn(weightport, *recipe.model(seed, (2, 3) if seed % 3 else (1, 2)))
     assert report["rules"] == sum(len(rules) for *_, rules in recipe.groups)
     assert_converts(weightport, *recipe.model(seed + 1000, (11, 11) if seed % 8 == 0 else (1, 4)))

@@ -141,23 +141,37 @@ class Site {
     return true;
   }
 
-  // With a single block: the first number of the port's that all these links share.
+  // The plain numbers that all these links share in their first name or their last, from a slot on.
+  std::vector<std::size_t> shared_slots(std::size_t from, bool in_port, bool must_be_apart) const {
+    const auto name_of = [&](const auto& entry) -> const Spelling& {
+      const std::vector<Spelling>& names = entry.second.members.front()->names;
+      return in_port ? names.back() : names.front();
+    };
+    const Spelling& some = name_of(*columns_.begin());
+    std::vector<std::size_t> slots;
+    for (std::size_t slot = from; slot < some.slots.size(); ++slot) {
+      const auto shares_it = [&](const auto& entry) {
+        const Spelling& other = name_of(entry);
+        return slot < other.slots.size() && other.before(slot) == some.before(slot) &&
+               other.slots[slot].value == some.slots[slot].value;
+      };
+      if (some.slots[slot].index.empty() && (!must_be_apart || some.is_set_apart(slot)) &&
+          std::ranges::all_of(columns_, shares_it))
+        slots.push_back(slot);
+    }
+    return slots;
+  }
+
+  // A single block's numbers pair off in their order. Where the port has more, only an equal one will do.
   void choose_lone_follower() {
     const Spelling& some = columns_.begin()->second.members.front()->names.back();
-    for (const bool must_be_apart : {true, false}) {
-      for (std::size_t slot = 0; slot < some.slots.size(); ++slot) {
-        const auto shares_it = [&](const auto& entry) {
-          const Spelling& other = entry.second.members.front()->names.back();
-          return slot < other.slots.size() && other.before(slot) == some.before(slot) &&
-                 other.slots[slot].value == some.slots[slot].value;
-        };
-        if (!some.slots[slot].index.empty() || some.slots[slot].value > 1 ||
-            (must_be_apart && !some.is_set_apart(slot)) || !std::ranges::all_of(columns_, shares_it))
-          continue;
-        following_.insert(some.before(slot));
-        return;
-      }
+    std::vector<std::size_t> theirs = shared_slots(0, true, true);
+    if (theirs.empty()) theirs = shared_slots(0, true, false);
+    if (theirs.size() > shared_slots(slot_ + 1, false, true).size() + 1) {
+      std::erase_if(theirs, [&](std::size_t slot) { return some.slots[slot].value != *values_.begin(); });
+      if (theirs.size() > 1) return;
     }
+    if (!theirs.empty()) following_.insert(some.before(theirs.front()));
   }
 
   // A tensor of one block, such as a shortcut, is numbered where the rest of its block is.
@@ -284,8 +298,9 @@ class Numbering {
     }
     const Site site(members, slot, lowest);
     const bool is_list = spelling.is_component(slot) || members.front()->indices.empty();
-    if (site.repeats() && site.counts_blocks() && is_list &&
-        (spelling.has_modules(slot) || site.value_count() > 2)) {
+    const bool is_many = site.repeats() && (spelling.has_modules(slot) || site.value_count() > 2);
+    const bool is_lone = site.value_count() == 1 && lowest <= 1;
+    if (is_list && (is_many || is_lone) && site.counts_blocks()) {
       doubts.push_back(
           {label, "no index gives the other layout's numbers, so the recipe takes only this many"});
     }
@@ -351,6 +366,9 @@ std::vector<Rule> rules_of(const Numbering& numbering) {
     // With one block in each stage, nothing shows what only a stage's first has.
     rule.is_optional = !rule.is_everywhere ||
                        (rule.indices.size() > 1 && numbering.lone_indices.contains(rule.indices.back()));
+    // No model computes with a counter, and older files lack it.
+    const Tensor& tensor = rule.first().items[hub].front()->stored;
+    if (tensor.shape.empty() && !is_floating(tensor.dtype)) rule.is_optional = true;
   }
   return rules;
 }

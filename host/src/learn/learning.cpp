@@ -112,15 +112,17 @@ void link_tensors(Pair& pair, Workers& workers) {
   }
 }
 
-LayoutFacts facts_of(const Model& model, const std::string& name) {
+LayoutFacts facts_of(const Model& model, const std::string& name, const std::vector<Rule>& rules) {
+  LayoutFacts facts{.name = name, .extension = ".safetensors", .head_size = head_size_check(model, rules)};
   const std::vector<FilePtr>& files = model.weights.files;
   const fs::path file = files.empty() ? fs::path() : files.front()->path();
   const Format* format = find_writer(file);
-  if (format == nullptr || !is_plain_name(file.extension().string().substr(1))) return {name, ".safetensors"};
+  if (format == nullptr) return facts;
+  facts.extension = lower_case(file.extension().string());
   const std::string& key = model.weights.found_under;
-  const bool is_wrapped =
-      format->keeps_wrapper && model.selection.select.empty() && key.find('.') == std::string::npos;
-  return {name, file.extension().string(), is_wrapped ? key : ""};
+  if (format->keeps_wrapper && model.selection.select.empty() && key.find('.') == std::string::npos)
+    facts.wrapper = key;
+  return facts;
 }
 
 Json report_of(const Pair& pair, const std::vector<Rule>& rules) {
@@ -179,7 +181,8 @@ Learnt learn_recipe(const ModelPtr& a, const ModelPtr& b, const std::filesystem:
   generalise_sizes(rules, pair.doubts);
   const TableText table = table_text(rules, one_sided_rules(pair, rules), options.layouts);
   const std::string family = recipe.stem().string();
-  const BySide<LayoutFacts> layouts{facts_of(*a, options.layouts[hub]), facts_of(*b, options.layouts[port])};
+  const BySide<LayoutFacts> layouts{facts_of(*a, options.layouts[hub], rules),
+                                    facts_of(*b, options.layouts[port], rules)};
   const std::string text = recipe_text(family, layouts, pair, rules, table);
   const Verdict verdict = verify_recipe(text, models, pair, workers);
   workers.report();

@@ -100,7 +100,19 @@ void find_counterparts(const Scope& scope) {
     return std::pair(item.print.count, scope.is_root() && !is_matrix ? leaf_of(item.name) : "");
   };
   for_each_match(scope, kind, [&](const BySide<Items>& group) { mark_both(group, changed); });
-  // Such as parts that are interleaved.
+  // Zeros add nothing to a sum.
+  const auto last_word = [](const Item& item) { return item.name.substr(item.name.find_last_of("./_") + 1); };
+  const auto mark_if_padded = [&](const BySide<Items>& group) {
+    BySide<std::uint64_t> sums{};
+    for (const std::size_t side : {hub, port}) {
+      for (const Item* item : group[side]) sums[side] += item->print.sum;
+    }
+    if (sums[hub] == sums[port] && sums[hub] != 0)
+      mark_both(group, "the other file has its values, but interleaved or padded with zeros");
+  };
+  for_each_match(scope, [](const Item& item) { return item.print.sum; }, mark_if_padded);
+  for_each_match(scope, last_word, mark_if_padded);
+  // Such as parts whose values have changed.
   for_each_match(
       scope, [](const Item& item) { return is_floating(item.stored.dtype); },
       [&](const BySide<Items>& group) {

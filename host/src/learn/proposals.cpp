@@ -94,7 +94,7 @@ void propose_splits_and_joins(Pair& pair, Workers& workers) {
       if (items.size() == 1 && !open[1 - side].empty()) waves[{print.count, side}].push_back(items.front());
     }
   }
-  workers.begin("search", 0);
+  workers.begin("checksum", 0);
   for (auto& [key, wave] : waves) {
     const std::size_t side = key.second;
     Items& wholes = wave;

@@ -19,15 +19,18 @@ Marks marks_of(const Pair& pair, const std::vector<Rule>& rules, std::size_t sid
   constexpr std::size_t most_marks = 5;
   std::set<std::string_view> others;
   for (const Item& item : pair.items[1 - side]) others.insert(item.name);
-  std::set<std::string> own;
-  std::set<std::string> shared;
+  // By whether the other layout lacks them, and then by whether they are matrices, which no variant goes
+  // without.
+  std::map<std::pair<bool, bool>, std::set<std::string>> candidates;
   for (const Rule& rule : rules) {
     const auto is_zero = [](std::int64_t value) { return value == 0; };
     if (!rule.is_everywhere || !std::ranges::all_of(rule.links.begin()->first, is_zero)) continue;
-    (others.contains(rule.first().items[side].front()->name) ? shared : own).insert(rule.names[side].front());
+    const bool is_own = !others.contains(rule.first().items[side].front()->name);
+    candidates[{is_own, rule.shape.size() > 1}].insert(rule.names[side].front());
   }
-  Marks marks{.are_its_own = !own.empty()};
-  if (own.empty()) own = std::move(shared);
+  if (candidates.empty()) return {};
+  Marks marks{.are_its_own = candidates.rbegin()->first.first};
+  std::set<std::string>& own = candidates.rbegin()->second;
   // An input may hold a tied tensor under its other name alone.
   for (const Item& item : pair.items[side]) {
     if (item.fate == Fate::tied && own.size() > 1) own.erase(item.detail);
@@ -61,6 +64,7 @@ std::string recipe_text(const std::string& family, const BySide<LayoutFacts>& la
         {rules.front().name(), "both layouts have the same names, so a conversion will ask for --source"});
   }
   std::vector<std::string> texts;
+  std::vector<std::string> rows;
   for (const std::size_t side : {hub, port}) {
     const LayoutFacts& layout = layouts[side];
     std::vector<std::string> fields{
@@ -77,6 +81,10 @@ std::string recipe_text(const std::string& family, const BySide<LayoutFacts>& la
     if (!ties.empty()) fields.push_back(text_of(R"("tied": [{}])", joined(ties, ",\n              ")));
     if (!layout.wrapper.empty())
       fields.push_back(text_of(R"("wrapper": {{"key": {}}})", string_text(layout.wrapper)));
+    if (const auto& check = layout.head_size) {
+      fields.push_back(text_of(R"("config": {{"file": "{}", "harmless": ["*"]}})", check->file));
+      rows.push_back(text_of(R"(    {{"keys": {{"{}": "{}"}}, {}}})", layout.name, check->key, check->fact));
+    }
     if (const auto notes = notes_of(rules); !notes.empty())
       fields.push_back(R"("notes": )" + list_text(notes));
     if (side == port) fields.push_back(text_of("\"rules\": [\n{}\n    ]", table.rules));
@@ -84,6 +92,7 @@ std::string recipe_text(const std::string& family, const BySide<LayoutFacts>& la
   }
   const std::string blocks =
       table.blocks.empty() ? "" : text_of("  \"blocks\": {{\n{}\n  }},\n", table.blocks);
+  const std::string config = rows.empty() ? "" : text_of(",\n  \"config\": [\n{}\n  ]", joined(rows, ",\n"));
   return text_of(R"({{
   "recipe": 2,
   "name": "{}",
@@ -91,10 +100,11 @@ std::string recipe_text(const std::string& family, const BySide<LayoutFacts>& la
   "default_route": {},
 {}  "layouts": [
 {}
-  ]
+  ]{}
 }}
 )",
-                 family, list_text({layouts[hub].name, layouts[port].name}), blocks, joined(texts, ",\n"));
+                 family, list_text({layouts[hub].name, layouts[port].name}), blocks, joined(texts, ",\n"),
+                 config);
 }
 
 }  // namespace weightport::learning

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "learn/head_size.hpp"
 #include "learn/table_text.hpp"
 
 namespace weightport::learning {
@@ -8,6 +9,7 @@ struct LayoutFacts {
   std::string name;
   std::string extension;
   std::string wrapper;  // the key that the weights stand under in a PyTorch file, if any
+  std::optional<HeadSizeCheck> head_size;
 };
 
 // The whole recipe, with marks for each layout. What the marks cannot tell apart is added to the doubts.

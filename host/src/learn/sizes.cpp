@@ -49,11 +49,21 @@ Size sum_of(const std::vector<Size>& sizes) {
   return sum;
 }
 
+bool is_usual_leaf(std::string_view word) {
+  constexpr std::array<std::string_view, 5> usual{"weight", "bias", "kernel", "scale", "gamma"};
+  return std::ranges::count(usual, word) > 0;
+}
+
 struct Axis {
   Rule* rule = nullptr;
   std::size_t number = 0;
 
   Size& size() const { return rule->shape[number]; }
+};
+
+struct Witnesses {
+  std::vector<Axis> axes;
+  std::size_t distance = 0;  // in modules
 };
 
 class Sizer {
@@ -95,31 +105,31 @@ class Sizer {
 
   // The tensor whose rows a layer's vectors may go with: its only matrix, or else its first vector.
   static Rule* main_of(std::string_view module, const Rules& members) {
-    const auto rank_of = [](const Rule* rule) { return rule->shape.size(); };
-    const auto matrices = std::ranges::count_if(members, [&](const Rule* rule) { return rank_of(rule) > 1; });
     constexpr std::size_t largest_layer = 5;
-    Rule* main = members.size() > largest_layer ? nullptr : *std::ranges::max_element(members, {}, rank_of);
-    if (module.empty() || matrices > 1 || main == nullptr || main->shape.empty()) return nullptr;
-    // Anything else is a module with parameters of its own, which need have nothing in common.
+    if (module.empty() || members.size() > largest_layer) return nullptr;
+    const auto is_matrix = [](const Rule* rule) { return rule->shape.size() > 1; };
     const auto is_bias = [](const Rule* rule) { return leaf_of(rule->name()).ends_with("bias"); };
-    return std::ranges::count_if(members, is_bias) == 1 ? main : nullptr;
+    // Anything else is a module with parameters of its own, which need have nothing in common.
+    if (std::ranges::count_if(members, is_matrix) > 1 || std::ranges::count_if(members, is_bias) != 1)
+      return nullptr;
+    Rule* main = *std::ranges::max_element(members, {}, [](const Rule* rule) { return rule->shape.size(); });
+    return main->shape.empty() ? nullptr : main;
   }
 
   Size new_symbol(const Rule& rule, std::string_view name, std::string_view role) {
-    constexpr std::size_t longest_word = 16;
-    std::vector<std::string> components;
+    constexpr std::size_t longest = 30;
+    std::string symbol(role);
     for (std::string_view path = name; !path.empty(); path = parent_of(path)) {
-      std::string word;
       const std::string_view component = path.substr(parent_of(path).size());
+      std::string word;
       for (const std::string& part : words_of(component.substr(0, component.find('{'))))
         word += word.empty() || is_digit(part.front()) ? part : "_" + part;
-      const bool says_nothing = word.empty() || word == "weight" || word == "kernel" || word == "scale";
-      if (!says_nothing) components.push_back(word.substr(0, longest_word));
+      if (word.empty() || (path == name && !module_of(name).empty() && is_usual_leaf(word))) continue;
+      if (symbol != role && word.size() + symbol.size() >= longest) break;
+      symbol = text_of("{}_{}", word.substr(0, longest - symbol.size()), symbol);
+      if (!is_digit(symbol.front()) && !symbols_.contains(symbol)) break;
     }
-    std::string stem = components.empty() ? "" : components.front();
-    if (components.size() > 1 && (is_digit(stem.front()) || symbols_.contains(text_of("{}_{}", stem, role))))
-      stem = text_of("{}_{}", components[1], stem);
-    std::string symbol = text_of("{}{}_{}", stem.empty() || is_digit(stem.front()) ? "n" : "", stem, role);
+    if (is_digit(symbol.front())) symbol.insert(0, 1, 'n');
     if (const std::size_t uses = ++symbols_[symbol]; uses > 1) symbol += text_of("_{}", uses);
     for (const std::string& index : is_regular(rule) ? std::vector<std::string>() : rule.indices)
       symbol += text_of("_{{{}}}", index);
@@ -137,21 +147,26 @@ class Sizer {
   }
 
   // The axes with these sizes, among the nearest rules that have any.
-  std::vector<Axis> witnesses_of(const Rule& rule, const Series& series) const {
+  Witnesses witnesses_of(const Rule& rule, const Series& series) const {
+    const bool is_constant = std::ranges::all_of(
+        series, [&](const auto& entry) { return entry.second == series.begin()->second; });
+    const auto tells = [&](const Rule& other, std::size_t axis) {
+      if (is_cut_along(other, axis) || other.moves.pinned[axis] != 0) return false;
+      if (other.indices == rule.indices) return series_of_axis(other, axis) == series;
+      return other.indices.empty() && is_constant && other.first().shape[axis] == series.begin()->second;
+    };
+    Witnesses found;
     for (std::string_view scope = parent_of(module_of(rule.name()));; scope = parent_of(scope)) {
-      std::vector<Axis> found;
-      std::size_t scanned = 0;
-      for (auto each = by_name_.lower_bound(scope);
-           each != by_name_.end() && each->first.starts_with(scope) && ++scanned <= most_scanned_rules;
-           ++each) {
-        Rule& other = *each->second;
-        for (std::size_t axis = 0; axis < other.shape.size() && other.indices == rule.indices; ++axis) {
-          if (!is_cut_along(other, axis) && other.moves.pinned[axis] == 0 &&
-              series_of_axis(other, axis) == series)
-            found.push_back({&other, axis});
+      auto each = by_name_.lower_bound(scope);
+      for (std::size_t i = 0;
+           i < most_scanned_rules && each != by_name_.end() && each->first.starts_with(scope); ++i, ++each) {
+        for (std::size_t axis = 0; axis < each->second->shape.size(); ++axis) {
+          if (tells(*each->second, axis)) found.axes.push_back({each->second, axis});
         }
       }
-      if (!found.empty() || scope.empty()) return found;
+      if (!found.axes.empty()) return found;
+      if (scope.empty()) return {.distance = SIZE_MAX};
+      ++found.distance;
     }
   }
 
@@ -185,12 +200,14 @@ class Sizer {
   Size equal_part(Rule& rule) {
     const Link& link = rule.first();
     if (link.lengths.size() == 3 && link.shape.size() == 2 && link.shape[1 - link.axis] == link.lengths[0]) {
-      std::vector<Axis> squares = witnesses_of(rule, series_of_part(rule, 0));
+      std::vector<Axis> squares = witnesses_of(rule, series_of_part(rule, 0)).axes;
       std::erase_if(squares, [&](const Axis& axis) {
         return axis.number == link.axis || axis.rule->first().shape != Shape(2, link.lengths[0]);
       });
       if (squares.size() == 1) return named(squares.front());
     }
+    if (link.shape.size() > 1)
+      doubts_.push_back({rule.name(), "its parts are taken to be equal in every model"});
     if (!is_regular(rule) && !rule.moves.reshapes()) return {};
     return new_symbol(rule, rule.name(), "part");
   }
@@ -200,18 +217,25 @@ class Sizer {
     std::map<Series, std::vector<std::size_t>> parts_by_size;
     for (std::size_t part = 0; part < rule.first().lengths.size(); ++part)
       parts_by_size[series_of_part(rule, part)].push_back(part);
-    std::vector<std::pair<const Series*, std::vector<Axis>>> kinds;
+    std::vector<std::pair<const Series*, Witnesses>> kinds;
     for (const auto& [series, parts] : parts_by_size) kinds.emplace_back(&series, witnesses_of(rule, series));
-    std::ranges::stable_sort(kinds, {}, [](const auto& kind) { return kind.second.size(); });
-    const bool rest_is_told = !kinds[1].second.empty();
+    // The rest is the size with the weakest witnesses. With none clearly weakest, the sum checks them all.
+    std::ranges::stable_sort(kinds, std::greater(), [](const auto& kind) {
+      return std::pair(kind.second.distance, -std::ssize(kind.second.axes));
+    });
+    const Witnesses& weakest = kinds[0].second;
+    const Witnesses& next = kinds[1].second;
+    const bool rest_is_told =
+        weakest.distance > next.distance ||
+        (weakest.axes.size() < next.axes.size() && std::ranges::count(next.axes, &rule, &Axis::rule) > 0);
     std::vector<Size> sizes(rule.first().lengths.size());
     for (const auto& [series, witnesses] : kinds) {
       const std::vector<std::size_t>& parts = parts_by_size.at(*series);
       const std::vector<std::string>& names = rule.names[rule.first().is_split() ? port : hub];
       const Size size = rest_is_told && series == kinds.front().first
                             ? new_symbol(rule, names[parts[0]], "part")
-                        : witnesses.empty() ? as_multiple(rule, *series)
-                                            : one_symbol_for(witnesses);
+                        : witnesses.axes.empty() ? as_multiple(rule, *series)
+                                                 : one_symbol_for(witnesses.axes);
       for (const std::size_t part : parts) sizes[part] = size;
     }
     return sizes;
@@ -219,11 +243,12 @@ class Sizer {
 
   const Rule* cut_alike(const Rule& rule) const {
     const Rules& members = modules_.at(module_of(rule.name()));
+    if (rule.shape.size() > 1 || members.size() > most_scanned_rules) return nullptr;
     const auto found = std::ranges::find_if(members, [&](const Rule* other) {
       const auto lengths = [](const auto& entry) { return std::tie(entry.first, entry.second->lengths); };
       return !other->parts.empty() && std::ranges::equal(other->links, rule.links, {}, lengths, lengths);
     });
-    return found == members.end() || rule.shape.size() > 1 ? nullptr : *found;
+    return found == members.end() ? nullptr : *found;
   }
 
   void size_parts(Rule& rule) {
@@ -234,7 +259,7 @@ class Sizer {
     const bool is_fixed =
         rule.moves.pinned[link.axis] != 0 || (!are_equal && link.is_split() && rule.moves.reshapes());
     if (!is_fixed) {
-      rule.parts = model != nullptr && !model->parts.front().empty() ? model->parts
+      rule.parts = model != nullptr && !(model->parts.front().empty() && rule.moves.reshapes()) ? model->parts
                    : are_equal ? std::vector(link.lengths.size(), equal_part(rule))
                                : unequal_parts(rule);
     }

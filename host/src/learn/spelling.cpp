@@ -32,7 +32,8 @@ bool Spelling::is_set_apart(std::size_t slot) const {
 }
 
 bool Spelling::has_modules(std::size_t slot) const {
-  return std::ranges::count_if(after(slot), [&](char c) { return separators.find(c) != name.npos; }) > 1;
+  const std::string_view own = module_of(name).empty() ? "_" : separators;
+  return std::ranges::count_if(after(slot), [&](char c) { return own.find(c) != own.npos; }) > 1;
 }
 
 std::string Spelling::spelt(std::size_t end, bool with_indices) const {
