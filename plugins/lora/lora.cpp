@@ -21,7 +21,9 @@ class Lora : public Merger {
             {"lora_alpha", "the alpha of an adapter in diffusers' layout, as in adapter_config.json"},
             {"model",
              "sd1, sd2, sdxl, sd3, flux1, flux2, wan, qwen-image or z-image, where the adapter's layers do "
-             "not tell"}}};
+             "not tell"},
+            {"class", "in a merge, transformers' class for a model that gets the adapter's head"},
+            {"tie_word_embeddings", "in a merge, false parts the head from the embedding"}}};
   }
 
   Match detect(const Input& input) const override { return detect_adapter(input); }
@@ -34,7 +36,8 @@ class Lora : public Merger {
       read_alphas(input, adapter, plan);
       return plan;
     }
-    const bool rewrites = adapter.is_for_a_transformer || input.source() != input.target();
+    const bool rewrites = adapter.is_for_a_transformer || input.source() != input.target() ||
+                          (input.target() != "diffusers" && !stays_as_it_is(input, adapter));
     (input.target() == "diffusers" ? write_diffusers : write_kohya)(input, std::move(adapter), plan);
     if (rewrites) {
       // What sd-scripts says of its own tensors. By the hashes, other tools would take this file for the

@@ -115,7 +115,7 @@ void fold_scales(const Input& input, Adapter& adapter, Plan& plan) {
   size_t widened = 0;
   for (Entry& entry : adapter.entries) {
     const std::optional<Tensor> alpha = entry.update.find(Role::alpha);
-    if (!adapter.is_for_a_transformer && !(to_diffusers && alpha)) continue;
+    if (!adapter.is_for_a_transformer && !alpha) continue;
     if (alpha)
       plan.tensors.drop(*alpha,
                         sentence("alpha / rank is multiplied into ", to_diffusers ? "lora_B" : "lora_up"));
@@ -124,7 +124,8 @@ void fold_scales(const Input& input, Adapter& adapter, Plan& plan) {
     const auto scale = static_cast<float>(pair.scale());
     if (!std::isfinite(scale))
       refuse(quote(entry.update.name()), " has an alpha of ", pair.alpha, ", which is too large");
-    check_fits_f16(input, pair.up, scale, adapter.is_for_a_transformer ? "as-is" : "kohya");
+    check_fits_f16(input, pair.up, scale,
+                   adapter.is_for_a_transformer || entry.stem.layout != "kohya" ? "as-is" : "kohya");
     const bool widens = needs_widening(input, pair.up, scale);
     widened += widens ? 1 : 0;
     pair.up = cast(multiply(pair.up, scalar(scale)), widens ? "F32" : pair.up.dtype());

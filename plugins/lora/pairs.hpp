@@ -19,8 +19,8 @@ struct Module {
 
 using Pairs = std::map<Module, Pair>;
 
-// Multiplies the scale into the up matrix of each module of a transformer's adapter, or, going to diffusers,
-// of any that has an `alpha`.
+// Multiplies the scale into the up matrix of each module of a transformer's adapter, and of any other that
+// has an `alpha`.
 void fold_scales(const Input& input, Adapter& adapter, Plan& plan);
 
 Pairs with_diffusers_paths(const Adapter& adapter);

@@ -65,7 +65,9 @@ Patterns read_patterns(const PeftConfig& config, const std::string& key, const O
 }
 
 // What PEFT may have called the module. It saw the component only if it wrapped a whole pipeline.
-std::vector<std::string> paths_in_peft(const Stem& stem, const PeftConfig& config) {
+std::vector<std::string> paths_in_peft(std::string_view name, const Stem& stem, const PeftConfig& config) {
+  // Its own save leaves no doubt.
+  if (config.place == peft_config_file && take(name, peft_prefix)) return {std::string(name)};
   std::string_view path = stem.path;
   const bool has_text_model = take(path, text_model);
   std::vector<std::string> paths{std::string(path)};
@@ -169,7 +171,7 @@ double Strengths::stated_alpha(const PeftConfig& config, const Update& update, i
   const Stem stem = parse_stem(update.stem);
   if (stem.layout == "comfyui" && !config.alphas.empty())
     refuse_key(config, "alpha_pattern", " is for diffusers' names, and not for " + quote(update.name()));
-  const std::vector<std::string> paths = paths_in_peft(stem, config);
+  const std::vector<std::string> paths = paths_in_peft(update.stem, stem, config);
   const auto by_pattern = [&](const Patterns& patterns, std::string_view key) {
     try {
       return patterns.find(paths, effort_);
@@ -200,6 +202,13 @@ double Strengths::stated_alpha(const PeftConfig& config, const Update& update, i
 void Strengths::note_lack_of_config(const Update& update) {
   const Stem stem = parse_stem(update.stem);
   if (!stem.is_pefts || !needs.empty() || update.name().ends_with("down.weight")) return;
+  // PEFT writes no alphas, so a file with some is another tool's.
+  if (!has_alphas_) {
+    has_alphas_ = std::ranges::any_of(input_.under(""), [](const auto& tensor) {
+      return std::string_view(tensor.name).ends_with(".alpha");
+    });
+  }
+  if (*has_alphas_) return;
   const std::string lack =
       sentence("PEFT keeps an adapter's strength in ", peft_config_file, ", which is not beside it");
   if (std::ranges::none_of(denoisers(),

@@ -56,6 +56,7 @@ class Strengths {
   std::set<std::string> header_components_;
   std::map<std::string, PeftConfig> configs_;
   PeftConfig none_{};
+  std::optional<bool> has_alphas_;  // found when first needed
   bool has_warned_ = false;
   int64_t effort_ = 0;  // spent on patterns
 };

@@ -51,7 +51,8 @@ bool is_for_sdxl(const Input& input, const Pairs& pairs, Plan& plan) {
   if (const Json& base = input.metadata("ss_base_model_version"); base.is_string()) {
     return base.get<std::string>().starts_with("sdxl");
   }
-  if (has_shared_encoder) {
+  // ComfyUI takes either prefix.
+  if (has_shared_encoder && input.target() == "kohya") {
     plan.needs.push_back({"model",
                           "sd1 or sdxl: both have every layer of this adapter, and kohya names their text "
                           "encoders differently"});
@@ -104,10 +105,6 @@ void add_kohya_tensors(const Input& input, const Adapter& adapter, Plan& plan) {
     plan.tensors.add(name + ".lora_up.weight", pair.up);
     plan.tensors.add(name + ".alpha", fill("F32", {}, pair.alpha, "this alpha keeps the adapter's strength"));
   }
-  for (const Entry& entry : adapter.entries) {
-    if (const std::optional<Tensor> alpha = entry.update.find(Role::alpha))
-      plan.tensors.drop(*alpha, "it is written anew, as F32");
-  }
   if (!adapter.is_for_a_transformer && input.target() == "kohya")
     warn_of_unused_modules(pairs, numbers_encoders, plan);
 }
@@ -134,9 +131,14 @@ Tensors kohya_as_it_is(const Input& input) {
 
 }  // namespace
 
+bool stays_as_it_is(const Input& input, const Adapter& adapter) {
+  return input.target() == "kohya" && !adapter.is_for_a_transformer &&
+         std::ranges::all_of(adapter.entries, is_kohyas_already);
+}
+
 void write_kohya(const Input& input, Adapter adapter, Plan& plan) {
   read_alphas(input, adapter, plan);
-  if (!adapter.is_for_a_transformer && std::ranges::all_of(adapter.entries, is_kohyas_already)) {
+  if (stays_as_it_is(input, adapter)) {
     plan.tensors = kohya_as_it_is(input);
   } else {
     fold_scales(input, adapter, plan);

@@ -126,6 +126,36 @@ def test_text_encoders_and_unets_keep_kohyas_names(weightport, target):
     assert stems() == {"lora_unet_time_embedding_linear_1", f"lora_te_{flat(CLIP)}"}
 
 
+@pytest.mark.parametrize(
+    ("prefix", "target"), [("lora_unet_", "comfyui"), ("lycoris_", "comfyui"), ("lycoris_", "kohya")]
+)
+def test_a_unets_alpha_becomes_its_rank(weightport, prefix, target):
+    stem = f"{prefix}middle_block_1_proj_in"
+    tensors = pair(stem, ends=ENDS[0])
+    down, up = tensors.values()
+    weightport(*arguments(tensors | {f"{stem}.alpha": np.array(1)}, target))
+    expected = {"lora_down.weight": down, "lora_up.weight": up / 2, "alpha": np.float32(2)}
+    np.testing.assert_equal(
+        load("out.safetensors"),
+        {f"lora_unet_mid_block_attentions_0_proj_in.{end}": value for end, value in expected.items()},
+    )
+
+
+def test_comfyui_takes_a_clip_of_either_stable_diffusion(weightport):
+    tensors = pair(f"text_encoder.{CLIP}", 3072, 768)
+    assert "--set model" in weightport.refusal(*arguments(tensors, "kohya"))
+    weightport(*arguments(tensors, "comfyui"))
+    assert stems() == {f"lora_te_{flat(CLIP)}"}
+
+
+def test_a_file_with_some_alphas_is_not_pefts_own(weightport):
+    plain = pair("base_model.model.conv_in")
+    assert "--set lora_alpha" in weightport.refusal(*arguments(plain, "diffusers"))
+    other = pair("base_model.model.conv_out") | {"base_model.model.conv_out.alpha": np.array(4.0)}
+    weightport(*arguments(plain | other, "diffusers"))
+    assert np.array_equal(load("out.safetensors")["unet.conv_in.lora_B.weight"], [*plain.values()][1])
+
+
 def test_diffusers_would_pass_over_t5(weightport):
     command = arguments(pair(f"lora_unet_{flat(QKV)}", 24) | pair(f"lora_te3_{flat(T5)}"), "diffusers")
     assert f"lora_te3_{flat(T5)}" in weightport.refusal(*command)
