@@ -8,7 +8,7 @@
 #include "lora/own_tokenizer.hpp"
 #include "lora/placing.hpp"
 #include "lora/plain_lora.hpp"
-#include "lora/transformers_models.hpp"
+#include "lora/reshaping.hpp"
 
 namespace lora {
 namespace {
@@ -34,15 +34,6 @@ Tensor over_all_rows(const RowDeltas& deltas, const Tensor& target) {
   }
   skip_to(target.size(0));
   return concat(parts);
-}
-
-// As the model without PEFT's wrappers names it.
-std::string unwrapped_name(std::string name) {
-  for (const std::string_view wrapper : {".base_layer.", ".modules_to_save.default.", ".modules_to_save."}) {
-    if (const size_t found = name.find(wrapper); found != std::string::npos)
-      name.replace(found, wrapper.size(), ".");
-  }
-  return name;
 }
 
 class Merging {
@@ -107,6 +98,7 @@ class Merging {
 
   // PEFT saves the modules that it trained whole, and an adapted embedding too.
   void replace_by(const Tensor& whole) {
+    if (is_frozen_copy(whole.name())) return merge_.deltas.drop(whole, "it is the base's own");
     const std::string name = unwrapped_name(whole.name());
     if (!name.starts_with(peft_prefix) && name == whole.name())
       refuse(quote(name), " is no part of any kind of adapter that is merged");
@@ -120,9 +112,13 @@ class Merging {
     if (!own)
       refuse(quote(whole.name()),
              " takes the place of a tensor that the base lacks. Is it another model's adapter?");
-    if (const std::optional<Tensor> other = merge_.replacements.find(*own))
-      refuse(quote(other->name()), " and ", quote(whole.name()), " are for the same tensor");
-    merge_.replacements.add(*own, fitted(whole, base_.tensors.require(*own).shape()));
+    const Tensor value = fitted(whole, base_.tensors.require(*own).shape());
+    const std::optional<Tensor> other = merge_.replacements.find(*own);
+    if (!other) return merge_.replacements.add(*own, value);
+    // PEFT saves an embedding or a head twice, if it is among `modules_to_save` and has grown.
+    if (other->dtype() != value.dtype() || !adapter_.equal(*other, value))
+      refuse(quote(other->name()), " and ", quote(whole.name()), " are for the same tensor, and differ");
+    merge_.deltas.drop(whole, "it is there twice");
   }
 
   Weight weight_of(const Update& update, const std::vector<Piece>& pieces) {
@@ -208,6 +204,7 @@ std::map<std::string, std::string> take_moving_average(const Input& adapter, Ten
 Merge merge_into(const Input& adapter, Base base, double scale) {
   const auto averages = take_moving_average(adapter, base.tensors);
   const Ties ties(adapter, base);
+  if (std::optional<Merge> first = reshaping_for(adapter, base, ties)) return std::move(*first);
   Merge merge = Merging(adapter, base, scale).run();
   ties.settle(merge);
   for (const auto& [name, average] : averages) {

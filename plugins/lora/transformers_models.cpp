@@ -13,6 +13,14 @@ bool ends_in_module(std::string_view name, std::initializer_list<std::string_vie
   });
 }
 
+bool is_embedding(std::string_view name) {
+  return ends_in_module(name, {"embed_tokens", "wte", "word_embeddings", "embed_in", "shared"});
+}
+
+bool is_language_head(std::string_view name) {
+  return ends_in_module(name, {"lm_head", "embed_out", "predictions.decoder", "lm_head.decoder"});
+}
+
 // Each is one of a model's halves, and never the whole.
 bool is_half(std::string_view prefix) {
   return prefix.ends_with("encoder.") || prefix.ends_with("decoder.") || prefix == "text_model." ||
@@ -52,6 +60,23 @@ bool have_same_values(const Input& input, const std::optional<Tensor>& a, const 
 }
 
 }  // namespace
+
+std::string unwrapped_name(std::string name) {
+  for (const std::string_view wrapper : {".base_layer.", ".modules_to_save.default.", ".modules_to_save."}) {
+    if (const size_t found = name.find(wrapper); found != std::string::npos)
+      name.replace(found, wrapper.size(), ".");
+  }
+  return name;
+}
+
+bool is_frozen_copy(std::string_view name) {
+  return name.find(".original_module.") != std::string_view::npos;
+}
+
+bool has_a_row_for_each_token(std::string_view name) {
+  return is_embedding(name) || is_language_head(name) || name.ends_with("lm_head.bias") ||
+         name.ends_with("predictions.bias");
+}
 
 NamesInFile::NamesInFile(const Base& base) : base_(base) {
   for (const auto& [name, tensor] : base.tensors) {
@@ -103,10 +128,8 @@ std::optional<bool> is_conv1d(const std::string& weight, const Json& config) {
 Ties::Ties(const Input& adapter, Base& base) : adapter_(adapter), base_(base) {
   std::vector<std::string> heads;
   for (const auto& [name, tensor] : base.tensors) {
-    if (ends_in_module(name, {"embed_tokens", "wte", "word_embeddings", "embed_in", "shared"}))
-      names_.push_back(name);
-    if (ends_in_module(name, {"lm_head", "embed_out", "predictions.decoder", "lm_head.decoder"}))
-      heads.push_back(name);
+    if (is_embedding(name)) names_.push_back(name);
+    if (is_language_head(name)) heads.push_back(name);
   }
   const Json& config = adapter.base_config("config.json");
   Json stated = member(config, "tie_word_embeddings");
@@ -128,6 +151,23 @@ Ties::Ties(const Input& adapter, Base& base) : adapter_(adapter), base_(base) {
   names_.insert(names_.end(), heads.begin(), heads.end());
 }
 
+// Others have their head under another name, or compute otherwise once it is their own, as T5 does.
+bool Ties::can_part() const {
+  const Json& config = adapter_.base_config("config.json");
+  return config.is_object() && !config.contains("text_config") && names_.size() == 2 &&
+         names_[1] == "lm_head.weight" &&
+         (names_[0] == "model.embed_tokens.weight" || names_[0] == "transformer.wte.weight" ||
+          names_[0] == "wte.weight");
+}
+
+bool Ties::part_if_asked(Merge& merge) const {
+  if (!can_part() || adapter_.setting<bool>("tie_word_embeddings").value_or(true)) return false;
+  merge.config["tie_word_embeddings"] = false;
+  if (!added_head_.empty() && !merge.replacements.contains(added_head_))
+    merge.replacements.add(added_head_, base_.tensors.require(added_head_));
+  return true;
+}
+
 void Ties::settle(Merge& merge) const {
   const auto is_changed = [&](const std::string& name) {
     return merge.deltas.contains(name) || merge.replacements.contains(name);
@@ -147,7 +187,8 @@ void Ties::settle(Merge& merge) const {
       continue;
     const Tensors& changes = are_wholes_same ? merge.deltas : merge.replacements;
     refuse(quote(changes.require(changes.contains(name) ? name : head).name()), " changes one of ",
-           quote(name), " and ", quote(head), ", which are tied: the model has one matrix for both");
+           quote(name), " and ", quote(head), ", which are tied: the model has one matrix for both",
+           can_part() ? ". --set tie_word_embeddings=false gives it two" : "");
   }
   for (Tensors* changes : {&merge.deltas, &merge.replacements}) {
     if (const std::optional<Tensor> change = changes->find(added_head_))

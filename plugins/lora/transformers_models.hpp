@@ -12,6 +12,15 @@ namespace lora {
 
 using namespace weightport::sdk;
 
+// As the model without PEFT's wrappers names it.
+std::string unwrapped_name(std::string name);
+
+// A trainer's whole state has the untrained module beside each of `modules_to_save`.
+bool is_frozen_copy(std::string_view name);
+
+// Whether it is the token embedding, or of the language model's head.
+bool has_a_row_for_each_token(std::string_view name);
+
 // A class's names differ from its file's by the prefix of the model under a head, or as transformers 5 has
 // moved modules.
 class NamesInFile {
@@ -40,7 +49,12 @@ class Ties {
   // Refuses a merge that would part them, and takes that head out again.
   void settle(Merge& merge) const;
 
+  // Under --set tie_word_embeddings=false, gives the model a head of its own. Whether it did.
+  bool part_if_asked(Merge& merge) const;
+
  private:
+  bool can_part() const;
+
   const Input& adapter_;
   const Base& base_;
   std::vector<std::string> names_;  // none if nothing is tied

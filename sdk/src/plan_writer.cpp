@@ -117,6 +117,10 @@ std::string PlanWriter::text_of(const Merge& merge, const Input& adapter) {
       }
     }
   }
+  if (!merge.config.empty()) {
+    out["config"] = merge.config;
+    return json_text(out);
+  }
   for (const weightport_tensor_info& info : adapter.under("")) {
     if (!used.contains(info.name) && !merge.deltas.reasons_.contains(std::string_view(info.name)))
       refuse(quote(info.name), " has no part in the merge, which would be another without it");

@@ -162,6 +162,37 @@ def test_bad_requests(weightport):
     assert "net.a.weight" in weightport.refusal("convert", "base", "out/", "--lora", "one:1e6")
 
 
+def test_a_path_may_end_as_a_scale_does(weightport):
+    adapter("12:30")
+    assert weightport.json("convert", "base", "a/", "--lora", "12:30")["lora"][0]["scale"] == 1
+    adapter("12")
+    assert "--lora" in weightport.refusal("convert", "base", "b/", "--lora", "12:30", status=2)
+    assert weightport.json("convert", "base", "b/", "--lora", "12:30:1")["lora"][0]["source"] == "12:30"
+    assert weightport.json("convert", "base", "c/", "--lora", "12:30.0")["lora"][0]["source"] == "12"
+
+
+def test_a_scale_of_zero_changes_no_value(weightport):
+    adapter("one")
+    weightport("convert", "base", "out/", "--lora", "one:0")
+    assert holds("out/model.safetensors", BASE)
+
+
+def test_the_output_is_not_the_adapters_folder(weightport):
+    adapter("one")
+    assert "adapter" in weightport.refusal("convert", "base", "one/", "--lora", "one", "--force")
+
+
+def test_the_untrained_copy_of_a_saved_module_is_passed_over(weightport):
+    whole = eighths(7, 4, 6)
+    more = {
+        "net.b.modules_to_save.default.weight": whole,
+        "net.b.original_module.weight": BASE["net.b.weight"],
+    }
+    adapter("one", more=more)
+    weightport(*MERGE)
+    assert np.array_equal(load("out/model.safetensors")["net.b.weight"], whole)
+
+
 def test_a_tokenizer_of_the_adapters_own_is_not_lost_in_silence(weightport):
     adapter("one")
     Path("base/chat_template.jinja").write_text("a")

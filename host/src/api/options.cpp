@@ -57,12 +57,18 @@ struct FieldReader {
     field.push_back(text);
   }
 
-  // A colon that no number follows is part of the path.
+  // A colon is part of the path unless a number follows it, and where only the whole names a file.
   void read(std::vector<Lora>& field) const {
     const std::size_t colon = text.rfind(':');
     std::string_view ending = colon == std::string::npos ? "" : std::string_view(text).substr(colon + 1);
     if (ending.starts_with('+')) ending.remove_prefix(1);
-    const std::optional<double> scale = number_in<double>(ending);
+    std::optional<double> scale = number_in<double>(ending);
+    if (std::error_code absent; scale && std::filesystem::exists(text, absent)) {
+      if (std::filesystem::exists(text.substr(0, colon), absent))
+        refuse(
+            "a path that is not also another adapter's with a scale (add :1, or spell the scale otherwise)");
+      scale.reset();
+    }
     const Lora lora{scale ? text.substr(0, colon) : text, scale.value_or(1)};
     if (lora.source.empty() || text.ends_with(':') || !std::isfinite(lora.scale))
       refuse("ADAPTER or ADAPTER:SCALE, such as style.safetensors:0.8");

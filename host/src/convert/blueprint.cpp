@@ -352,6 +352,15 @@ Drawing draw_blueprint(const Job& job, const fs::path& output, std::uint64_t max
     fail(Failure::exists, "{} lies within the input, which is never changed. Choose another output",
          escape(output.string()));
   }
+  for (const Adapter& adapter : job.plan.adapters) {
+    // transformers would add the adapter to such a model once more.
+    const FileSourcePtr& folder = adapter.model->weights.source;
+    if (names_folder(output) && folder && folder->has("adapter_config.json") &&
+        is_same_file(folder->path() / ".", output / ".")) {
+      fail(Failure::exists, "{} is the adapter's folder, which is never changed. Choose another output",
+           escape(output.string()));
+    }
+  }
   for (const Plan* plan : plans_with_tensors(job.plan)) {
     for (const Expression& value : plan->values) {
       for_each_node(value, [](const Expression& node) {

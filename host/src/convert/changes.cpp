@@ -123,7 +123,9 @@ DType merged_dtype(const TensorInfo& tensor, const Change& change, const Request
 std::vector<std::pair<std::size_t, std::size_t>> twins_among(const Changes& changes, const Plan& plan) {
   std::map<std::tuple<const Storage*, std::uint64_t, DType, Shape, Shape>, std::size_t> first_places;
   std::vector<std::pair<std::size_t, std::size_t>> twins;
-  for (std::size_t i = 0; !changes.empty() && i < plan.values.size(); ++i) {
+  const bool are_parted = plan.folder && plan.folder->config.is_object() &&
+                          plan.folder->config.value("tie_word_embeddings", Json()) == false;
+  for (std::size_t i = 0; !are_parted && !changes.empty() && i < plan.values.size(); ++i) {
     const Tensor* own = plan.values[i].source;
     if (own == nullptr) continue;
     const auto [first, is_new] =
@@ -172,7 +174,7 @@ void apply_changes(Changes changes, Plan& plan, const Request& request) {
   for (std::size_t i = 0; !replaced.empty() && i < plan.values.size(); ++i)
     for_each_source(plan.values[i], [&](const Tensor& source) { placed.insert(&source); });
   for (const Tensor* source : replaced) {
-    if (placed.insert(source).second)
+    if (holds(*plan.model, *source) && placed.insert(source).second)
       plan.dropped.push_back(
           {source->name.substr(plan.input.removed_prefix.size()), "the adapter has its own"});
   }

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/fields.hpp"
 #include "base/python_json.hpp"
+#include "conventions/vocabulary.hpp"
 #include "formats/limits.hpp"
 
 namespace weightport {
@@ -11,10 +12,20 @@ Json read_config(const FileSource& folder, std::string_view name) {
   return parse_python_json(read_text(*folder.open(name), largest_config), folder.path_of(name).native());
 }
 
+void Configs::replace_tokenizer(FileSourcePtr folder) {
+  tokenizer_ = std::move(folder);
+  std::erase_if(known_, [](const auto& each) { return is_part_of_tokenizer(each.first.second); });
+}
+
+const FileSourcePtr& Configs::folder_of(const std::string& name, bool in_base) const {
+  if (tokenizer_ && is_part_of_tokenizer(name)) return tokenizer_;
+  return in_base ? base_ : input_;
+}
+
 const Json& Configs::find(const std::string& name, bool in_base, Broken broken) {
   static const Json none;
   if (const auto found = known_.find({in_base, name}); found != known_.end()) return found->second;
-  const FileSourcePtr& folder = in_base ? base_ : input_;
+  const FileSourcePtr& folder = folder_of(name, in_base);
   if (!folder || !folder->has(name)) return none;
   try {
     paths_read_.push_back(folder->path_of(name));
@@ -27,7 +38,7 @@ const Json& Configs::find(const std::string& name, bool in_base, Broken broken) 
 }
 
 std::optional<std::string> Configs::read_bytes(const std::string& name, bool in_base) {
-  const FileSourcePtr& folder = in_base ? base_ : input_;
+  const FileSourcePtr& folder = folder_of(name, in_base);
   // The name may come from a stranger's file.
   if (!stays_inside(name)) fail(Failure::misfit, "{} is no file in the model's folder", quote(name));
   if (!folder) return std::nullopt;

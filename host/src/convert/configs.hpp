@@ -24,6 +24,9 @@ class Configs {
   // Stands in for the input's file of this name.
   void replace(const std::string& name, Json config) { known_[{false, name}] = std::move(config); }
 
+  // Its tokenizer stands in for the input's.
+  void replace_tokenizer(FileSourcePtr folder);
+
   // Detection goes on past a broken file. A plan does not: had it been read, that might have been another.
   enum class Broken { skip, refuse };
   // Null where there is none.
@@ -38,8 +41,11 @@ class Configs {
   const std::vector<std::filesystem::path>& paths_read() const { return paths_read_; }
 
  private:
+  const FileSourcePtr& folder_of(const std::string& name, bool in_base) const;
+
   FileSourcePtr input_;
   FileSourcePtr base_;
+  FileSourcePtr tokenizer_;
   std::map<std::pair<bool, std::string>, Json> known_;
   std::vector<std::filesystem::path> paths_read_;
 };

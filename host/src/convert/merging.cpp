@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "conventions/quantisation.hpp"
+#include "conventions/vocabulary.hpp"
 #include "convert/changes.hpp"
 #include "convert/recognition.hpp"
 #include "engine/compare.hpp"
@@ -27,6 +28,10 @@ struct ShownBase {
 struct Merged {
   Changes changes;
   Plan said;
+
+  // With any of these keys, the changes only reshape the model, which also gains `added`.
+  Json config = Json::object();
+  std::map<std::string, Expression> added;
 };
 
 void add_new(std::vector<std::string>& sentences, const std::vector<std::string>& more,
@@ -113,12 +118,19 @@ class MergeCall {
       merged.said.needs.push_back({need.text("setting"), need.text_or("reason", "")});
     }
     for (const std::string& key : fields.texts("stale_metadata")) merged.said.metadata[key] = nullptr;
+    for (const auto& [key, value] : fields.object("config")) merged.config[key] = value;
+    const bool reshapes = !merged.config.empty();
     ExpressionReader reader(inputs_, scope_);
     for (const bool is_delta : {false, true}) {
+      if (is_delta && reshapes) break;
       for (const auto& [name, json] : fields.object(is_delta ? "deltas" : "replacements")) {
         const TensorIndex::Entry* entry = base_index_.find(name);
         Expression value = reader.read(json);
-        if (entry == nullptr || entry->info->shape != value.shape)
+        if (reshapes && entry == nullptr) {
+          merged.added.emplace(name, std::move(value));
+          continue;
+        }
+        if (entry == nullptr || (!reshapes && entry->info->shape != value.shape))
           fail(Failure::plugin, "the base has no {} of shape {}", quote(name), shape_text(value.shape));
         Change& change = merged.changes[entry->info - base_.tensors.data()];
         if (is_delta) {
@@ -175,6 +187,7 @@ Merged merge_each(Planning& planning, ShownBase& base) {
   Merged all;
   for (const Adapter& adapter : planning.adapters) {
     Merged one = merge_one(planning, adapter, base);
+    if (!one.config.empty()) return one;
     add_what_is_said(
         all.said, one.said,
         planning.adapters.size() > 1 ? text_of("adapter {}: ", &adapter - planning.adapters.data() + 1) : "");
@@ -231,11 +244,44 @@ Merged merge_in_any_layout(const Plan& plan, Planning& planning, const Configs& 
       throw error;
     }
   }
+  if (!merged.config.empty()) {
+    fail(
+        Failure::misfit,
+        "with the adapter it is another model, whose {} differs. Convert it with --target {}, and merge into "
+        "that",
+        quote(merged.config.begin().key()), layout);
+  }
   merged.changes = pulled_back(std::move(merged.changes), view, values);
   add_options_of(*plugin_of_layout(*planning.registry, match.family, match.layout), merged.said);
   add_new(merged.said.settable, view.settable, "");
   if (view.folder) add_new(merged.said.settable, view.folder->settable, "");
   return merged;
+}
+
+// Makes the model the one that an adapter was trained on.
+void reshape_model(Merged merged, Plan& plan, Configs& configs, const Request& request) {
+  const Json before = configs.find("config.json", false, Configs::Broken::refuse);
+  if (!before.is_object())
+    fail(Failure::misfit, "the adapter changes its configuration. Put its config.json beside the weights");
+  Json config = before;
+  for (const auto& [key, value] : merged.config.items()) {
+    config[key] = value;
+    if (value.is_null()) config.erase(key);
+  }
+  configs.replace("config.json", config);
+  plan.folder = PlannedFolder{.weights = "model.safetensors", .config = std::move(config)};
+  if (FileSourcePtr folder = folder_of_new_tokenizer(plan, before))
+    configs.replace_tokenizer(std::move(folder));
+
+  for (const auto& [place, change] : merged.changes) {
+    if (change.replacement) plan.tensors[place].shape = change.replacement->shape;
+  }
+  apply_changes(std::move(merged.changes), plan, request);
+  for (auto& [name, value] : merged.added) {
+    plan.tensors.push_back({.name = name, .dtype = value.dtype, .shape = value.shape});
+    plan.values.push_back(std::move(value));
+  }
+  add_what_is_said(plan, merged.said);
 }
 
 }  // namespace
@@ -269,18 +315,38 @@ void merge_adapters(Plan& plan, Planning& planning, Configs& configs, const Dete
       (plan.model->weights.typed_metadata.empty() &&
        is_quantised_by(configs.find("config.json", false, Configs::Broken::skip), plan.tensors));
   const char* advice = "it is quantised, and an adapter is added to plain weights. Add --dequantize";
+  plan.adapters = planning.adapters;
   Merged merged;
   try {
     merged = merge_in_any_layout(plan, planning, configs, match, viewer);
+    for (std::size_t count = 0; !merged.config.empty(); ++count) {
+      if (count == planning.adapters.size())
+        fail(Failure::misfit, "the adapters disagree on its {}", quote(merged.config.begin().key()));
+      reshape_model(std::move(merged), plan, configs, planning.request);
+      merged = merge_in_any_layout(plan, planning, configs, match, viewer);
+    }
   } catch (const Error& error) {
     // Its codes have other names and shapes than its weights.
     if (!is_quantised || error.kind() != Failure::misfit) throw;
     fail(Failure::misfit, "{}", advice);
   }
   if (is_quantised && !merged.changes.empty()) fail(Failure::misfit, "{}", advice);
-  plan.adapters = planning.adapters;
   add_what_is_said(plan, merged.said);
   if (plan.needs.empty()) apply_changes(std::move(merged.changes), plan, planning.request);
+}
+
+FileSourcePtr folder_of_new_tokenizer(const Plan& plan, const Json& own_config) {
+  const std::int64_t before = vocabulary_size(own_config);
+  const std::int64_t after = plan.folder ? vocabulary_size(plan.folder->config) : 0;
+  if (before == 0 || after == 0 || before == after) return nullptr;
+  for (const Adapter& adapter : plan.adapters) {
+    const Weights& weights = adapter.model->weights;
+    const bool has_its_size = std::ranges::any_of(weights.tensors, [&](const Tensor& tensor) {
+      return !tensor.shape.empty() && tensor.shape[0] == after;
+    });
+    if (has_its_size && weights.source && weights.source->has("tokenizer_config.json")) return weights.source;
+  }
+  return nullptr;
 }
 
 bool is_merged(const Expression& value, const Plan& plan) {

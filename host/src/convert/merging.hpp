@@ -26,6 +26,9 @@ void merge_adapters(Plan& plan, Planning& planning, Configs& configs, const Dete
 // on to cast or quantise it, this takes that first rounding out.
 void round_merges_once(Plan& plan);
 
+// The folder of the adapter that has given the model another vocabulary than `own_config` states, or null.
+FileSourcePtr folder_of_new_tokenizer(const Plan& plan, const Json& own_config);
+
 bool is_merged(const Expression& value, const Plan& plan);
 
 // How many tensors of the plan and of its outputs the adapter reaches.

@@ -8,9 +8,11 @@
 #include "conventions/model_folders.hpp"
 #include "conventions/quantisation.hpp"
 #include "conventions/tensor_names.hpp"
+#include "conventions/vocabulary.hpp"
 #include "convert/base_model.hpp"
 #include "convert/configs.hpp"
 #include "convert/editing.hpp"
+#include "convert/merging.hpp"
 #include "convert/single_file.hpp"
 #include "formats/archives/names.hpp"
 #include "formats/file_names.hpp"
@@ -138,6 +140,7 @@ class Gatherer {
     if (!folder.config.is_null()) write(folder.config_file, folder.config);
     for (const PlannedCopy& copy : folder.copies) take_planned(copy);
     if (is_split(plan_)) return std::move(*this).complete_pipeline(folder);
+    if (input && !plan_.adapters.empty()) take_new_tokenizer(config_in(*input, "config.json"));
     if (input) take_from_input(input, folder);
     const bool is_as_is = plan_.route.family.empty();
     if (base_ && (is_as_is || !folder.wants.empty() || !folder.files.empty()) &&
@@ -169,6 +172,15 @@ class Gatherer {
     return std::move(files_);
   }
 
+  void take_new_tokenizer(const Json& own_config) {
+    const FileSourcePtr folder = folder_of_new_tokenizer(plan_, own_config);
+    if (!folder) return;
+    for (const std::string& name : folder->files_below()) {
+      if (is_part_of_tokenizer(name)) take(*folder, name, name);
+    }
+    has_new_tokenizer_ = true;
+  }
+
   bool has_config() const {
     return std::ranges::any_of(config_names, [&](std::string_view name) { return has(std::string(name)); });
   }
@@ -181,7 +193,7 @@ class Gatherer {
   }
 
   void take(const FileSource& folder, const std::string& from, const std::string& name) {
-    if (has(name)) return;
+    if (has(name) || (has_new_tokenizer_ && is_part_of_tokenizer(name))) return;
     if (describes_quantisation(name) &&
         (plan_.is_dequantised ||
          (&folder == base_.get() && find_quantisation_scale(plan_.tensors) == nullptr)))
@@ -357,6 +369,7 @@ class Gatherer {
   const fs::path& output_;
   FileSourcePtr base_;
   SideFiles files_;
+  bool has_new_tokenizer_ = false;
 };
 
 }  // namespace

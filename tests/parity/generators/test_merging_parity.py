@@ -1,10 +1,11 @@
 """Merges against PEFT's merge_and_unload and LyCORIS' layers."""
 
 import copy
+import json
 
 import llama_cpp
 import pytest
-from parity import assert_same_tensors, hub_model, load, need, save, torch
+from parity import assert_same_tensors, from_pretrained, hub_model, load, need, save, torch
 
 peft = need("peft")
 transformers = need("transformers")
@@ -22,7 +23,7 @@ def randomised(module, chosen=lambda name: True, spread=0.2):
 
 
 def llama(**config):
-    config = transformers.LlamaConfig(vocab_size=40, num_key_value_heads=2, **SIZES | config)
+    config = transformers.LlamaConfig(num_key_value_heads=2, **SIZES | {"vocab_size": 40} | config)
     return randomised(transformers.LlamaForCausalLM(config))
 
 
@@ -45,6 +46,12 @@ def assert_near(actual, expected, tolerance=2e-6):
     )
 
 
+def assert_same_logits(merged, adapted):
+    tokens = torch.arange(adapted.config.vocab_size - 8, adapted.config.vocab_size)[None]
+    torch.testing.assert_close(merged(tokens).logits, adapted(tokens).logits, atol=1e-4, rtol=1e-4)
+
+
+UNTIED = ("--set", "tie_word_embeddings=false")
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 PEFT_CASES = {
     "plain": (llama, {"target_modules": "all-linear"}),
@@ -56,6 +63,10 @@ PEFT_CASES = {
             "alpha_pattern": {r"layers\.1\..*_proj": 1, "q_proj": 20},
             "use_rslora": True,
         },
+    ),
+    "a pattern that excludes": (
+        gpt2,
+        {"target_modules": ["c_proj"], "alpha_pattern": {r"^(?!transformer\.h\.0).*": 1}},
     ),
     "dora": (llama, {"target_modules": [*ATTENTION, "embed_tokens"], "use_dora": True}),
     "ends": (llama, {"target_modules": ["embed_tokens", "lm_head"]}),
@@ -103,11 +114,120 @@ def test_the_file_may_lack_the_prefix_of_the_class_or_have_one_more(weightport, 
         {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens"]},
     ],
 )
-def test_a_change_to_one_of_two_tied_matrices_is_refused(weightport, tmp_path, config):
+def test_a_change_to_one_of_two_tied_matrices_is_refused_unless_they_are_parted(weightport, tmp_path, config):
     model = llama(tie_word_embeddings=True)
     model.save_pretrained(tmp_path / "base")
-    trained(model, tmp_path / "adapter", **config)
+    adapted = trained(model, tmp_path / "adapter", **config)
     assert "tied" in weightport.refusal("convert", "base", "out/", "--lora", "adapter")
+    out = weightport.convert("base", "out/", "--lora", "adapter", *UNTIED)
+    assert_same_logits(from_pretrained(type(model), out), adapted)
+
+
+def test_a_file_that_stores_tied_matrices_once_under_two_names_is_parted_too(weightport, tmp_path):
+    model = gpt2()
+    model.config.save_pretrained(tmp_path / "base")
+    torch.save(model.state_dict(), tmp_path / "base/pytorch_model.bin")
+    adapted = trained(model, tmp_path / "adapter", target_modules=["lm_head"])
+    out = weightport.convert("base", "out/", "--lora", "adapter", *UNTIED)
+    assert_same_logits(from_pretrained(type(model), out), adapted)
+
+
+def words(folder, count):
+    vocabulary = {f"w{number}": number for number in range(count)}
+    transformers.GPT2Tokenizer(
+        vocab=vocabulary, merges=[], unk_token="w0", bos_token="w0", eos_token="w0"
+    ).save_pretrained(folder)
+
+
+@pytest.mark.parametrize(
+    ("is_tied", "config", "options"),
+    [
+        (False, {"target_modules": ["q_proj"]}, ()),
+        (True, {"target_modules": ["q_proj"]}, ()),
+        (
+            False,
+            {"target_modules": ["embed_tokens", "lm_head"], "use_dora": True},
+            ("--target", "transformers"),
+        ),
+        (True, {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens", "lm_head"]}, UNTIED),
+    ],
+)
+def test_a_grown_vocabulary_comes_with_its_tokenizer(weightport, tmp_path, is_tied, config, options):
+    llama(tie_word_embeddings=is_tied).save_pretrained(tmp_path / "base")
+    words(tmp_path / "base", 40)
+    (tmp_path / "base/added_tokens.json").write_text("{}")
+    model = transformers.LlamaForCausalLM.from_pretrained(tmp_path / "base")
+    model.resize_token_embeddings(43, mean_resizing=False)
+    adapted = trained(model, tmp_path / "adapter", **config)
+    merge = ("--lora", "adapter", *options)
+    assert "tokenizer" in weightport.refusal("convert", "base", "out/", *merge)
+
+    words(tmp_path / "adapter", 43)
+    out = weightport.convert("base", "out/", *merge)
+    assert_same_logits(from_pretrained(type(model), out), adapted)
+    assert len(transformers.AutoTokenizer.from_pretrained(out)) == 43
+    assert not (out / "added_tokens.json").exists()
+    weightport.report("verify", "base", "out", *merge)
+    (tmp_path / "plan.json").write_text(json.dumps(weightport.report("plan", "base", *merge)))
+    again = weightport.convert("base", "again/", "--plan", "plan.json", "--lora", "adapter")
+    assert all(path.read_bytes() == (again / path.name).read_bytes() for path in out.iterdir())
+
+
+@pytest.mark.hub
+def test_a_gguf_file_gets_the_grown_vocabulary(weightport, tmp_path, assert_close):
+    llama_cpp.installation()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        hub_model(SMOL, "tokenizer.json", "tokenizer_config.json")
+    )
+    model = llama(vocab_size=len(tokenizer))
+    model.save_pretrained(tmp_path / "base")
+    tokenizer.save_pretrained(tmp_path / "base")
+    tokenizer.add_special_tokens({"pad_token": "<|new|>"})
+    tokenizer.save_pretrained(tmp_path / "adapter")
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    adapted = trained(
+        model, tmp_path / "adapter", target_modules=["q_proj"], modules_to_save=["embed_tokens", "lm_head"]
+    )
+    out = weightport.convert("base", "out.gguf", "--lora", "adapter", "--dtype", "f32")
+    tokens = tokenizer("Paris<|new|>").input_ids
+    assert llama_cpp.tokenize(out, ["Paris<|new|>"]) == [tokens]
+    assert_close(llama_cpp.logits(out, tokens), adapted(torch.tensor([tokens])).logits[0], 1e-3)
+    weightport.convert("base", "plain.gguf")
+    assert "--target transformers" in weightport.refusal(
+        "convert", "plain.gguf", "x.gguf", "--lora", "adapter"
+    )
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "task"),
+    [
+        (llama, "LlamaForSequenceClassification", "SEQ_CLS"),
+        (lambda: gpt2().transformer, "GPT2ForTokenClassification", "TOKEN_CLS"),
+        (
+            lambda: transformers.RobertaForMaskedLM(transformers.RobertaConfig(vocab_size=40, **SIZES)),
+            "RobertaForSequenceClassification",
+            "SEQ_CLS",
+        ),
+        (
+            lambda: transformers.BertForSequenceClassification(
+                transformers.BertConfig(vocab_size=40, **SIZES)
+            ),
+            "BertForSequenceClassification",
+            "SEQ_CLS",
+        ),
+    ],
+)
+def test_a_new_head_asks_for_the_class(weightport, tmp_path, make, name, task):
+    make().save_pretrained(tmp_path / "base")
+    kind = getattr(transformers, name)
+    model = kind.from_pretrained(tmp_path / "base", num_labels=3, ignore_mismatched_sizes=True)
+    adapted = trained(model, tmp_path / "adapter", task_type=task)
+    message = weightport.refusal("convert", "base", "out/", "--lora", "adapter")
+    assert "--set class" in message and name in message and "base_model.model." in message
+    out = weightport.convert("base", "out/", "--lora", "adapter", "--set", f"class={name}")
+    merged = kind.from_pretrained(out)
+    assert merged.config.architectures == [name]
+    assert_same_logits(merged, adapted)
 
 
 @pytest.mark.parametrize(
@@ -117,15 +237,14 @@ def test_a_change_to_one_of_two_tied_matrices_is_refused(weightport, tmp_path, c
         {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens"]},
     ],
 )
-def test_one_change_to_both_is_merged(weightport, tmp_path, assert_close, config):
+def test_one_change_to_both_is_merged(weightport, tmp_path, config):
     model = llama(tie_word_embeddings=True)
     model.save_pretrained(tmp_path / "base")
     adapted = trained(model, tmp_path / "adapter", ensure_weight_tying=True, **config)
     merged = transformers.LlamaForCausalLM.from_pretrained(
         weightport.convert("base", "out/", "--lora", "adapter")
     )
-    tokens = torch.randint(40, (1, 8))
-    assert_close(merged(tokens).logits, adapted(tokens).logits, 1e-4)
+    assert_same_logits(merged, adapted)
 
 
 @pytest.mark.parametrize("layout", ["original", "mlx"])
@@ -229,7 +348,7 @@ def test_smollm2_with_an_adapter_runs_in_llama_cpp_with_pefts_logits(weightport,
     exact = weightport.convert(folder, "exact.gguf", "--lora", "adapter", "--dtype", "f32")
     assert_close(llama_cpp.logits(exact, tokens), expected, 1e-3)
 
-    # One pass rounds as two do through F32, also from a GGUF file, whose queries and keys are in another order.
+    # One pass rounds as two do through F32, also from a GGUF file, whose queries and keys are reordered.
     plain = weightport.convert(folder, "plain.gguf")
     quantised = ("--quantize", "q8_0")
     for base, options in [(folder, quantised), (plain, quantised), (plain, ())]:
@@ -246,6 +365,7 @@ class Transformer2DModel(nn.Module):
     def __init__(self):
         super().__init__()
         self.to_q = nn.Linear(32, 48)
+        self.norm = nn.LayerNorm(32)
         self.proj_in = nn.Conv2d(32, 24, 1)
 
 
@@ -258,6 +378,7 @@ class ResnetBlock2D(nn.Module):
 def layers_of(net):
     return {
         net.attention.to_q: torch.linspace(-1, 1, 3 * 32).reshape(3, 32).mul(37).sin(),
+        net.attention.norm: torch.linspace(-1, 1, 3 * 32).reshape(3, 32).mul(37).sin(),
         net.attention.proj_in: torch.linspace(-1, 1, 32 * 16).reshape(1, 32, 4, 4).mul(370).sin(),
         net.resnet.conv1: torch.linspace(-1, 1, 32 * 16).reshape(1, 32, 4, 4).mul(370).sin(),
     }
@@ -275,6 +396,7 @@ LYCORIS_CASES = {
     "dora over loha": {"algo": "loha", "dora_wd": True},
     "dora over lokr": {"algo": "lokr", "dora_wd": True},
     "full": {"algo": "full"},
+    "norms": {"algo": "locon", "train_norm": True},
 }
 
 
@@ -296,6 +418,6 @@ def test_a_merge_computes_what_lycoris_layers_do(weightport, tmp_path, assert_cl
     merged.load_state_dict(
         load(weightport.convert("base.safetensors", "out.safetensors", "--lora", "adapter.safetensors"))
     )
-    assert not any(map(torch.equal, before, (layer.weight for layer in layers_of(merged))))
+    assert sum(map(torch.equal, before, (layer.weight for layer in layers_of(merged)))) == (case != "norms")
     for (ours, inputs), theirs in zip(layers_of(merged).items(), layers_of(net), strict=True):
         assert_close(ours(inputs), theirs(inputs), 5e-5)

@@ -90,6 +90,27 @@ def test_a_converted_adapter_merges_as_fuse_lora_does(weightport, kind, clips):
         assert_same_weights(case.weights_in(merged / name, name), expected)
 
 
+@pytest.mark.parametrize("kind", ["sdxl", "flux"])
+def test_a_merge_between_a_file_and_a_pipeline_is_rounded_once(weightport, kind):
+    case = Case(kind, weightport)
+    merge = ("--lora", case.adapter_of(case.models), "--half")
+    weightport.convert("base", "narrow/", "--target", "as-is", "--dtype", "bf16")
+    weightport.convert("narrow", "wide/", "--target", "as-is", "--dtype", "f32")
+    for source in ("narrow", "wide"):
+        case.single_file(source)
+        weightport.convert(source, f"{source}.merged.safetensors", *merge, "--target", "single-file")
+        weightport.convert(
+            f"{source}.safetensors",
+            f"{source}.merged/",
+            *merge,
+            "--target",
+            "diffusers",
+            *tiny_pipelines.settings(kind),
+        )
+    for path in ("merged.safetensors", *(f"merged/{name}" for name in case.models)):
+        assert weightport.report("diff", f"narrow.{path}", f"wide.{path}")["same"]
+
+
 @pytest.mark.parametrize("kind", ["sd1", "sdxl"], ids=["two-layers-a-block", "one"])
 def test_a_single_files_block_numbers_follow_the_base(weightport, kind):
     case = Case(kind, weightport)

@@ -26,6 +26,10 @@ struct Merge {
   std::vector<std::string> warnings{};
   std::vector<std::string> notes{};
   std::vector<std::string> stale_metadata{};  // entries of the base's header that no longer hold
+
+  // Keys of config.json that must change before the adapter fits; null removes one. With any, only
+  // `replacements` count, which may have new names and shapes, and `merge` is then called on the result.
+  Json config{};
 };
 
 class Merger : public Family {
