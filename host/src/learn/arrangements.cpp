@@ -41,7 +41,7 @@ std::vector<std::pair<std::int64_t, std::uint64_t>> samples_of(const Item& item)
     if (i == few && count > 4 * few && std::ssize(distinct) > few / 2) break;
     state = (state * 6364136223846793005U) + 1442695040888963407U;
     const auto scattered = static_cast<std::int64_t>((state >> 16U) % static_cast<std::uint64_t>(count));
-    // 4099 is a prime, so this visits every element of a small tensor.
+    // Both are primes, so this visits every element of a small tensor.
     const std::int64_t index = count <= many ? (i + 1) * 4099 * 4111 % count : scattered;
     samples.emplace_back(index, elements.at(index));
     if (i < few) distinct.insert(samples.back().second);

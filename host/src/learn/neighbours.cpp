@@ -194,6 +194,7 @@ class Settler {
       if (!ordered.emplace(place, item).second) return {};
     }
     Items result;
+    result.reserve(ordered.size());
     for (const auto& [place, item] : ordered) result.push_back(item);
     return result;
   }

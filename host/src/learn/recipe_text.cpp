@@ -49,6 +49,7 @@ std::vector<std::string> notes_of(const std::vector<Rule>& rules) {
     if (!rule.moves.assumption.empty()) names[rule.moves.assumption].push_back(rule.name());
   }
   std::vector<std::string> notes;
+  notes.reserve(names.size());
   for (const auto& [assumption, those] : names)
     notes.push_back(text_of("{}{} {}", those.size() > 1 ? "each of " : "", quote_some(those), assumption));
   return notes;

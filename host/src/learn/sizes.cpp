@@ -173,7 +173,7 @@ class Sizer {
   // Any of them may be the one that counts, so a model in which they differ must be refused.
   Size one_symbol_for(const std::vector<Axis>& witnesses) {
     const auto known = std::ranges::find_if(witnesses, [](const Axis& axis) { return !axis.size().empty(); });
-    const Size size = named(known == witnesses.end() ? witnesses.front() : *known);
+    Size size = named(known == witnesses.end() ? witnesses.front() : *known);
     for (const Axis& axis : witnesses) {
       if (axis.size().empty()) axis.size() = size;
     }
@@ -218,6 +218,7 @@ class Sizer {
     for (std::size_t part = 0; part < rule.first().lengths.size(); ++part)
       parts_by_size[series_of_part(rule, part)].push_back(part);
     std::vector<std::pair<const Series*, Witnesses>> kinds;
+    kinds.reserve(parts_by_size.size());
     for (const auto& [series, parts] : parts_by_size) kinds.emplace_back(&series, witnesses_of(rule, series));
     // The rest is the size with the weakest witnesses. With none clearly weakest, the sum checks them all.
     std::ranges::stable_sort(kinds, std::greater(), [](const auto& kind) {

@@ -37,6 +37,7 @@ std::string move_text(const Move& move, const Rule& rule, const SymbolNames& nam
     return move.axes.size() == 2 ? string_text("transpose")
                                  : text_of(R"({{"permute": {}}})", shape_text(move.axes));
   std::vector<Size> shape;
+  shape.reserve(move.shape.size());
   for (const Share& share : move.shape) shape.push_back(size_of_share(share, rule));
   return text_of(R"({{"reshape": {}}})", sizes_text(shape, name_of));
 }
@@ -47,6 +48,7 @@ std::string fields_text(const Rule& rule, const SymbolNames& name_of) {
   if (link.axis != 0) text += text_of(R"(, "axis": {})", link.axis);
   if (!has_equal_parts(rule)) text += R"(, "sizes": )" + sizes_text(rule.parts, name_of);
   Texts moves;
+  moves.reserve(rule.moves.steps.size());
   for (const Move& move : rule.moves.steps) moves.push_back(move_text(move, rule, name_of));
   if (!moves.empty()) text += text_of(R"(, "moves": [{}])", joined(moves));
   if (rule.is_optional) text += R"(, "optional": true)";
@@ -192,6 +194,7 @@ std::string joined(const std::vector<std::string>& pieces, std::string_view sepa
 
 std::string list_text(const std::vector<std::string>& texts) {
   Texts items;
+  items.reserve(texts.size());
   for (const std::string& text : texts) items.push_back(string_text(text));
   return text_of("[{}]", joined(items));
 }
@@ -199,6 +202,7 @@ std::string list_text(const std::vector<std::string>& texts) {
 TableText table_text(const std::vector<Rule>& rules, const std::vector<Rule>& one_sided,
                      const BySide<std::string>& layouts) {
   std::vector<const Rule*> all;
+  all.reserve(rules.size());
   for (const Rule& rule : rules) all.push_back(&rule);
   auto modules = grouped(std::move(all), [](const Rule* rule) {
     return text_of("{}\n{}", module_of(rule->name()), module_of(rule->names[port].front()));
@@ -240,6 +244,7 @@ TableText table_text(const std::vector<Rule>& rules, const std::vector<Rule>& on
         blocks.push_back(text_of("    \"{}\": [\n{}\n    ]", block, body.text));
       }
       Texts meanings;
+      meanings.reserve(body.symbols.size());
       for (const std::string& symbol : body.symbols)
         meanings.push_back(text_of(R"("{}": "{}")", letter_of(meanings.size()), symbol));
       line.block = block;

@@ -65,6 +65,7 @@ Verdict verify_recipe(const std::string& recipe, const BySide<ModelPtr>& models,
   Verdict verdict;
   for (const std::size_t side : {hub, port}) {
     std::vector<Expression> values;
+    values.reserve(pair.items[side].size());
     for (const Item& item : pair.items[side]) values.push_back(source_of(*item.source));
     check_input(models[side]->weights.files, values, workers);
   }
