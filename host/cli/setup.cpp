@@ -14,8 +14,9 @@ Host load_host(const HostOptions& options, const Style& style) {
 }
 
 Host load_host(const Setup& setup, const Style& style) {
-  return setup.job.request.target == "as-is" ? Host({.default_plugins = false})
-                                             : load_host(setup.host, style);
+  const Request& request = setup.job.request;
+  return request.target == "as-is" && request.lora.empty() ? Host({.default_plugins = false})
+                                                           : load_host(setup.host, style);
 }
 
 Checkpoint open_showing_progress(const std::string& source, const OpenOptions& options, const Style& style) {

@@ -171,6 +171,13 @@ def test_a_path_may_end_as_a_scale_does(weightport):
     assert weightport.json("convert", "base", "c/", "--lora", "12:30.0")["lora"][0]["source"] == "12"
 
 
+def test_as_is_may_be_asked_for(weightport):
+    adapter("one")
+    weightport(*MERGE)
+    weightport("convert", "base", "same/", "--lora", "one", "--target", "as-is")
+    assert contents("same") == contents("out")
+
+
 def test_a_scale_of_zero_changes_no_value(weightport):
     adapter("one")
     weightport("convert", "base", "out/", "--lora", "one:0")

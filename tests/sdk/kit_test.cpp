@@ -84,7 +84,7 @@ TEST(Kit, ChecksAPlanThatTheSdkDidNotMake) {
       {"'z' is missing", R"({"tensors": [{"name": "y", "value": {"op": "source", "name": "z"}}]})"},
       {"does not know its version", R"({"version": 3, "tensors": []})"},
       {"does not know the field 'inputs'", R"({"inputs": {}, "tensors": []})"},
-      {"does not know the operation 'sqrt'", R"({"tensors": [{"name": "y", "value": {"op": "sqrt"}}]})"},
+      {"does not know the operation 'tanh'", R"({"tensors": [{"name": "y", "value": {"op": "tanh"}}]})"},
       {"does not know the field 'input' of 'source'",
        R"({"tensors": [{"name": "y", "value": {"op": "source", "name": "x", "input": "base"}}]})"},
       {"'w' is missing", R"({"tensors": [{"name": "y", "value": {"op": "source", "name": "x"}}],
