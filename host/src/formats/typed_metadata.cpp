@@ -100,8 +100,8 @@ std::optional<std::uint64_t> bits_of(const ValueType& type, const Json& item) {
   const auto bits = item.get<std::uint64_t>();
   const bool is_negative = !item.is_number_unsigned() && item.get<std::int64_t>() < 0;
   const bool fits = type.kind == ValueKind::whole
-                        ? !is_negative && std::bit_width(bits) <= 8 * type.width
-                        : std::bit_width(is_negative ? ~bits : bits) < 8 * type.width;
+                        ? !is_negative && std::cmp_less_equal(std::bit_width(bits), 8 * type.width)
+                        : std::cmp_less(std::bit_width(is_negative ? ~bits : bits), 8 * type.width);
   return fits ? std::optional(bits) : std::nullopt;
 }
 
