@@ -235,3 +235,35 @@ def test_prefixes_wrappers_and_the_recipes_name(weightport):
     assert (recipe["name"], recipe["default_route"]) == ("toy", ["torch", "flax"])
     for words in (["Toy!.json"], ["toy.txt"], ["new.json", "--layouts=a,a"], ["new.json", "--layouts=a"], []):
         weightport.refusal("learn", *files, *words, status=2)
+
+
+def test_a_second_kind_of_block_that_counts_on_from_the_first_fixes_the_depth(weightport):
+    def model(depth):
+        rows = [(f"net.{n}.mix.w", f"encoder.{n}.mix.w", drawn(3, 3)) for n in range(depth)]
+        rows += [(f"net.{depth + n}.up.w", f"decoder.{n}.up.w", drawn(3, 3)) for n in range(depth)]
+        return pair_of(rows)
+
+    learn(weightport, *model(2))
+    assert_converts(weightport, *model(2))
+    deeper = save("in", model(3)[1])
+    assert "encoder.2" in weightport.refusal("convert", deeper, "x.npz", "--plugins=toy.json", "--target=a")
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_stacked_experts_keep_their_number_and_not_their_size(weightport, axis):
+    def model(experts, rows):
+        a = {f"h.{n}.expert.{e}.w": drawn(rows, 5) for n in (0, 1) for e in range(experts)}
+        stacks = [np.stack([a[f"h.{n}.expert.{e}.w"] for e in range(experts)], axis) for n in (0, 1)]
+        return a, {f"l.{n}.experts.w": stack for n, stack in enumerate(stacks)}
+
+    learn(weightport, *model(2, 4))
+    assert_converts(weightport, *model(2, 6))
+    more = save("in", model(4, 4)[1])
+    assert "experts" in weightport.refusal("convert", more, "x.npz", "--plugins=toy.json", "--target=a")
+
+
+def test_a_vectors_equal_parts_and_a_lone_heads_axis_are_listed(weightport):
+    a, b = pair_of((f"h.{n}.k.w", f"l.{n}.key.w", drawn(4, 6), lambda x: x.T[:, None]) for n in (0, 1))
+    b |= {"shift": drawn(5), "gain": drawn(5)}
+    a["table"] = np.concatenate([b["shift"], b["gain"]])
+    assert names(learn(weightport, a, b), "unsettled") == {"h.{h}.k.w", "table"}

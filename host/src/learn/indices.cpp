@@ -76,7 +76,7 @@ class Site {
       return entry.second.followers.empty() ? *entry.second.values.begin() <= start_ && repeats()
                                             : is_one_rule(entry.second);
     };
-    return std::ranges::all_of(columns_, is_sound) && has_no_gap() && counts_blocks();
+    return std::ranges::all_of(columns_, is_sound) && has_no_gap() && !runs_on() && counts_blocks();
   }
 
   void bind(const std::string& index) const {
@@ -202,6 +202,23 @@ class Site {
     };
     const std::string first = outlines(column.members.front());
     return std::ranges::all_of(column.members, [&](const Numbered* each) { return outlines(each) == first; });
+  }
+
+  // Whether a second kind of block follows the first kind's last, and the port counts it anew.
+  bool runs_on() const {
+    std::int64_t last = start_;
+    for (const auto& [rest, column] : columns_) {
+      if (!column.followers.empty() && column.values.contains(start_))
+        last = std::max(last, *column.values.rbegin());
+    }
+    return std::ranges::any_of(columns_, [&](const auto& entry) {
+      const Column& column = entry.second;
+      const Numbered& each = *column.members.front();
+      const auto lags = [&](auto at) {
+        return each.names[at.first].slots[at.second].value < value_of(each) - start_;
+      };
+      return *column.values.begin() > last && std::ranges::any_of(column.followers, lags);
+    });
   }
 
   bool has_no_gap() const {

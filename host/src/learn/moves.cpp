@@ -22,6 +22,12 @@ class MoveList {
     for (std::size_t axis = 0; axis < shape.size(); ++axis) shares_.push_back({axis});
   }
 
+  // The axis is that many equal parts in every model.
+  void set_parts(std::size_t axis, std::int64_t count) {
+    joined_ = {axis};
+    parts_ = count;
+  }
+
   const Moves& moves() const { return moves_; }
 
   Shape identity(std::size_t more = 0) const {
@@ -70,6 +76,13 @@ class MoveList {
       while (i < sizes_.size() && sizes_[i] == 1) ++i;
       while (j < to.size() && to[j] == 1) ++j;
       if (i == sizes_.size() || j == to.size()) break;
+      // Stacked parts keep their number and vary in size.
+      if (shares_[i] == joined_ && to[j] == parts_ && sizes_[i] > parts_) {
+        result[j].factor = parts_;
+        shares_[i].divisor = parts_;
+        sizes_[i] /= parts_;
+        for (++j; to[j] == 1;) ++j;
+      }
       const std::size_t outer = j;
       result[outer] = scaled(shares_[i], to[j], sizes_[i]);
       for (std::int64_t ours = sizes_[i], theirs = to[j]; ours != theirs;) {
@@ -105,6 +118,8 @@ class MoveList {
   Shape sizes_;
   std::vector<Share> shares_;
   Moves moves_;
+  Share joined_;
+  std::int64_t parts_ = 0;
 };
 
 }  // namespace
@@ -119,6 +134,8 @@ Moves moves_of(const Link& link, const Arrangement& arrangement, std::size_t par
   const bool swaps_late = swaps && reordering.axis != 0 && reshape != Arrangement::Reshape::before &&
                           std::cmp_equal(axes.front(), reordering.axis);
   MoveList list(from);
+  if (link.items[hub].size() > 1 && std::ranges::min(link.lengths) == std::ranges::max(link.lengths))
+    list.set_parts(link.axis, std::ssize(link.lengths));
   if (reordering.kind == Reordering::Kind::grid) list.regroup(reordering);
   if (swaps && !swaps_late) list.swap_halves(reordering.axis);
   if (reshape == Arrangement::Reshape::before) list.reshape(permuted_view(arrangement, from, to));

@@ -54,6 +54,20 @@ bool is_usual_leaf(std::string_view word) {
   return std::ranges::count(usual, word) > 0;
 }
 
+// A block's matrix seldom has an axis of size 1 before its others, unless that counts heads.
+void doubt_unit_axes(const std::vector<Rule>& rules, std::vector<Doubt>& doubts) {
+  for (const Rule& rule : rules) {
+    if (rule.indices.empty() || !rule.moves.reshapes() || !rule.moves.assumption.empty()) continue;
+    const Shape ours = rule.first().moved_shape(0);
+    if (is_cut(rule) && ours[rule.first().axis] == 1) continue;
+    const Shape& theirs = rule.first().items[port].front()->stored.shape;
+    const auto [matrix, other] = ours.size() == 2 ? std::tie(ours, theirs) : std::tie(theirs, ours);
+    if (matrix.size() == 2 && other.size() == 3 && other.back() > 1 && std::ranges::count(other, 1) > 0)
+      doubts.push_back(
+          {rule.name(), "an axis of size 1, which may count heads, is taken to be 1 in every model"});
+  }
+}
+
 struct Axis {
   Rule* rule = nullptr;
   std::size_t number = 0;
@@ -206,8 +220,7 @@ class Sizer {
       });
       if (squares.size() == 1) return named(squares.front());
     }
-    if (link.shape.size() > 1)
-      doubts_.push_back({rule.name(), "its parts are taken to be equal in every model"});
+    doubts_.push_back({rule.name(), "its parts are taken to be equal in every model"});
     if (!is_regular(rule) && !rule.moves.reshapes()) return {};
     return new_symbol(rule, rule.name(), "part");
   }
@@ -339,6 +352,7 @@ std::string sum_text(const Size& size, const SymbolNames& name_of) {
 }
 
 void generalise_sizes(std::vector<Rule>& rules, std::vector<Doubt>& doubts) {
+  doubt_unit_axes(rules, doubts);
   const Sizer sizer(rules, doubts);
 }
 
