@@ -172,7 +172,7 @@ class Ocdbt::Reader {
       if (shared > text.size() - start.size()) in.fail_index("a name shares more than the one before it has");
       text.resize(start.size() + shared);
       text += in.take(lengths.added[row]);
-      spend(sizeof text + text.size());
+      spend(sizeof(std::string) + text.size());
       texts.push_back(text);
     }
     return texts;
