@@ -23,11 +23,13 @@ dependencies:
   - zlib
   - libdeflate
   - zstd
+  - libhwy
   - libcurl
   - openssl
   - libtorch=2.8.*=cpu_generic*
   - pytorch=2.8.*=cpu_generic*
-  - python=3.12
+  - torchvision=0.23.*=cpu*
+  - python=3.13
   - pip
   - nanobind>=2.9,<3
   - scikit-build-core

@@ -4,7 +4,7 @@
 debian_packages=(
   g++ cmake ninja-build ccache patchelf git time libboost-dev libboost-regex-dev nlohmann-json3-dev libcli11-dev libfmt-dev
   libdlpack-dev zlib1g-dev libdeflate-dev libcurl4-openssl-dev libtorch-dev libgtest-dev libgmock-dev
-  libmsgpack-cxx-dev libzstd-dev python3-dev python3-venv openssl libssl-dev
+  libmsgpack-cxx-dev libzstd-dev libhwy-dev python3-dev python3-venv openssl libssl-dev
 )
 # In environments of its own, since it wants another BLAS than LibTorch.
 llama_cpp='llama.cpp=9222=cpu*'
