@@ -10,8 +10,8 @@ namespace {
 std::string convert(const Convert& command) {
   const Host host = load_host(command.setup, command.style);
   ProgressBar bar(command.style);
-  const auto [open, request, write] = job_options(command.setup, bar.monitor());
-  return host.convert(command.input, command.output, request, write, open);
+  const JobOptions options = job_options(command.setup, bar.monitor());
+  return host.convert(command.input, command.output, options.request, options.write, options.open);
 }
 
 std::string finish_alone(const Finish& command) {

@@ -113,6 +113,11 @@ bool Input::equal(const Tensor& a, const Tensor& b) const {
 
 bool Input::is_zero(const Tensor& tensor) const { return ask_about("zero", tensor).get<bool>(); }
 
+bool Input::keeps_dtype(std::string_view output) const {
+  return member(request(), "keep_dtype") == true &&
+         member(ask({{"ask", "keeps_dtype"}, {"name", output}}), "keeps_dtype") == true;
+}
+
 Tensor Input::tensor_of(const weightport_tensor_info& info) {
   return detail::source(info.name, info.dtype, Shape(info.shape, info.shape + info.rank));
 }

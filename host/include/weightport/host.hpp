@@ -38,13 +38,6 @@ struct Detection {
   std::vector<std::string> against;
 };
 
-struct CompareOptions {
-  // Values agree where |a - b| <= atol + rtol * |b|. With both at 0, their bytes must be equal.
-  double atol = 0;
-  double rtol = 0;
-  Monitor monitor;
-};
-
 struct Comparison {
   bool same = false;
   std::string report;  // JSON
@@ -68,6 +61,9 @@ class WEIGHTPORT_API Conversion {
   // Makes one tensor in the caller's memory, row-major. `out` has exactly its byte_size. A name that the plan
   // lists as `tied` will do too.
   void read(std::string_view name, std::span<std::byte> out, const Monitor& monitor = {}) const;
+  // Makes a box of one: `size[axis]` elements from `start[axis]`, on every axis. The rest is not read.
+  void read(std::string_view name, const Shape& start, const Shape& size, std::span<std::byte> out,
+            const Monitor& monitor = {}) const;
 
   // Writes a file in the format that its extension names or, where `output` ends in "/", a folder that
   // the target framework opens. Nothing takes its final name before it is whole. Returns a report.
@@ -82,6 +78,7 @@ class WEIGHTPORT_API Conversion {
 
  private:
   friend class Host;
+  friend struct Handles;
   explicit Conversion(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   std::shared_ptr<const State> state_;
 };
@@ -107,7 +104,9 @@ class WEIGHTPORT_API Host {
   // A sentence for each plugin that was skipped on loading. It costs nothing.
   std::vector<std::string> warnings() const;
   // Reports on a checkpoint, whether or not a family claims it.
-  std::string inspect(const Checkpoint& input) const;
+  std::string inspect(const Checkpoint& input, const InspectOptions& options = {}) const;
+  // As the free function. It also compares a model with its quantised copy in another layout.
+  Comparison diff(const Checkpoint& a, const Checkpoint& b, const CompareOptions& options = {}) const;
 
   // The one clear match. Otherwise throws Failure::unknown_family or Failure::ambiguous.
   Detection detect(const Checkpoint& input, const Request& request = {}) const;
@@ -137,8 +136,13 @@ class WEIGHTPORT_API Host {
   struct State;
 
  private:
+  friend struct Handles;
   std::shared_ptr<const State> state_;
 };
+
+// Makes a job of the average of `models`, each as PATH or PATH:WEIGHT. Returns the first one's path, which is
+// the job's input.
+WEIGHTPORT_API std::string set_average(JobOptions& options, const std::vector<std::string>& models);
 
 // Conversion::finish for a machine that has no input: the parts are checked only against each other.
 WEIGHTPORT_API std::string finish(const std::filesystem::path& output, const WriteOptions& options = {});

@@ -26,6 +26,12 @@ struct Lora {
   double scale = 1;
 };
 
+// Another model to average the input with.
+struct Weighted {
+  std::string source;  // a file, a folder or a URL
+  double weight = 1;
+};
+
 // What to make of a checkpoint. All that is left empty is detected, or takes the family's default.
 struct Request {
   std::string target;  // a layout, or "as-is" to change the format alone
@@ -38,9 +44,13 @@ struct Request {
   bool inexact = false;                           // convert even where the target computes something else
   std::string quantize;           // one of the target layout's quantisations, such as "q4_k_m"
   bool dequantize = false;        // give quantised weights as plain floats
-  std::filesystem::path plan;     // a saved plan, in place of all but `base` and `lora`
+  std::filesystem::path plan;     // a saved plan, in place of all but `base`, `lora` and `average`
   std::vector<std::string> drop;  // leave out the tensors with these names, in which "*" is any text
   std::vector<Lora> lora;
+  std::vector<std::string> rename;      // "OLD=NEW", for the names that start with OLD
+  std::vector<std::string> keep_dtype;  // neither cast nor quantise the outputs with these names
+  std::vector<Weighted> average;
+  double input_weight = 1;  // in an average. Each weight is divided by their sum
 };
 
 // One machine's share of a sharded output folder.
@@ -59,21 +69,37 @@ struct WriteOptions {
   bool finish = false;  // as Conversion::finish
 };
 
+struct InspectOptions {
+  bool stats = false;             // read every value, for each tensor's range, mean and deviation
+  std::vector<std::string> show;  // give the values of the tensors with these names, in which "*" is any text
+  Monitor monitor;
+};
+
+struct CompareOptions {
+  // Values agree where |a - b| <= atol + rtol * |b|. With both at 0, their dtypes and bytes must be equal.
+  double atol = 0;
+  double rtol = 0;
+  Monitor monitor;
+};
+
 struct WEIGHTPORT_API JobOptions {
   OpenOptions open;
   Request request;
   WriteOptions write;
+  InspectOptions inspect;
+  CompareOptions compare;
 
   // Sets the option of this name from text, as the command line spells its value. A switch takes "1" or "0",
-  // and a size is in bytes. Each call for "settings", "drop" or "lora" adds one. Throws Failure::usage.
+  // and a size is in bytes. Each call for a list or for "settings" adds one. Throws Failure::usage.
   void set(std::string_view name, const std::string& text);
 };
 
 // Not for programs that embed the host.
 namespace detail {
 
-// A command that takes the options of one step takes those of the earlier steps too.
-enum class Step { open, detect, plan, write, share };
+// Up to `share`, a command that takes the options of one step takes those of the earlier steps too. The last
+// two are each for one command, beside `open`.
+enum class Step { open, detect, plan, write, share, inspect, compare };
 
 struct OptionRow {
   Step step;
@@ -90,7 +116,7 @@ WEIGHTPORT_API std::string output_extensions();
 template <class Visit>
 void for_each_option(JobOptions& options, const Visit& visit) {
   using enum Step;
-  auto& [opening, request, writing] = options;
+  auto& [opening, request, writing, inspecting, comparing] = options;
   // clang-format off
   visit({detect, "target", "--target", "LAYOUT", "The output's layout, or as-is to change the format alone"},
         request.target);
@@ -108,10 +134,18 @@ void for_each_option(JobOptions& options, const Visit& visit) {
         request.base);
   visit({detect, "drop", "--drop", "PATTERN", "Leave out the tensors that match, such as 'head.*'; may be repeated"},
         request.drop);
+  visit({detect, "rename", "--rename", "OLD=NEW", "Replace OLD at the start of the names; may be repeated"},
+        request.rename);
+  visit({plan, "average", "--average", "MODEL[:WEIGHT]", "Average the input with this model; may be repeated"},
+        request.average);
+  visit({plan, "input_weight", "--input-weight", "X", "The input's own weight in an average (1)"},
+        request.input_weight);
   visit({plan, "lora", "--lora", "ADAPTER[:SCALE]", "Merge an adapter into the weights; may be repeated"}, request.lora);
   visit({plan, "dtype", "--dtype", "f16|bf16|f32", "Cast floating-point tensors"}, request.dtype);
   visit({plan, "quantize", "--quantize", "TYPE", "Quantise, as q4_k_m or q8_0 for GGUF and q4 or q8 for MLX"},
         request.quantize);
+  visit({plan, "keep_dtype", "--keep-dtype", "PATTERN", "Neither cast nor quantise the outputs that match; may be repeated"},
+        request.keep_dtype);
   visit({plan, "dequantize", "--dequantize", "", "Turn FP8, MXFP4, MLX's and GGUF's quantised weights into floats"},
         request.dequantize);
   visit({plan, "inexact", "--inexact", "", "Convert even where the target would compute something else"},
@@ -124,6 +158,12 @@ void for_each_option(JobOptions& options, const Visit& visit) {
         writing.max_shard_size);
   visit({share, "part", "--part", "K/N", "Write share K of N of a sharded output folder"}, writing.part);
   visit({share, "finish", "--finish", "", "Check that all parts are whole, and write the index"}, writing.finish);
+  visit({inspect, "stats", "--stats", "", "Read every value: each tensor's range, mean, deviation, NaN and infinities"},
+        inspecting.stats);
+  visit({inspect, "show", "--show", "NAME", "Print the values of the tensors that match; may be repeated"},
+        inspecting.show);
+  visit({compare, "atol", "--atol", "X", "Absolute tolerance"}, comparing.atol);
+  visit({compare, "rtol", "--rtol", "X", "Tolerance relative to B"}, comparing.rtol);
   // clang-format on
 }
 

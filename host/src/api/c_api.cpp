@@ -339,7 +339,7 @@ weightport_error* weightport_finish(const weightport_conversion* conversion, con
 weightport_error* weightport_convert(const weightport_host* host, const char* source, const char* output,
                                      const weightport_options* options, char** report) {
   return return_text(report, [&] {
-    const auto [open, request, write] = job_options_from(options);
+    const auto [open, request, write, inspect, compare] = job_options_from(options);
     return required(host, "host")
         ->value.convert(required(source, "source"), text_or_empty(output), request, write, open);
   });

@@ -39,9 +39,13 @@ std::vector<std::string> Host::warnings() const {
   return sentences;
 }
 
-std::string Host::inspect(const Checkpoint& input) const {
+std::string Host::inspect(const Checkpoint& input, const InspectOptions& /*options*/) const {
   const ModelPtr model = Access::model(input);
   return about(model->label(), [&] { return inspection_report(*state_, *model); });
+}
+
+Comparison Host::diff(const Checkpoint& a, const Checkpoint& b, const CompareOptions& options) const {
+  return weightport::diff(a, b, options);
 }
 
 Detection Host::detect(const Checkpoint& input, const Request& request) const {

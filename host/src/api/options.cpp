@@ -41,6 +41,12 @@ struct FieldReader {
     field = *number;
   }
 
+  void read(double& field) const {
+    const auto number = number_in<double>(std::string_view(text).substr(text.starts_with('+') ? 1 : 0));
+    if (!number || !std::isfinite(*number)) refuse("a number");
+    field = *number;
+  }
+
   void read(std::optional<DType>& field) const {
     field = find_dtype(text);
     if (field != DType::f16 && field != DType::bf16 && field != DType::f32) refuse("f16, bf16 or f32");
@@ -53,26 +59,33 @@ struct FieldReader {
   }
 
   void read(std::vector<std::string>& field) const {
-    if (text.empty()) refuse("a tensor's name, in which * is any text");
+    if (text.empty()) refuse(row.value);
     field.push_back(text);
   }
 
   // A colon is part of the path unless a number follows it, and where only the whole names a file.
-  void read(std::vector<Lora>& field) const {
+  template <class Scaled>
+  Scaled path_and_number(std::string_view expected) const {
     const std::size_t colon = text.rfind(':');
     std::string_view ending = colon == std::string::npos ? "" : std::string_view(text).substr(colon + 1);
     if (ending.starts_with('+')) ending.remove_prefix(1);
     std::optional<double> scale = number_in<double>(ending);
     if (std::error_code absent; scale && std::filesystem::exists(text, absent)) {
       if (std::filesystem::exists(text.substr(0, colon), absent))
-        refuse(
-            "a path that is not also another adapter's with a scale (add :1, or spell the scale otherwise)");
+        refuse("a path that is not also another one with a number (add :1, or spell the number otherwise)");
       scale.reset();
     }
-    const Lora lora{scale ? text.substr(0, colon) : text, scale.value_or(1)};
-    if (lora.source.empty() || text.ends_with(':') || !std::isfinite(lora.scale))
-      refuse("ADAPTER or ADAPTER:SCALE, such as style.safetensors:0.8");
-    field.push_back(lora);
+    const std::string path = scale ? text.substr(0, colon) : text;
+    if (path.empty() || text.ends_with(':') || !std::isfinite(scale.value_or(1))) refuse(expected);
+    return {path, scale.value_or(1)};
+  }
+
+  void read(std::vector<Lora>& field) const {
+    field.push_back(path_and_number<Lora>("ADAPTER or ADAPTER:SCALE, such as style.safetensors:0.8"));
+  }
+
+  void read(std::vector<Weighted>& field) const {
+    field.push_back(path_and_number<Weighted>("MODEL or MODEL:WEIGHT, such as tuned.safetensors:0.3"));
   }
 
   void read(std::optional<Part>& field) const {
@@ -97,6 +110,18 @@ void JobOptions::set(std::string_view name, const std::string& text) {
     is_known = true;
   });
   if (!is_known) fail(Failure::usage, "there is no option {}", quote(name));
+}
+
+std::string set_average(JobOptions& options, const std::vector<std::string>& models) {
+  Request& request = options.request;
+  if (models.size() < 2) fail(Failure::usage, "an average takes two models or more");
+  if (!request.average.empty() || request.input_weight != 1)
+    fail(Failure::usage, "--average and --input-weight cannot go with a list of models. Give each as MODEL:WEIGHT");
+  for (const std::string& model : models) options.set("average", model);
+  const Weighted first = request.average.front();
+  request.average.erase(request.average.begin());
+  request.input_weight = first.weight;
+  return first.source;
 }
 
 }  // namespace weightport

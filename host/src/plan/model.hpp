@@ -15,7 +15,8 @@ struct Selection {
   std::string select;
   std::string prefix;
   std::string removed_prefix;
-  std::vector<std::string> drop;  // the patterns of --drop
+  std::vector<std::string> drop;    // the patterns of --drop
+  std::vector<std::string> rename;  // each OLD=NEW of --rename
 };
 
 // An opened input. A pipeline's has files and no tensors.

@@ -72,12 +72,21 @@ struct Adapter {
 
 inline constexpr std::string_view adapter_input = "lora.";
 
+// What --average named. Expressions read it as the input "average.K". The input's own share is what the
+// others leave of 1.
+struct Averaged {
+  std::string source;
+  double share = 0;
+  std::shared_ptr<const Model> model;
+};
+
 // A checked plan (docs/plans.md), with the inputs that it points into.
 struct Plan {
   std::string name;  // the subfolder of one of `outputs`
   std::shared_ptr<const Model> model;
   std::shared_ptr<const Model> base;  // if an expression reads it
   std::vector<Adapter> adapters;
+  std::vector<Averaged> averaged;
   Route route;
   Selection input;
   std::map<std::string, std::string> settings;
@@ -89,6 +98,7 @@ struct Plan {
   bool fixes_types = false;  // its plugin has followed the next two, so no cast comes after it
   std::optional<DType> dtype;
   std::string quantize;
+  std::vector<std::string> keep_dtype;  // the patterns of --keep-dtype
   std::vector<Reasoned> dropped;
   std::vector<Reasoned> needs;
   std::vector<std::string> inexact;
@@ -107,6 +117,9 @@ struct Plan {
 // The plan and then its outputs, without one that has no tensors.
 std::vector<const Plan*> plans_with_tensors(const Plan& plan);
 
+// The adapters and the averaged models, each with the name by which expressions read it.
+std::vector<std::pair<std::string, const Model*>> merged_inputs(const Plan& plan);
+
 // Whether it is one of the model's own, and not another input's.
 bool holds(const Model& model, const Tensor& tensor);
 bool reads(const Expression& value, const Model& model);
@@ -118,8 +131,11 @@ std::vector<Expression> sources_of(std::span<const Tensor> tensors);
 // One plan that does both. `second` was read against the outputs of `first`.
 Plan compose(Plan first, Plan second);
 
-// Casts the floating-point outputs, unless the plan fixes their types. Throws Failure::misfit for quantised
-// weights.
+// Whether one of these patterns of --keep-dtype means this output. `component` is empty outside a pipeline.
+bool is_spared(std::span<const std::string> patterns, const std::string& component, const std::string& name);
+
+// Casts the floating-point tensors that `keep_dtype` does not spare, unless the plan fixes their types. Throws
+// Failure::misfit for quantised weights.
 void cast_outputs(Plan& plan, DType dtype);
 
 // The dtypes that a request can cast to.

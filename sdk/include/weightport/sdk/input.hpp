@@ -51,6 +51,8 @@ class Input {
   // `fixes_types`.
   std::string dtype() const { return text_or_empty(member(request(), "dtype")); }
   std::string quantize() const { return text_or_empty(member(request(), "quantize")); }
+  // Whether --keep-dtype spares the output of this name. Such a plan asks before it casts or quantises one.
+  bool keeps_dtype(std::string_view output) const;
 
   // The number of model-parallel parts, whose names are "part.K.NAME"; 0 for a whole checkpoint.
   size_t parts() const;
