@@ -18,6 +18,7 @@
 #include <weightport/sdk/tensor.hpp>
 #include <weightport/sdk/tensors.hpp>
 #include <weightport/sdk/tokenizer.hpp>
+#include <weightport/sdk/vision.hpp>
 
 // Exports a subclass of weightport::sdk::Family as this library's plugin.
 #define WEIGHTPORT_PLUGIN(FamilyClass)                                    \

@@ -81,6 +81,11 @@ void Config::remove(const std::string& key) {
   warnings_.erase(key);
 }
 
+Json Config::setting(const std::string& key) {
+  settable_.insert(key);
+  return detail::set_value(*input_, key, Json()).value_or(Json());
+}
+
 void Config::warn_if_overruled(const std::string& setting, const Json& value, const Json& own) {
   if (!contradicts(own, value)) return;
   warnings_[setting] =

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 #include <weightport/sdk/config_table.hpp>
 
 #include "config/documents.hpp"
@@ -39,6 +40,27 @@ Json example_of(const ConfigRow& row) {
   return example;
 }
 
+// The row's value for a layout's word.
+Json meaning_of(const ConfigKey& key, const Json& word, const std::string& claim) {
+  if (key.words.empty()) return word;
+  const auto found = std::ranges::find(key.words, word, &std::pair<Json, Json>::second);
+  if (found == key.words.end()) refuse(claim, ", which this family does not know");
+  return found->first;
+}
+
+// Nothing if the layout cannot say it.
+std::optional<Json> word_for(const ConfigKey& key, const Json& value) {
+  if (key.words.empty()) return std::make_optional<Json>(value);
+  const auto found = std::ranges::find(key.words, value, &std::pair<Json, Json>::first);
+  return found == key.words.end() ? std::nullopt : std::make_optional<Json>(found->second);
+}
+
+// The key by which `--set name=...` spells its value.
+ConfigKey key_to_set(const ConfigRow& row, const std::string& name) {
+  const auto found = std::ranges::find(row.keys, name, &ConfigKey::name);
+  return name == row.setting || found == row.keys.end() ? ConfigKey() : *found;
+}
+
 // Null for a row that the tensors do not settle.
 Json told_by(const Model& model, const ConfigRow& row) {
   if (row.size) return model.size(*row.size);
@@ -74,6 +96,7 @@ class Configurator {
     inherit();
     for (const auto& [document, objection] : documents_.passed_over)
       report_passed_over(document, objection, model);
+    for (Document& document : documents_.found) doubt_architecture(document, model);
     for (const ConfigRow& row : table_.rows) {
       const Json told = told_by(model, row);
       told.is_null() ? choose(row, model) : derive(row, told);
@@ -82,7 +105,8 @@ class Configurator {
       for (const auto& [key, value] : table_.columns[column].exclusive.items())
         settle_exclusive(row_of_exclusive(table_, column, key, value));
     }
-    if (changes_layout_) report_unknown_keys();
+    report_unknown_keys();
+    report_untold();
     return config_;
   }
 
@@ -102,7 +126,7 @@ class Configurator {
     if (!target_) return;
     const ConfigColumn& column = table_.columns[*target_];
     const auto own = std::ranges::find(documents_.found, *target_, &Document::column);
-    if (own != documents_.found.end()) {
+    if (own != documents_.found.end() && column.is_written) {
       inherited_ = &*own;
       Json values = *own->written;
       if (own->is_base || changes_layout_) {
@@ -110,7 +134,7 @@ class Configurator {
       }
       config_ = Config(input_, values);
     }
-    config_.file_ = column.file;
+    if (column.is_written) config_.file_ = column.file;
     config_.wrapped_ = column.wrapped;
     for (const auto& [key, value] : column.constants.items()) config_.values_[key] = value;
     for (const auto& [key, text] : input_.settings()) {
@@ -142,24 +166,58 @@ class Configurator {
         "give it that name; if the file is another model's, move it away");
   }
 
+  // A model that was built with other sizes than its architecture's may have other heads too.
+  void doubt_architecture(Document& document, const Model& model) {
+    if (changes_layout_ && !document.doubt.empty()) config_.inexact_.push_back(document.doubt);
+    for (const ConfigRow& row : table_.rows) {
+      const std::string& key = row.keys[document.column].name;
+      if (std::ranges::count(document.usual_keys, key) == 0) continue;
+      const Json told = told_by(model, row);
+      const Json& usual = member(document.values, key);
+      if (told.is_null() || word_for(row.keys[document.column], told) == usual) continue;
+      if (key == "img_size") {
+        document.values.erase(key);  // Nothing else depends on it.
+        continue;
+      }
+      config_.notes_.push_back(sentence("the architecture in ", document.name, " is not used: it has ", key,
+                                        " = ", abridged(usual), ", but the tensors give ", abridged(told)));
+      for (const std::string& each : std::exchange(document.usual_keys, {})) document.values.erase(each);
+      document.values["_partial"] = true;
+    }
+  }
+
+  void report_untold() {
+    if (!source_ || !changes_layout_ || table_.columns[*source_].untold.empty()) return;
+    const auto tells = [](const Document& document) { return !document.is_partial(); };
+    if (std::ranges::none_of(documents_.found, tells))
+      config_.notes_.push_back(table_.columns[*source_].untold);
+  }
+
   // In the order in which they count.
   std::vector<Claim> claims_for(const ConfigRow& row) const {
     std::vector<Claim> claims;
     const Json example = example_of(row);
     for (const std::string& name : settings_of(row)) {
-      if (const auto value = set_value(input_, name, example))
-        claims.push_back({*value, sentence("--set ", name, "=", abridged(*value)), name, true});
+      const ConfigKey key = key_to_set(row, name);
+      if (const auto value = set_value(input_, name, key.words.empty() ? example : key.words.front().second)) {
+        const std::string words = sentence("--set ", name, "=", abridged(*value));
+        claims.push_back({meaning_of(key, *value, words), words, name, true});
+      }
     }
     for (const bool is_base : {false, true}) {
       std::vector<Claim> defaults;
       for (const Document& document : documents_.found) {
         const ConfigKey& key = row.keys[document.column];
         if (document.is_base != is_base || key.name.empty()) continue;
-        if (is_base && std::ranges::count(table_.columns[document.column].of_the_files, key.name) > 0)
-          continue;
+        const ConfigColumn& column = table_.columns[document.column];
+        if (is_base && std::ranges::count(column.of_the_files, key.name) > 0) continue;
+        // The output's class is not the input's where a head was dropped.
+        if (column.constants.contains(key.name) && !column.marks.contains(key.name)) continue;
         if (const Json& value = value_at(document.values, key.name); !value.is_null()) {
-          claims.push_back(
-              {value, sentence(document.name, " has ", key.name, " = ", abridged(value)), key.name});
+          const bool is_usual = std::ranges::count(document.usual_keys, key.name) > 0;
+          const std::string words = sentence(is_usual ? "the architecture in " : "", document.name, " has ",
+                                             key.name, " = ", abridged(value));
+          claims.push_back({meaning_of(key, value, words), words, key.name});
         } else if (!key.implied.is_null() && !document.is_partial()) {
           defaults.push_back({key.implied, sentence(document.name, " lacks ", key.name, ", which is then ",
                                                     abridged(key.implied))});
@@ -199,9 +257,10 @@ class Configurator {
   }
 
   // Another spelling of the same value is left as it was inherited.
-  void write(const ConfigRow& row, const Json& value) {
+  void write(const ConfigRow& row, const Json& meaning) {
     const std::string key = key_of(row, target_).name;
     if (key.empty()) return;
+    const Json value = word_for(key_of(row, target_), meaning).value_or(meaning);
     const bool is_spelt_otherwise = inherited_ != nullptr && value_at(inherited_->values, key) == value &&
                                     value_at(*inherited_->written, key) != value;
     if (!is_spelt_otherwise) place_of(config_.values_, key) = value;
@@ -243,6 +302,8 @@ class Configurator {
     } else if (const ConfigKey source = key_of(row, source_); source.is_fixed && fits(source.implied)) {
       check_exact(row, {source.implied, sentence("the source acts on ", abridged(source.implied))});
       write(row, source.implied);
+    } else if (target.is_fixed && !row.assumed.is_null()) {
+      check_exact(row, {row.assumed, sentence(abridged(row.assumed), " is assumed (", row.reason, ")")});
     } else if (target.name.empty() || config_.values_.contains(target.name)) {
       return;  // Of no use, or inherited as null.
     } else if (!row.assumed.is_null() && fits(row.assumed)) {
@@ -271,6 +332,9 @@ class Configurator {
     if (const ConfigKey target = key_of(row, target_); differs(target)) {
       config_.inexact_.push_back(sentence(claim.words, ", but the layout ", quote(input_.target()),
                                           " always acts as if it were ", abridged(target.implied)));
+    } else if (!word_for(target, claim.value)) {
+      config_.inexact_.push_back(
+          sentence(claim.words, ", for which the layout ", quote(input_.target()), " has no ", target.name));
     } else if (const ConfigKey source = key_of(row, source_); differs(source) && !claim.key.empty()) {
       config_.warnings_.emplace(
           claim.key, sentence(claim.words, ". The output follows that, where the layout ",
@@ -280,13 +344,15 @@ class Configurator {
 
   void report_unknown_keys() {
     for (const Document& document : documents_.found) {
-      if (document.is_base || document.column == target_) continue;
+      const ConfigColumn& column = table_.columns[document.column];
+      const bool is_carried_over = column.is_written && (!changes_layout_ || document.column == target_);
+      if (document.is_base || is_carried_over) continue;
       const std::vector<std::string> keys = unknown_keys(table_, document);
       if (keys.empty()) continue;
       const std::string words =
           sentence(document.name, " has ", all_of(keys), ", which this family does not know and the layout ",
                    quote(input_.target()), " will not honour");
-      if (table_.columns[document.column].ignores_unknown_keys) {
+      if (column.ignores_unknown_keys || !changes_layout_) {
         config_.warnings_[document.name] = words;
       } else {
         config_.inexact_.push_back(words);

@@ -50,13 +50,14 @@ void add_document(const ConfigTable& table, const Input& input, size_t index, bo
 
   const Json& own = part_of(written, column);
   Document document{index, (is_base ? "--base's " : "") + column.file + column.wrapped, is_base, &own, own};
+  const bool is_timms = !column.timm_architectures.is_null();
+  if (is_timms && !read_timm_document(column, document)) return;
   if (table.tidy != nullptr) table.tidy(input, column.layout, document.values);
-  const std::string objection = objection_to(table, index, document.values);
+  const std::string objection = is_timms ? "" : objection_to(table, index, document.values);
   if (objection.empty()) {
     out.found.push_back(std::move(document));
     return;
   }
-  if (is_base) refuse(document.name, " describes another model: ", objection);
   const auto is_same = [&](const auto& other) { return other.first.name == document.name; };
   if (std::ranges::none_of(out.passed_over, is_same))
     out.passed_over.emplace_back(std::move(document), objection);
@@ -78,7 +79,8 @@ void add_unknown_keys(const ConfigTable& table, const ConfigColumn& own, const J
     bool holds_known = false;
     for (size_t index = 0; index < table.columns.size(); ++index) {
       const ConfigColumn& column = table.columns[index];
-      if (column.file != own.file || column.wrapped != own.wrapped) continue;
+      if (column.file != own.file || column.wrapped != own.wrapped || column.is_written != own.is_written)
+        continue;
       is_known = is_known || is_harmless(column, key) || column.marks.contains(key) ||
                  column.constants.contains(key) || column.exclusive.contains(key);
       for (const ConfigRow& row : table.rows) {
@@ -106,12 +108,21 @@ Documents find_documents(const ConfigTable& table, const Input& input) {
     add_document(table, input, index, false, documents);
   for (const size_t index : columns_from(table, input.target()))
     add_document(table, input, index, true, documents);
+
+  // Two libraries may give their files one name.
+  std::erase_if(documents.passed_over, [&](const auto& each) {
+    return std::ranges::count(documents.found, each.first.name, &Document::name) > 0;
+  });
+  for (const auto& [document, objection] : documents.passed_over) {
+    if (document.is_base) refuse(document.name, " describes another model: ", objection);
+  }
   return documents;
 }
 
 std::vector<std::string> unknown_keys(const ConfigTable& table, const Document& document) {
   std::vector<std::string> keys;
   add_unknown_keys(table, table.columns[document.column], document.values, "", keys);
+  std::erase_if(keys, [&](const std::string& key) { return std::ranges::count(document.usual_keys, key) > 0; });
   return keys;
 }
 

@@ -15,6 +15,9 @@ struct Document {
   const Json* written;  // as the file has it
   Json values;          // tidied
 
+  std::vector<std::string> usual_keys{};  // those of `values` that only its architecture's name implies
+  std::string doubt{};                    // why it may describe a look-alike
+
   // The host marks what an extension wrote, in which a key that is absent may have any value.
   bool is_partial() const { return values.contains("_partial"); }
 };
@@ -27,6 +30,12 @@ struct Documents {
 };
 
 Documents find_documents(const ConfigTable& table, const Input& input);
+
+// Fills in a document of a timm_column from its file. False if that is not timm's.
+bool read_timm_document(const ConfigColumn& column, Document& document);
+
+// Where a file of timm's has its labels and says how images are prepared. Older ones are flat.
+const Json& timm_pretrained(const Json& file);
 
 // Those of which no column that reads the same file has heard.
 std::vector<std::string> unknown_keys(const ConfigTable& table, const Document& document);

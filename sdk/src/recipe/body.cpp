@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <functional>
+#include <weightport/sdk/vision.hpp>
 
 #include "tables/sizes.hpp"
 
@@ -78,8 +79,17 @@ Tie read_tie(const Json& json) {
   return tie;
 }
 
+Json read_images(const Json& json) {
+  constexpr std::array<std::string_view, 7> keys{"mean",      "std",  "crop_pct", "interpolation",
+                                                 "crop_mode", "size", "processor"};
+  Fields(json).refuse_unknown(keys);
+  return json;
+}
+
 Output read_output(Fields& fields) {
   Output output{.build = fields.text_or("build", ""), .notes = fields.texts("notes")};
+  if (const Json* json = fields.find("images"))
+    output.images = within("'images'", [&] { return read_images(*json); });
   if (const Json* json = fields.find("folder"))
     output.folder = within("'folder'", [&] { return read_folder(*json); });
   if (const Json* json = fields.find("wrapper"))
@@ -100,6 +110,10 @@ Tables read_tables(Fields& recipe, const std::string& hub, RuleReader& reader) {
   std::vector<std::pair<std::string, Rules>> layouts;
   for_each_layout(recipe, [&](const std::string& name, Fields& fields) {
     const Json::array_t& rules = fields.list("rules");
+    if (fields.find("same_as") != nullptr) {
+      if (!rules.empty()) misuse("it has 'same_as', and so no 'rules'");
+      return;
+    }
     if ((name == hub) != rules.empty()) {
       misuse("the first layout is the hub and has no 'rules'; every other one needs them");
     }
@@ -108,37 +122,38 @@ Tables read_tables(Fields& recipe, const std::string& hub, RuleReader& reader) {
   return {hub, layouts};
 }
 
-// Each {key} of the target's configuration becomes its value.
-std::string with_values(std::string text, const Json& values, const std::string& prefix = "") {
-  for (const auto& [key, value] : values.items()) {
-    if (value.is_object()) text = with_values(std::move(text), value, prefix + key + ".");
-    const std::string slot = sentence("{", prefix, key, "}");
-    for (size_t at = 0; (at = text.find(slot, at)) != std::string::npos;) {
-      const std::string python = !value.is_boolean() ? detail::json_text(value)
-                                 : value == true     ? "True"
-                                                     : "False";
-      text.replace(at, slot.size(), python);
-      at += python.size();
-    }
-  }
-  return text;
+// What transformers has beside the configuration of a model of images.
+void complete_folder(const Body& body, const ConfigTable& table, const Input& input, const Model& model,
+                     Plan& plan) {
+  const Output& output = body.outputs.at(input.target());
+  if (!member(plan.config->values(), "model_type").is_string()) return;
+  const bool has_head = attach_head(output.spelling, plan);
+  if (const auto classes = size_if_told(model, Dim("classes")); has_head && classes)
+    keep_labels(table, input, *classes, plan);
+  if (output.images.is_null()) return;
+  Json usual = output.images;
+  if (const Json& own = body.outputs.at(input.source()).images; !own.is_null()) usual.update(own);
+  add_image_processor(table, input, usual, plan);
 }
 
 Plan plan_with(const Body& body, const Input& input, const Given& given) {
-  const Model model = body.tables.read(input, body.tables.whole_tensors(input), given);
+  const Spelling& spelling = body.outputs.at(input.source()).spelling;
+  const Model model =
+      body.tables.read(input, respelt(spelling, input, body.tables.whole_tensors(input)), given);
   Plan plan = body.tables.write(input, model);
   const Output& output = body.outputs.at(input.target());
   plan.folder = output.folder;
   plan.wrapper = output.wrapper;
   plan.notes = output.notes;
   plan.build = output.build;
-  const ConfigTable& table = body.configuration.table;
-  const auto is_kept = [](const ConfigColumn& column) {
-    return !column.file.empty() || !column.wrapped.empty();
+  const auto says_something = [](const ConfigColumn& column) {
+    return !column.file.empty() || !column.wrapped.empty() || !column.untold.empty();
   };
-  if (!table.rows.empty() || std::ranges::any_of(table.columns, is_kept)) {
-    plan.config = configure(table_for(body.configuration, model), input, model);
-    plan.build = with_values(plan.build, plan.config->values());
+  const ConfigTable table = table_for(body.configuration, input, model);
+  if (!table.rows.empty() || std::ranges::any_of(table.columns, says_something)) {
+    plan.config = configure(table, input, model);
+    complete_folder(body, table, input, model, plan);
+    plan.build = build_line(plan.build, *plan.config);
   }
   return plan;
 }
@@ -156,18 +171,25 @@ Body read_body(const Json& recipe, const Outline& outline, std::span<const detai
       within("'tied'", [&] { body.tables.tie(name, read_tie(tie)); });
     if (layout.find("optional_prefix") != nullptr)
       body.tables.optional_prefix(name, layout.text("optional_prefix"));
-    const Output& output = body.outputs[name] = read_output(layout);
-    const ConfigColumn column = within("'config'", [&] { return read_column(name, layout.find("config")); });
+    const LayoutMarks& marks = outline.marks[place_of_layout(outline, name)];
+    if (!marks.same_as.empty()) body.tables.same_as(name, marks.same_as);
+    Output& output = body.outputs[name] = read_output(layout);
+    output.spelling = marks.spelling;
+    if (!output.images.is_null()) body.configuration.table.tidy = square_sides;
+    ConfigColumn column = within("'config'", [&] { return read_column(name, layout.find("config")); });
+    column.untold = layout.text_or("untold", "");
     if (!column.wrapped.empty() && !output.wrapper)
       misuse("its configuration is 'wrapped', so it needs a 'wrapper'");
     body.configuration.table.columns.push_back(column);
   });
   read_rows(fields.list("config", most_rows), reader, body.configuration);
 
+  const bool has_images = body.configuration.table.tidy != nullptr;
   for (const Option& option : outline.description.options) {
     if (reader.symbols().contains(option.name)) {
       body.settable_sizes.push_back(option.name);
-    } else if (std::ranges::count(body.configuration.table.rows, option.name, &ConfigRow::setting) == 0) {
+    } else if (std::ranges::count(body.configuration.table.rows, option.name, &ConfigRow::setting) == 0 &&
+               !(has_images && option.name == "image_size")) {
       misuse("the option ", excerpt(option.name),
              " is not a symbol in any rule's shape, nor the setting of a configuration row");
     }

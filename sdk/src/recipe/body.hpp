@@ -19,6 +19,8 @@ struct Output {
   std::optional<Wrapper> wrapper{};
   std::string build{};
   std::vector<std::string> notes{};
+  Json images{};  // how this layout's releases prepare an image; null for a model of anything else
+  Spelling spelling{};
 };
 
 struct Body {

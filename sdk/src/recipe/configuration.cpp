@@ -1,8 +1,7 @@
 #include "recipe/configuration.hpp"
 
 #include <algorithm>
-
-#include "tables/sizes.hpp"
+#include <weightport/sdk/vision.hpp>
 
 namespace weightport::sdk::recipe {
 namespace {
@@ -27,6 +26,10 @@ ConfigKey read_key(const Json& json) {
                       ? fixed(json.at("fixed"))
                       : ConfigKey(checked_key(fields.text("name")), json_or_null(fields, "if_absent"));
   fields.find("fixed");
+  for (const Json& pair : fields.list("words", longest_table)) {
+    if (!pair.is_array() || pair.size() != 2) misuse("each of 'words' is a value and the layout's word for it");
+    key.words.emplace_back(pair[0], pair[1]);
+  }
   fields.refuse_unknown();
   return key;
 }
@@ -44,66 +47,27 @@ std::vector<ConfigKey> read_keys(Fields& fields, const std::vector<ConfigColumn>
     if (column == columns.end()) misuse("there is no layout ", excerpt(layout));
     keys[static_cast<size_t>(column - columns.begin())] = key.is_null() ? ConfigKey() : read_key(key);
   }
-  return keys;
-}
-
-// "C2" is one value of "C{s}".
-bool is_a_symbol(const std::string& symbol, const RuleReader& rules) {
-  return std::ranges::any_of(rules.symbols(), [&](const std::string& each) {
-    std::vector<std::string> indices;
-    const detail::Pattern pattern(each, indices);
-    return pattern.match(symbol, indices.size()).has_value();
-  });
-}
-
-std::optional<Dim> read_row_size(Fields& fields, std::string_view key, const RuleReader& rules) {
-  const Json* json = fields.find(key);
-  if (json == nullptr) return std::nullopt;
-  Dim size = read_size(*json);
-  for (const detail::Term& term : size.form().terms) {
-    for (const std::string& symbol : term.symbols) {
-      if (!is_a_symbol(symbol, rules)) misuse(excerpt(symbol), " is not a symbol in any rule's shape");
-    }
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const bool is_timms_activation = !columns[i].timm_architectures.is_null() && keys[i].name == "act_layer";
+    if (is_timms_activation && keys[i].words.empty()) keys[i].words = timm_activation().words;
   }
-  return size;
+  return keys;
 }
 
 void read_row(const Json& json, const RuleReader& rules, Configuration& configuration) {
   Fields fields(json);
   ConfigRow row{.keys = read_keys(fields, configuration.table.columns),
-                .size = read_row_size(fields, "size", rules),
-                .count = fields.text_or("count", ""),
                 .value = json_or_null(fields, "value"),
                 .setting = fields.text_or("setting", ""),
                 .is_count = fields.flag_or("is_count", false),
-                .divides = read_row_size(fields, "divides", rules),
                 .assumed = json_or_null(fields, "assumed"),
                 .reason = fields.text_or("because", "")};
-  const std::string variant = fields.text_or("variant", "");
-  fields.refuse_unknown();
-
-  const auto is_given = [&](std::string_view key) { return fields.find(key) != nullptr; };
-  if (std::ranges::count_if(std::array{"size", "count", "variant", "value"}, is_given) > 1) {
-    misuse("it can have only one of size, count, variant and value");
-  }
-  const std::string index = row.count.substr(row.count.rfind(',') + 1);
-  if (is_given("count") && !rules.indices().contains(index))
-    misuse(excerpt(index), " is not an index in any rule");
-  if (is_given("variant") && !rules.variants().contains(variant))
-    misuse(excerpt(variant), " is not a variant of any rule");
+  if (const Json* size = fields.find("divides")) row.divides = read_row_size(*size, rules);
   if (!row.assumed.is_null() && row.reason.empty()) misuse("what is assumed needs a 'because'");
+  configuration.facts.push_back(read_facts(fields, rules, row));
+  fields.refuse_unknown();
   row.is_count = row.is_count || rules.symbols().contains(row.setting);
   configuration.table.rows.push_back(std::move(row));
-  configuration.variants.push_back(variant);
-}
-
-bool is_told(const Dim& size, const Model& model) {
-  try {
-    model.size(size);
-    return true;
-  } catch (const detail::UnknownSize&) {
-    return false;
-  }
 }
 
 }  // namespace
@@ -114,7 +78,10 @@ ConfigColumn read_column(const std::string& layout, const Json* json) {
   ConfigColumn column;
   if (json->contains("model_type") || json->contains("architecture")) {
     column = transformers_column(fields.text("model_type"), fields.text("architecture"));
+  } else if (json->contains("timm")) {
+    column = timm_column(fields.object("timm"));
   }
+  column.is_written = fields.flag_or("written", column.is_written);
   column.layout = layout;
   column.file = fields.text_or("file", column.file);
   column.wrapped = fields.text_or("wrapped", "");
@@ -139,13 +106,10 @@ void read_rows(const Json::array_t& rows, const RuleReader& rules, Configuration
   }
 }
 
-ConfigTable table_for(const Configuration& configuration, const Model& model) {
+ConfigTable table_for(const Configuration& configuration, const Input& input, const Model& model) {
   ConfigTable table = configuration.table;
-  for (size_t i = 0; i < table.rows.size(); ++i) {
-    ConfigRow& row = table.rows[i];
-    if (!configuration.variants[i].empty()) row.value = model.is(configuration.variants[i]);
-    if (row.size && !is_told(*row.size, model)) row.size.reset();
-  }
+  for (size_t i = 0; i < table.rows.size(); ++i)
+    apply_facts(configuration.facts[i], configuration.table, input, model, table.rows[i]);
   return table;
 }
 

@@ -26,7 +26,9 @@ Mark read_mark(const Json& json) {
   if (!json.is_object())
     misuse("a mark is a name, or an object with 'name' and 'shape', not ", excerpt(detail::json_text(json)));
   Fields fields(json);
-  Mark mark{checked_mark(fields.text("name")), read_shape(fields, "shape")};
+  Mark mark{checked_mark(fields.text("name")), read_shape(fields, "shape"), fields.text_or("because", "")};
+  if (fields.find("when") != nullptr) mark.when = checked_mark(fields.text("when"));
+  if (fields.find("unless") != nullptr) mark.unless = checked_mark(fields.text("unless"));
   fields.refuse_unknown();
   return mark;
 }
@@ -37,23 +39,69 @@ void read_layout_outline(const Json& json, Outline& outline) {
   outline.description.layouts.push_back({fields.text("name"), fields.text_or("extension", ".safetensors")});
   LayoutMarks marks;
   for (const Json& mark : fields.list("has", longest_list)) marks.has.push_back(read_mark(mark));
-  fields.list("lacks", longest_list);
-  for (const std::string& mark : fields.texts("lacks")) marks.lacks.push_back(checked_mark(mark));
+  for (const Json& mark : fields.list("lacks", longest_list)) {
+    marks.lacks.push_back(read_mark(mark));
+    if (marks.lacks.back().shape.checked()) misuse("a mark in 'lacks' has no 'shape'");
+  }
   marks.model_types = fields.text_or_texts("model_type");
   marks.optional_prefix = fields.text_or("optional_prefix", "");
   check_length(marks.optional_prefix);
-  constexpr std::array<std::string_view, 7> later{"rules",   "config", "tied", "folder",
-                                                  "wrapper", "notes",  "build"};
+  marks.spelling = read_spelling(fields, marks.model_types);
+  marks.same_as = fields.text_or("same_as", "");
+  constexpr std::array<std::string_view, 9> later{"rules", "config", "tied",   "folder", "wrapper",
+                                                  "notes", "build",  "images", "untold"};
   fields.refuse_unknown(later);
-  if (!is_the_owners) {
+  const bool has_marks = !marks.has.empty() || !marks.lacks.empty() || !marks.model_types.empty();
+  if (!marks.same_as.empty()) {
+    const size_t other = place_of_layout(outline, marks.same_as);
+    if (other >= outline.marks.size() || !outline.marks[other].same_as.empty())
+      misuse("'same_as' must name an earlier layout that has names of its own");
+    if (has_marks) misuse("it has marks, but is the same as ", excerpt(marks.same_as));
+  } else if (!is_the_owners) {
     fields.require("has");
-  } else if (!marks.has.empty() || !marks.lacks.empty() || !marks.model_types.empty()) {
+  } else if (has_marks) {
     misuse("it has marks, but ", excerpt(outline.description.extends), " detects its own layouts");
   }
   outline.marks.push_back(std::move(marks));
 }
 
+Fingerprint fingerprint_of(const LayoutMarks& marks, const Input& input, const std::string& layout) {
+  const std::string part = input.first_part();
+  Fingerprint whole(input, layout, part);
+  Fingerprint base(input, layout, part + base_prefix(marks.spelling, input));
+  base.optional_prefix(marks.optional_prefix);
+  const auto locate = [&](const std::string& mark) -> std::pair<Fingerprint&, std::string> {
+    Fingerprint& owner = is_of_a_head(marks.spelling, mark) ? whole : base;
+    const std::string other = other_spelling(marks.spelling, mark);
+    return {owner, other != mark && owner.find(other) ? other : mark};
+  };
+  const auto is_there = [&](const std::string& mark) {
+    const auto [owner, name] = locate(mark);
+    return owner.find(name).has_value();
+  };
+  const auto counts = [&](const Mark& mark) {
+    return (mark.when.empty() || is_there(mark.when)) && (mark.unless.empty() || !is_there(mark.unless));
+  };
+  for (const Mark& mark : marks.has) {
+    if (!counts(mark)) continue;
+    const auto [owner, name] = locate(mark.name);
+    const size_t objections = mark.meaning.empty() ? 0 : owner.match().against.size();
+    owner.has(name, mark.shape);
+    if (!mark.meaning.empty() && owner.match().against.size() > objections) owner.against(mark.meaning);
+  }
+  for (const Mark& mark : marks.lacks) {
+    const auto [owner, name] = locate(mark.name);
+    if (counts(mark)) owner.lacks(name, mark.meaning);
+  }
+  return base.with(whole).model_type(marks.model_types);
+}
+
 }  // namespace
+
+size_t place_of_layout(const Outline& outline, std::string_view layout) {
+  const std::vector<Layout>& layouts = outline.description.layouts;
+  return static_cast<size_t>(std::ranges::find(layouts, layout, &Layout::name) - layouts.begin());
+}
 
 Json migrated(Json recipe) {
   Fields fields(recipe);
@@ -111,12 +159,14 @@ Match best_match(const Outline& outline, const Input& input) {
   std::vector<Fingerprint> fingerprints;
   for (size_t i = 0; i < outline.marks.size(); ++i) {
     const LayoutMarks& marks = outline.marks[i];
-    Fingerprint& fingerprint =
-        fingerprints.emplace_back(input, outline.description.layouts[i].name, input.first_part());
-    fingerprint.optional_prefix(marks.optional_prefix);
-    for (const Mark& mark : marks.has) fingerprint.has(mark.name, mark.shape);
-    for (const std::string& mark : marks.lacks) fingerprint.lacks(mark);
-    fingerprint.model_type(marks.model_types);
+    const std::string& layout = outline.description.layouts[i].name;
+    if (marks.same_as.empty()) {
+      fingerprints.push_back(fingerprint_of(marks, input, layout));
+      continue;
+    }
+    // Only the user can tell such a layout from the other.
+    Fingerprint same = fingerprint_of(outline.marks[place_of_layout(outline, marks.same_as)], input, layout);
+    if (same.match().score > 0 && input.source() == layout) fingerprints.push_back(std::move(same));
   }
   return best_of(input, fingerprints);
 }

@@ -8,6 +8,7 @@
 #include <weightport/sdk/family.hpp>
 
 #include "recipe/json.hpp"
+#include "recipe/spelling.hpp"
 
 namespace weightport::sdk::recipe {
 
@@ -21,19 +22,27 @@ inline constexpr std::array<std::string_view, 8> body_fields{"blocks", "shared",
 struct Mark {
   std::string name;
   Dims shape{};
+  std::string meaning{};  // the look-alike that it rules out
+  std::string when{};     // it counts only for an input that has this tensor,
+  std::string unless{};   // or lacks this
 };
 
 struct LayoutMarks {
   std::vector<Mark> has;
-  std::vector<std::string> lacks;
+  std::vector<Mark> lacks;
   std::vector<std::string> model_types;
   std::string optional_prefix;
+  Spelling spelling;
+  std::string same_as;
 };
 
 struct Outline {
   Description description;
   std::vector<LayoutMarks> marks;  // by layout, the hub first
 };
+
+// The number of layouts if there is none of that name.
+size_t place_of_layout(const Outline& outline, std::string_view layout);
 
 // A recipe of any format as one of the newest.
 Json migrated(Json recipe);

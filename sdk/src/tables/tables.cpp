@@ -48,9 +48,9 @@ struct Tables::Checked {
   }
 
   // The hub has no table of its own, and is checked against its side of another.
-  const detail::Table& table_of_source(const Input& input) const {
-    if (input.source() != hub) return table(input.source());
-    return table(input.target() != hub ? input.target() : first);
+  const detail::Table& table_of_source(const std::string& source, const std::string& target) const {
+    if (source != hub) return table(source);
+    return table(target != hub ? target : first);
   }
 };
 
@@ -78,21 +78,32 @@ Tables& Tables::optional_prefix(const std::string& layout, std::string prefix) {
   return *this;
 }
 
+Tables& Tables::same_as(const std::string& layout, const std::string& other) {
+  if (other != checked_->hub) checked_->table(other);
+  same_[layout] = other;
+  return *this;
+}
+
+std::string Tables::stated_as(const std::string& layout) const {
+  return same_.contains(layout) ? same_.at(layout) : layout;
+}
+
 Plan Tables::convert(const Input& input) const { return write(input, read(input)); }
 
 Tensors Tables::whole_tensors(const Input& input) const {
   if (input.parts() == 0) return input.tensors();
-  if (input.source() != checked_->hub) {
+  if (stated_as(input.source()) != checked_->hub) {
     refuse("only the layout ", quote(checked_->hub), " comes in model-parallel parts");
   }
-  return detail::join_parts(input, checked_->table_of_source(input));
+  return detail::join_parts(input, checked_->table_of_source(checked_->hub, stated_as(input.target())));
 }
 
 Model Tables::read(const Input& input) const { return read(input, whole_tensors(input)); }
 
 Model Tables::read(const Input& input, const Tensors& tensors, const Given& given) const {
-  const std::string source = input.source();
-  const detail::Table& table = checked_->table_of_source(input);
+  const std::string source = stated_as(input.source());
+  const std::string target = stated_as(input.target());
+  const detail::Table& table = checked_->table_of_source(source, target);
   const detail::Side side = source == checked_->hub ? detail::hub_side : detail::layout_side;
   Model::Facts facts;
 
@@ -112,7 +123,7 @@ Model Tables::read(const Input& input, const Tensors& tensors, const Given& give
   facts.counts = matching.counts();
   facts.given = {matching.variants(), given.sizes};
   facts.slices = matching.slices();
-  detail::Translator translator(matching, input, source == input.target() ? &facts.set_aside : nullptr,
+  detail::Translator translator(matching, input, source == target ? &facts.set_aside : nullptr,
                                 facts.slices);
   Model model;
   model.tensors = side == detail::hub_side ? translator.normalise_hub(stated) : translator.translate(stated);
@@ -121,7 +132,7 @@ Model Tables::read(const Input& input, const Tensors& tensors, const Given& give
 }
 
 Plan Tables::write(const Input& input, const Model& model) const {
-  const std::string target = input.target();
+  const std::string target = stated_as(input.target());
   const Model::Facts& facts = *model.facts_;
   Plan plan;
   if (target == checked_->hub) {

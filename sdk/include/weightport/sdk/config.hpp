@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 #include <weightport/sdk/input.hpp>
 
@@ -55,6 +56,9 @@ class Config {
   void put(const std::string& key, const Json& value);
   void remove(const std::string& key);
 
+  // `--set key=...` of a key that belongs in another of the folder's files; null if it is not given.
+  Json setting(const std::string& key);
+
   const Json& values() const { return values_; }
   const std::vector<Need>& needs() const { return needs_; }
 
@@ -75,5 +79,9 @@ class Config {
   std::vector<std::string> inexact_;
   std::map<std::string, std::string> warnings_;  // by key, so that each has one
 };
+
+// For Plan::build: each {key} becomes its value as Python writes it, and {key!s} the same without quotes.
+// What nobody told becomes `...`, and a comment says what to set.
+std::string build_line(std::string_view text, const Config& config);
 
 }  // namespace weightport::sdk

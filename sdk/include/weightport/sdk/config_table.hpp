@@ -37,6 +37,14 @@ struct ConfigColumn {
 
   // Keys that describe the files rather than the model. They are taken only from the source's own file.
   std::vector<std::string> of_the_files{};
+
+  // A file that is only read. The target's keys are then the arguments of a class.
+  bool is_written = true;
+
+  // Said of an input in this layout that has no configuration: which look-alikes it may be.
+  std::string untold{};
+
+  Json timm_architectures{};  // see timm_column
 };
 
 // transformers' config.json, with the keys that every model's may hold.
@@ -51,6 +59,9 @@ struct ConfigKey {
   std::string name;
   Json implied;  // what a file that lacks the key means; null if that is not known
   bool is_fixed = false;
+
+  // Pairs of a row's value and the layout's own word for it. With these, any other value is inexact there.
+  std::vector<std::pair<Json, Json>> words{};
 };
 
 // For a layout that has no key, and always acts on this value. Another is inexact there.

@@ -51,6 +51,9 @@ class Tables {
   // An input of this layout may lack the prefix with which the rules' names start. An output has it.
   Tables& optional_prefix(const std::string& layout, std::string prefix);
 
+  // A layout without a table, whose tensors are those of another.
+  Tables& same_as(const std::string& layout, const std::string& other);
+
   // From the input's source layout to its target.
   Plan convert(const Input& input) const;
 
@@ -68,9 +71,12 @@ class Tables {
  private:
   struct Checked;
 
+  std::string stated_as(const std::string& layout) const;
+
   std::shared_ptr<const Checked> checked_;
   std::map<std::string, std::vector<Tie>> ties_;  // by layout
   std::map<std::string, std::string> optional_prefixes_;
+  std::map<std::string, std::string> same_;
 };
 
 }  // namespace weightport::sdk
