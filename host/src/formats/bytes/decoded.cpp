@@ -7,6 +7,7 @@
 #include <set>
 #include <vector>
 
+#include "base/fork_safe.hpp"
 #include "formats/bytes/spill.hpp"
 #include "formats/faults.hpp"
 
@@ -108,7 +109,7 @@ class RecentWindows {
     windows_.erase(found);
   }
 
-  std::mutex mutex_;
+  std::mutex& mutex_ = fork_safe_mutex<RecentWindows>();
   std::list<Kept> windows_;
   std::size_t cost_ = 0;
   std::set<StoragePtr> retired_;

@@ -1,11 +1,11 @@
 #include "formats/bytes/spill.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
-#include <mutex>
 #include <string>
 #include <system_error>
 
@@ -13,6 +13,7 @@
 #include "base/error.hpp"
 #include "base/file_io.hpp"
 #include "base/file_size_limit.hpp"
+#include "base/fork_safe.hpp"
 
 namespace weightport {
 
@@ -20,13 +21,16 @@ struct Spill::File {
   std::string folder;
   Descriptor descriptor;
   std::atomic<std::uint64_t> end{0};
+  pid_t maker = getpid();
+
+  // After a fork both processes have the file, and neither knows which stretches the other takes or frees.
+  bool is_inherited() const { return maker != getpid(); }
 };
 
 std::shared_ptr<Spill::File> Spill::shared_file() {
-  static std::mutex mutex;
   static std::weak_ptr<File> current;
-  const std::scoped_lock lock(mutex);
-  if (auto file = current.lock()) return file;
+  const std::scoped_lock lock(fork_safe_mutex<Spill>());
+  if (auto file = current.lock(); file && !file->is_inherited()) return file;
 
   auto file = std::make_shared<File>();
   const char* chosen = std::getenv("TMPDIR");
@@ -43,6 +47,7 @@ Spill::Spill(std::uint64_t room) : file_(shared_file()), start_(file_->end.fetch
 
 // Where the file system cannot free a stretch, the space returns when the last spill goes.
 Spill::~Spill() {
+  if (file_->is_inherited()) return;
   fallocate(file_->descriptor.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(start_),
             static_cast<off_t>(filled_));
 }
@@ -64,6 +69,8 @@ void Spill::append(std::span<const std::byte> bytes) {
 }
 
 void Spill::read_at(std::uint64_t offset, std::span<std::byte> out) const {
+  if (file_->is_inherited())
+    fail(Failure::usage, "this compressed input was opened before the process forked. Open it again");
   const int error = read_fully(file_->descriptor, start_ + offset, out);
   if (error != 0) fail_io(file_->folder, "read decoded input back", error);
 }
