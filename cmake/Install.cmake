@@ -37,8 +37,14 @@ if(NOT PROJECT_IS_TOP_LEVEL)
 endif()
 
 install(DIRECTORY host/include/ sdk/include/ DESTINATION include)
-install(FILES LICENSE DESTINATION share/doc/weightport)
+configure_file(cmake/weightport.pc.in weightport.pc @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/weightport.pc" DESTINATION lib/pkgconfig)
+
+install(FILES LICENSE README.md CHANGELOG.md DESTINATION share/doc/weightport)
 install(DIRECTORY docs/ DESTINATION share/doc/weightport FILES_MATCHING PATTERN "*.md" PATTERN examples EXCLUDE)
+install(SCRIPT cmake/RelinkManual.cmake)
+install(FILES docs/examples/convert.c docs/examples/convert.cpp docs/examples/convert.py
+        DESTINATION share/doc/weightport/examples)
 install(DIRECTORY sdk/examples DESTINATION share/doc/weightport)
 install(DIRECTORY plugins/whisper DESTINATION share/doc/weightport/examples)
 

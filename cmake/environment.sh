@@ -4,7 +4,7 @@
 debian_packages=(
   g++ cmake ninja-build ccache patchelf git time libboost-dev libboost-regex-dev nlohmann-json3-dev libcli11-dev libfmt-dev
   libdlpack-dev zlib1g-dev libdeflate-dev libcurl4-openssl-dev libtorch-dev libgtest-dev libgmock-dev
-  libmsgpack-cxx-dev libzstd-dev libhwy-dev python3-dev python3-venv openssl libssl-dev
+  libmsgpack-cxx-dev libzstd-dev libhwy-dev python3-dev python3-venv openssl libssl-dev pkgconf
 )
 # In environments of its own, since it wants another BLAS than LibTorch.
 llama_cpp='llama.cpp=9222=cpu*'
@@ -130,6 +130,8 @@ install_test_packages() {
       once "$environment/requirements" "$(cat tests/requirements*.txt | cksum)" install_requirements
       conda_environment build/llama "$llama_cpp"
       export WEIGHTPORT_LLAMA_CPP=$root/build/llama
+      # The oldest that the wheel's stable-ABI module must load in.
+      conda_environment build/python3.12 python=3.12
       ;;
     apt) echo "dev: Debian has no PyTorch that is new enough, so the tests that need it will skip" >&2 ;;
   esac

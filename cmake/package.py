@@ -116,6 +116,7 @@ def make_wheel(build: Path, work: Path, dist: Path, older_python: Path | None) -
     (package / "lib/weightport/weightport-compute").unlink()
     # A wheel holds no links, so the name that the linker uses would be a second copy of the library.
     (package / "lib/libweightport.so").unlink()
+    shutil.rmtree(package / "lib/pkgconfig")
     libraries = bundle_libraries(package, FROM_PYTHONS_SYSTEM)
     write_licences(
         package, [*licences_of([*libraries, *compiled_in(build)]), licence_of_distribution("nanobind")]

@@ -1,11 +1,13 @@
 """Runs commands as someone who has only what was shipped, and checks what they wrote."""
 
 import os
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).parents[2]
@@ -62,3 +64,17 @@ def assert_examples_convert(prefix, sample):
         assert "dinov2" in run(build / example, sample, f"{example}.safetensors", env={})
         assert_converted(sample, f"{example}.safetensors")
         assert "absent.pth" in run(build / example, "absent.pth", "out.safetensors", env={}, status=1)
+
+
+def assert_pkg_config_builds(prefix, sample):
+    """The installed C example, with the flags of the installed weightport.pc alone."""
+    tools = system_tools() | {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    if not shutil.which("pkg-config", path=tools["PATH"]):
+        pytest.skip("pkg-config is not installed")
+    version = run("pkg-config", "--modversion", "weightport", env=tools)
+    assert run(prefix / "bin/weightport", "--version", env={}) == f"weightport {version}"
+    flags = shlex.split(run("pkg-config", "--cflags", "--libs", "weightport", env=tools))
+    source = prefix / "share/doc/weightport/examples/convert.c"
+    run(tools.get("CC", "cc"), "-std=c99", source, "-o", "convert", *flags, env=tools)
+    run("./convert", sample, "out.safetensors", env={})
+    assert_converted(sample, "out.safetensors")

@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from as_user import BUILD, assert_examples_convert, build_against, run, system_tools
+from as_user import BUILD, assert_examples_convert, assert_pkg_config_builds, build_against, run, system_tools
 from safetensors.numpy import load_file
 
 
@@ -42,6 +43,10 @@ def check_and_convert(prefix, examples):
 
 def test_the_c_and_cpp_examples_build_against_it(prefix, sample):
     assert_examples_convert(prefix, sample)
+
+
+def test_the_c_example_builds_through_pkg_config(prefix, sample):
+    assert_pkg_config_builds(prefix, sample)
 
 
 def test_a_new_plugin_builds_passes_its_test_and_converts(prefix, check_and_convert):
@@ -82,10 +87,16 @@ def test_the_examples_build_and_a_recipe_in_a_library_writes_a_config(prefix, ex
     assert json.loads(Path("flax/config.json").read_text())["bars"] == 2
 
 
-def test_the_manual_is_installed(examples):
-    assert all(
-        (examples.parent / page).is_file() for page in ("plugins.md", "rules.md", "abi.md", "plans.md")
-    )
+def test_the_manual_is_installed_and_its_links_lead_somewhere(examples):
+    manual = examples.parent
+    assert all((manual / page).is_file() for page in ("README.md", "embedding.md", "families/llama.md"))
+    links = [
+        page.parent / target
+        for page in manual.rglob("*.md")
+        for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())
+    ]
+    assert len(links) > 100
+    assert [link for link in links if not link.exists()] == []
 
 
 def project(language, source, *lines):

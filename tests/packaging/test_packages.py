@@ -12,10 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from as_user import BUILD, assert_converted, assert_examples_convert, only, run
+from as_user import BUILD, assert_converted, assert_examples_convert, assert_pkg_config_builds, only, run
 from safetensors.numpy import load_file, save_file
 
-SYSTEM_PYTHON = Path("/usr/bin/python3")
+PYTHONS = {
+    "the project's Python": Path(sys.executable),
+    "the oldest of the stable ABI": BUILD / "python3.12/bin/python",
+    "the system's Python": Path("/usr/bin/python3"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +29,10 @@ def archive(tmp_path_factory):
     return only(folder.iterdir())
 
 
-@pytest.fixture(scope="module", params=["the project's Python", "the system's Python"])
+@pytest.fixture(scope="module", params=PYTHONS)
 def venv(request, tmp_path_factory):
     """A new virtual environment with the wheel and nothing else."""
-    python = SYSTEM_PYTHON if "system" in request.param else Path(sys.executable)
+    python = PYTHONS[request.param]
     recent = [python, "-c", "import sys; sys.exit(sys.version_info < (3, 11))"]
     if not python.exists() or subprocess.run(recent, env={}).returncode != 0:
         pytest.skip(f"{python} is absent, or older than 3.11")
@@ -127,6 +131,10 @@ def test_the_archive_downloads_with_the_systems_libcurl(archive, sample, tmp_pat
 
 def test_the_c_and_cpp_examples_build_against_the_archive(archive, sample):
     assert_examples_convert(archive, sample)
+
+
+def test_the_c_example_builds_through_the_archives_pkg_config(archive, sample):
+    assert_pkg_config_builds(archive, sample)
 
 
 def test_the_wheel_is_self_contained_and_typed(venv):
