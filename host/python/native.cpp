@@ -8,16 +8,37 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <weightport/host.hpp>
-#include <weightport/learn.hpp>
+#include <weightport/command.hpp>
+
+#include "fork_gate.hpp"
 
 namespace weightport::python {
 namespace {
 
 namespace nb = nanobind;
+using detail::Invocation;
 using std::filesystem::path;
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+ForkGate gate;
+
+// Nobody waits at the gate with the GIL, which those inside may need.
+struct Entered {
+  Entered() { gate.enter(); }
+  Entered(const Entered&) = delete;
+  Entered& operator=(const Entered&) = delete;
+  ~Entered() { gate.leave(); }
+
+  nb::gil_scoped_release released;
+};
+
+struct SteppedOut {
+  SteppedOut() { gate.leave(); }
+  SteppedOut(const SteppedOut&) = delete;
+  SteppedOut& operator=(const SteppedOut&) = delete;
+  ~SteppedOut() { gate.enter(); }
+};
+
+using InHost = nb::call_guard<Entered>;
 template <class Byte>
 using Bytes = nb::ndarray<Byte, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Description = std::tuple<std::string, std::string, Shape>;  // name, dtype and shape
@@ -34,6 +55,7 @@ std::shared_ptr<T> share_across_threads(T value) {
 // Python runs its signal handlers only when asked, so this is also what lets Ctrl-C through.
 Monitor monitor_of(nb::object callback) {
   return [callback = share_across_threads(std::move(callback))](const Progress& progress) {
+    const SteppedOut outside;
     const nb::gil_scoped_acquire gil;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     if (!callback->is_none()) (*callback)(progress.stage, progress.done, progress.total);
@@ -65,13 +87,14 @@ MemoryTensor lazy_tensor(const Description& description, nb::object get_bytes) {
   return tensor;
 }
 
-Checkpoint checkpoint_in_tree(const std::string& tree, char separator,
-                              const std::vector<std::tuple<Description, nb::object>>& sources,
-                              const JobOptions& options) {
+detail::Operand operand_of_tree(const std::string& tree, char separator,
+                                const std::vector<std::tuple<Description, nb::object>>& sources) {
   std::vector<MemoryTensor> tensors;
   tensors.reserve(sources.size());
   for (const auto& [description, get_bytes] : sources) tensors.push_back(lazy_tensor(description, get_bytes));
-  return Checkpoint::from_tree(tree, separator, std::move(tensors), options.open);
+  return {.open_in_memory = [tree, separator, tensors = std::move(tensors)](const OpenOptions& options) {
+    return Checkpoint::from_tree(tree, separator, tensors, options);
+  }};
 }
 
 std::vector<Description> descriptions_of(const Conversion& conversion) {
@@ -83,15 +106,11 @@ std::vector<Description> descriptions_of(const Conversion& conversion) {
   return descriptions;
 }
 
-void read_into(const Conversion& conversion, const std::string& name, const Bytes<std::uint8_t>& out) {
+void read_into(const Conversion& conversion, const std::string& name, const Shape& start, const Shape& size,
+               const Bytes<std::uint8_t>& out) {
   const Monitor monitor = monitor_of(nb::none());
-  const nb::gil_scoped_release released;
-  conversion.read(name, std::as_writable_bytes(std::span(out.data(), out.size())), monitor);
-}
-
-std::string learn_from(const Checkpoint& a, const Checkpoint& b, const path& recipe, const std::string& first,
-                       const std::string& second, const JobOptions& options) {
-  return learn(a, b, recipe, {{first, second}, options.write.overwrite, options.write.monitor}).report;
+  const Entered inside;
+  conversion.read(name, start, size, std::as_writable_bytes(std::span(out.data(), out.size())), monitor);
 }
 
 void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
@@ -103,89 +122,66 @@ void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
   }
 }
 
-void bind_options(nb::module_& module) {
-  nb::class_<JobOptions>(module, "Options")
+// Text comes as a path, which takes bytes that are not UTF-8 as Python's file names hold them.
+void bind_invocation(nb::module_& module) {
+  module.def("options_of", &detail::options_of);
+
+  nb::class_<detail::Operand>(module, "Operand")
+      .def_static("of_text", [](const path& text) { return detail::Operand{text.native()}; })
+      .def_static("of_tree", &operand_of_tree);
+
+  nb::class_<Invocation>(module, "Invocation")
       .def(
           "__init__",
-          [](JobOptions* self, nb::object progress) {
-            const Monitor monitor = monitor_of(std::move(progress));
-            new (self) JobOptions{.open = {.monitor = monitor}, .write = {.monitor = monitor}};
+          [](Invocation* self, const std::string& command, const std::vector<detail::Operand>& operands,
+             nb::object progress) {
+            (new (self) Invocation{command, operands})->watch(monitor_of(std::move(progress)));
           },
-          nb::arg().none())
-      .def("set",
-           [](JobOptions& options, const std::string& name, const nb::bytes& value) {
-             const std::string text(value.c_str(), value.size());
-             const nb::gil_scoped_release released;
-             options.set(name, text);
-           })
-      .def("set_template", [](JobOptions& options, const Checkpoint& shapes) {
-        options.request.template_checkpoint = shapes;
-      });
-
-  std::vector<std::string> names;
-  JobOptions unused;
-  detail::for_each_option(
-      unused, [&](const detail::OptionRow& row, const auto& /*field*/) { names.emplace_back(row.name); });
-  module.attr("option_names") = names;
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def(
+          "set", [](Invocation& call, const std::string& name, const path& text) { call.set(name, text); },
+          InHost())
+      .def(
+          "set_template",
+          [](Invocation& call, const detail::Operand& tree) {
+            call.job.request.template_checkpoint = tree.open_in_memory({});
+          },
+          InHost());
 }
 
 void bind_handles(nb::module_& module) {
-  module.def("learn", &learn_from, WithoutGil());
-
-  nb::class_<Checkpoint>(module, "Checkpoint")
-      .def_static(
-          "open",
-          [](const path& source, const JobOptions& options) {
-            return Checkpoint::open(source.string(), options.open);
-          },
-          WithoutGil())
-      .def_static("from_tree", &checkpoint_in_tree);
-
   nb::class_<Conversion>(module, "Conversion")
       .def("tensors", &descriptions_of)
-      .def("plan", &Conversion::plan, WithoutGil())
+      .def("plan", &Conversion::plan, InHost())
       .def("tree_sources", &Conversion::tree_sources)
-      // A converted argument would be a copy, and the tensor would stay unfilled.
-      .def("read", &read_into, nb::arg(), nb::arg().noconvert())
       .def(
-          "write",
-          [](const Conversion& conversion, const path& output, const JobOptions& options) {
-            return conversion.write(output, options.write);
-          },
-          WithoutGil());
+          "mark", [](const Conversion& conversion) { return detail::mark_of(conversion); }, InHost())
+      // A converted argument would be a copy, and the tensor would stay unfilled.
+      .def("read", &read_into, nb::arg(), nb::arg(), nb::arg(), nb::arg().noconvert());
 
   nb::class_<Host>(module, "Host")
       .def(
           "__init__",
           [](Host* self, const std::vector<path>& plugins) { new (self) Host({.plugins = plugins}); },
-          WithoutGil())
-      .def("inspect", &Host::inspect, WithoutGil())
+          InHost())
+      .def_static(
+          "mark", [](const std::vector<path>& plugins) { return detail::mark_of({.plugins = plugins}); },
+          InHost())
+      .def("warnings", &Host::warnings)
+      .def("conversion", &detail::conversion_of, InHost())
       .def(
-          "detect",
-          [](const Host& host, const Checkpoint& input, const JobOptions& options) {
-            const Detection found = host.detect(input, options.request);
-            return std::tuple(found.family, found.layout, found.variant, found.score, found.evidence,
-                              found.against);
+          "run",
+          [](const Host& host, const Invocation& call) {
+            detail::Outcome outcome = detail::run(host, call);
+            return std::pair(outcome.is_success, std::move(outcome.report));
           },
-          WithoutGil())
-      .def(
-          "plan",
-          [](const Host& host, const Checkpoint& input, const JobOptions& options) {
-            return host.plan(input, options.request);
-          },
-          WithoutGil())
-      .def(
-          "open_and_plan",
-          [](const Host& host, const path& source, const JobOptions& options) {
-            return host.plan(source.string(), options.request, options.open);
-          },
-          WithoutGil())
-      .def(
-          "convert",
-          [](const Host& host, const path& source, const path& output, const JobOptions& options) {
-            return host.convert(source.string(), output, options.request, options.write, options.open);
-          },
-          WithoutGil());
+          InHost());
+}
+
+void bind_gate(nb::module_& module) {
+  module.def("before_fork", [] { gate.close(); }, nb::call_guard<nb::gil_scoped_release>());
+  module.def("after_fork_in_parent", [] { gate.open(); });
+  module.def("after_fork_in_child", [] { gate.renew_in_child(); });
 }
 
 }  // namespace
@@ -194,6 +190,7 @@ void bind_handles(nb::module_& module) {
 NB_MODULE(_native, module) {
   nanobind::register_exception_translator(weightport::python::translate_error);
   module.attr("version") = weightport::version();
-  weightport::python::bind_options(module);
+  weightport::python::bind_invocation(module);
   weightport::python::bind_handles(module);
+  weightport::python::bind_gate(module);
 }

@@ -20,8 +20,8 @@ def alone_with_the_package(tmp_path, monkeypatch):
     monkeypatch.delenv("WEIGHTPORT_PLUGIN_PATH", raising=False)
 
 
-@pytest.fixture
-def arrays():
+@pytest.fixture(scope="session")
+def dinov2():
     """A tiny DINOv2 in the original layout."""
     shapes = runpy.run_path(ROOT / "docs/examples/make_sample.py")["shapes"]()
     generator = np.random.default_rng(0)
@@ -29,8 +29,14 @@ def arrays():
 
 
 @pytest.fixture
+def arrays(dinov2):
+    """A copy that a test may change."""
+    return {name: array.copy() for name, array in dinov2.items()}
+
+
+@pytest.fixture
 def sample(arrays, tmp_path_factory):
-    """The same as a file, outside the working directory."""
+    """The model as a file, outside the working directory."""
     path = tmp_path_factory.mktemp("input") / "sample.npz"
     np.savez(path, **arrays)
     return path

@@ -1,6 +1,5 @@
 """The Python package on files. It needs NumPy alone."""
 
-import inspect
 import json
 import os
 import pickle
@@ -133,11 +132,60 @@ def test_warnings_are_pythons_and_point_at_the_caller(sample):
     assert caught[0].filename == __file__
 
 
-def test_every_option_of_the_host_is_typed():
-    typed = {*weightport.Options.__annotations__, *inspect.signature(weightport.convert).parameters}
-    not_the_hosts = {"src", "dst", "options", "plugins", "progress"}
-    for_clusters = {"part", "finish"}
-    assert typed - not_the_hosts == set(weightport._native.option_names) - for_clusters
+@pytest.mark.parametrize("size", [100_000, 1e5, "100kB", "0.1 MB", "100k"])
+def test_a_size_is_bytes_or_text(sample, size):
+    expected = weightport.convert(sample, "a/", max_shard_size="100000")["files"]
+    assert len(expected) > 3
+    assert len(weightport.convert(sample, "b/", max_shard_size=size)["files"]) == len(expected)
+
+
+@pytest.mark.parametrize("size", [-1, 0.2, "5 parsecs", "GB", "1.2.3GB", "99EB", "0GB"])
+def test_what_is_no_size_is_refused(sample, size):
+    assert "5GB" in str(refusal(weightport.convert, sample, "out/", max_shard_size=size))
+
+
+def test_verify_and_diff_are_true_where_the_weights_agree(sample, arrays):
+    weightport.convert(sample, "out.safetensors", target="transformers", max_shard_size="100kB")
+    other = arrays | {"norm.bias": arrays["norm.bias"] + np.float32(0.5)}
+    assert weightport.verify(sample, "out.safetensors")
+    assert weightport.verify(arrays, "out.safetensors")
+    wrong = weightport.verify(other, "out.safetensors")
+    assert not wrong
+    assert [item["name"] for item in wrong["different"]] == ["layernorm.bias"]
+    assert not weightport.diff(sample, other)
+    assert weightport.diff(sample, other, atol=0.6)
+    assert weightport.diff({"a": other, "b": arrays}, {"a": arrays, "b": other}, select="a", select_b="b")
+    with pytest.raises(TypeError, match="dtype"):
+        weightport.diff(sample, other, dtype="f16")
+
+
+def test_a_batch_goes_on_and_warns(sample):
+    with pytest.warns(weightport.Warning, match=r"absent\.npz"):
+        result = weightport.convert_each(["absent.npz", sample], "all")
+    assert not result
+    assert os.listdir("all") == ["sample.safetensors"]
+    assert refusal(weightport.convert_each, [sample, "b.npz"], "").kind == Failure.USAGE
+
+
+def test_parts_are_written_and_finished(sample):
+    for number in (1, 2):
+        weightport.convert(sample, "out/", max_shard_size="100kB", part=(number, 2))
+    assert refusal(weightport.convert, "out/", finish=True, dtype="f16").kind == Failure.USAGE
+    weightport.convert("out/", finish=True)
+    assert weightport.verify(sample, "out/")
+
+
+def test_inspect_shows_several_sets_of_weights_whole(arrays):
+    both = {"teacher": arrays, "student": {name: -array for name, array in arrays.items()}}
+    with pytest.warns(weightport.Warning, match="teacher"):
+        assert len(weightport.inspect(both)["tensors"]) == 2 * len(arrays)
+
+
+def test_a_refusal_of_the_plugin_tools_is_an_error():
+    assert refusal(weightport.plugins_new, "--help").kind == Failure.USAGE
+    assert str(refusal(weightport.plugins_check, "absent.so")).startswith("absent.so")
+    Path("broken.json").write_text("{")
+    assert not weightport.plugins_check("broken.json")
 
 
 def test_packed_tensors_load_only_as_floats(tmp_path):

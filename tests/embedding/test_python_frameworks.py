@@ -83,6 +83,47 @@ def test_jax_gets_its_own_arrays_and_never_narrowed_values(sample, arrays):
         wide["large"]
 
 
+def test_a_dtype_may_be_a_frameworks_own(sample):
+    jax = pytest.importorskip("jax")
+    spellings = {
+        torch.float16: [torch.half, np.float16, np.dtype("float16"), jax.numpy.float16, "float16", "F16"],
+        torch.bfloat16: [torch.bfloat16, jax.numpy.bfloat16, "bfloat16"],
+    }
+    for expected, dtypes in spellings.items():
+        for dtype in dtypes:
+            assert weightport.load(sample, target="transformers", dtype=dtype)[KEY].dtype == expected
+    for dtype in (torch.int8, torch.float64, float):
+        with pytest.raises(weightport.Error, match="f16, bf16 or f32"):
+            weightport.load(sample, dtype=dtype)
+
+
+@pytest.mark.parametrize("dtype", [None, torch.float16])
+def test_tensors_go_to_the_device_that_is_named(sample, state, dtype):
+    for source in (sample, state):
+        weights = weightport.load(source, target="transformers", dtype=dtype, device="meta")
+        assert {tensor.device.type for tensor in weights.values()} == {"meta"}
+        assert weights.get_slice(KEY)[:3].is_meta
+
+
+def test_a_device_that_is_not_there_is_refused_at_once(sample):
+    jax = pytest.importorskip("jax")
+    key = weightport.load(sample, target="transformers", framework="jax", device="cpu:0")[KEY]
+    assert key.committed and key.devices() == {jax.devices("cpu")[0]}
+    with pytest.raises(weightport.Error, match="NumPy has no device"):
+        weightport.load(sample, framework="numpy", device="cuda")
+    with pytest.raises(RuntimeError, match="abacus"):
+        weightport.load(sample, device="abacus")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_data_loaders_workers_read_rows(sample, state):
+    rows = weightport.load(sample, target="transformers").get_slice(KEY)
+    loader = torch.utils.data.DataLoader(
+        pickle.loads(pickle.dumps(rows)), batch_size=8, sampler=range(64), num_workers=2, timeout=120
+    )
+    assert_same(torch.cat(list(loader)), state[QKV].chunk(3)[1])
+
+
 def test_a_moge_state_dict_is_remapped_as_views_with_no_file(moge):
     weights = weightport.load(
         {"model": moge, "model_config": {"encoder": "dinov2_vits14", "remap_output": "exp"}}

@@ -85,7 +85,7 @@ typedef struct weightport_options {
   weightport_monitor monitor;
   void* monitor_context;
 
-  /* Any option by its name in options.hpp, as "NAME=VALUE": "base=model/", "inexact=1". Ends in null. */
+  /* Any option by its name (docs/embedding.md), as "NAME=VALUE": "base=model/", "inexact=1". Ends in null. */
   const char* const* named;
 } weightport_options;
 
@@ -122,6 +122,14 @@ weightport_error* weightport_host_new(const weightport_options* options, weightp
 void weightport_host_free(weightport_host* host);
 weightport_error* weightport_plugins(const weightport_host* host, char** report);
 
+/* Runs any command of the command line, such as "verify" or "plugins check". `arguments` are its positional
+ * ones, and end in null. It reads the members of `options` that the command takes, and refuses one in `named`
+ * that it does not. The report is what --json prints. `success` is set to 0 where the command line would
+ * print that and exit with 1: for a difference, a finding, or an input of a batch that failed. */
+weightport_error* weightport_run(const weightport_host* host, const char* command,
+                                 const char* const* arguments, const weightport_options* options,
+                                 int* success, char** report);
+
 /* Options: opening. `source` is a file, a folder, a shard index or an http(s) URL. Only the index is read. */
 weightport_error* weightport_open(const char* source, const weightport_options* options,
                                   weightport_checkpoint** checkpoint);
@@ -156,6 +164,10 @@ weightport_error* weightport_conversion_plan(const weightport_conversion* conver
 /* Makes one tensor in the caller's memory, row-major. `size` is exactly the tensor's `bytes`. */
 weightport_error* weightport_read(const weightport_conversion* conversion, const char* name, void* out,
                                   size_t size, const weightport_options* options);
+/* The same for a box of it: `extent[axis]` elements from `start[axis]`, on each of its `rank` axes. */
+weightport_error* weightport_read_box(const weightport_conversion* conversion, const char* name,
+                                      const int64_t* start, const int64_t* extent, size_t rank, void* out,
+                                      size_t size, const weightport_options* options);
 /* Options: writing. Writes a file in the format that its extension names or, where `output` ends in "/", a
  * folder that the target framework opens. */
 weightport_error* weightport_write(const weightport_conversion* conversion, const char* output,

@@ -1,3 +1,6 @@
+import sys
+import warnings
+from collections.abc import Iterable
 from enum import IntEnum
 
 
@@ -30,3 +33,18 @@ class Error(Exception):
 
     def __str__(self) -> str:
         return str(self.args[1])
+
+
+class Warning(UserWarning):
+    """What the command line prints as a warning."""
+
+    __module__ = "weightport"
+
+
+def warn(messages: Iterable[str]) -> None:
+    """Each points at the line that called the package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    for message in messages:
+        warnings.warn(message, Warning, stacklevel=level)

@@ -32,6 +32,10 @@ class Framework(ABC):
     def module(self) -> ModuleType:
         return importlib.import_module(self.name)
 
+    def __reduce__(self) -> str:
+        """Each is one object, which a pickle names."""
+        return self.name.upper()
+
     def owns(self, value: object) -> bool:
         module = sys.modules.get(self.name)
         return module is not None and any(isinstance(value, getattr(module, name)) for name in self.classes)
@@ -56,6 +60,9 @@ class Framework(ABC):
     @abstractmethod
     def beside(self, tensor: Tensor, other: Tensor) -> Tensor:
         """The tensor, on the other's device."""
+
+    @abstractmethod
+    def moved(self, tensor: Tensor, device: Any) -> Tensor: ...
 
 
 class Torch(Framework):
@@ -89,6 +96,9 @@ class Torch(Framework):
     def beside(self, tensor: Tensor, other: Tensor) -> Tensor:
         return tensor.to(other.device)
 
+    def moved(self, tensor: Tensor, device: Any) -> Tensor:
+        return tensor.to(self.module.device(device))
+
 
 class NumPy(Framework):
     name = "numpy"
@@ -118,6 +128,11 @@ class NumPy(Framework):
     def beside(self, tensor: Tensor, other: Tensor) -> Tensor:
         return tensor
 
+    def moved(self, tensor: Tensor, device: Any) -> Tensor:
+        if str(device) != "cpu":
+            raise Error(Failure.USAGE, f"NumPy has no device {device!r}, only 'cpu'")
+        return tensor
+
 
 class Jax(Framework):
     name = "jax"
@@ -143,6 +158,12 @@ class Jax(Framework):
     def beside(self, tensor: Tensor, other: Tensor) -> Tensor:
         devices = other.devices()
         return self.module.device_put(tensor, *devices) if len(devices) == 1 else tensor
+
+    def moved(self, tensor: Tensor, device: Any) -> Tensor:
+        if isinstance(device, str):
+            platform, _, number = device.partition(":")
+            device = self.module.devices(platform)[int(number or 0)]
+        return self.module.device_put(tensor, device)
 
 
 TORCH, NUMPY, JAX = Torch(), NumPy(), Jax()

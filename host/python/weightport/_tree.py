@@ -46,13 +46,13 @@ class Tree:
         self._places: dict[int, int] = {}  # in `leaves`, by id()
         self._text = self._describe(root, ())
 
-    def open(self, options: _native.Options) -> _native.Checkpoint:
+    def operand(self) -> _native.Operand:
         separator = "." if any(framework is TORCH for framework, _ in self.leaves) else "/"
         sources = [
             ((name, SPELLINGS[owner.dtype_name(tensor)], list(tensor.shape)), partial(owner.bytes_of, tensor))
             for name, (owner, tensor) in zip(self._names, self.leaves, strict=True)
         ]
-        return _native.Checkpoint.from_tree(self._text, separator, sources, options)
+        return _native.Operand.of_tree(self._text, separator, sources)
 
     def _describe(self, node: object, keys: Keys) -> str:
         if len(keys) > MAX_DEPTH:

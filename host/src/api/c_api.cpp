@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <new>
-#include <weightport/host.hpp>
+#include <weightport/command.hpp>
 
 #include "base/error.hpp"
 #include "base/json.hpp"
@@ -174,7 +174,16 @@ Monitor monitor_from(const weightport_options* given) {
   };
 }
 
-JobOptions job_options_from(const weightport_options* given) {
+// `options` is a JobOptions or an Invocation.
+void set_named(const weightport_options* given, auto& options) {
+  for (const std::string& option : list_of(options_from(given).named)) {
+    const std::size_t equals = option.find('=');
+    if (equals == std::string::npos) fail(Failure::usage, "the option {} is not NAME=VALUE", quote(option));
+    options.set(std::string_view(option).substr(0, equals), option.substr(equals + 1));
+  }
+}
+
+JobOptions members_of(const weightport_options* given) {
   const weightport_options fields = options_from(given);
   const Monitor monitor = monitor_from(given);
   JobOptions options{.open = {.select = text_or_empty(fields.select),
@@ -187,26 +196,37 @@ JobOptions job_options_from(const weightport_options* given) {
                                .sync = fields.sync != 0,
                                .max_shard_size = fields.max_shard_size,
                                .threads = fields.threads,
-                               .monitor = monitor}};
+                               .monitor = monitor},
+                     .inspect = {.monitor = monitor},
+                     .compare = {.atol = fields.atol, .rtol = fields.rtol, .monitor = monitor}};
   if (fields.dtype != nullptr) options.set("dtype", fields.dtype);
   for (const std::string& setting : list_of(fields.settings)) options.set("settings", setting);
   if (fields.template_checkpoint != nullptr)
     options.request.template_checkpoint = fields.template_checkpoint->value;
   if (fields.part_number != 0 || fields.part_count != 0)
     options.write.part = {fields.part_number, fields.part_count};
-  for (const std::string& option : list_of(fields.named)) {
-    const std::size_t equals = option.find('=');
-    if (equals == std::string::npos) fail(Failure::usage, "the option {} is not NAME=VALUE", quote(option));
-    options.set(std::string_view(option).substr(0, equals), option.substr(equals + 1));
-  }
   return options;
+}
+
+JobOptions job_options_from(const weightport_options* given) {
+  JobOptions options = members_of(given);
+  set_named(given, options);
+  return options;
+}
+
+std::span<std::byte> buffer_at(void* out, std::size_t size) {
+  return {static_cast<std::byte*>(size == 0 ? out : required(out, "out")), size};
+}
+
+Shape axes_at(const std::int64_t* numbers, std::size_t rank, std::string_view name) {
+  return rank == 0 ? Shape() : Shape(required(numbers, name), numbers + rank);
 }
 
 MemoryTensor tensor_from(const weightport_memory_tensor& given) {
   MemoryTensor tensor{
       .info = {.name = required(given.name, "name"), .dtype = dtype_named(required(given.dtype, "dtype"))},
       .data = given.data};
-  if (given.rank != 0) tensor.info.shape.assign(required(given.shape, "shape"), given.shape + given.rank);
+  tensor.info.shape = axes_at(given.shape, given.rank, "shape");
   if (given.strides != nullptr) tensor.strides.assign(given.strides, given.strides + given.rank);
   return tensor;
 }
@@ -247,6 +267,21 @@ weightport_error* weightport_host_new(const weightport_options* options, weightp
 
 weightport_error* weightport_plugins(const weightport_host* host, char** report) {
   return return_text(report, [&] { return required(host, "host")->value.plugins(); });
+}
+
+weightport_error* weightport_run(const weightport_host* host, const char* command,
+                                 const char* const* arguments, const weightport_options* options,
+                                 int* success, char** report) {
+  return return_text(report, [&] {
+    *required(success, "success") = 0;
+    detail::Invocation call{.command = required(command, "command"), .job = members_of(options)};
+    for (const std::string& text : list_of(arguments)) call.operands.push_back({text});
+    call.watch(monitor_from(options));
+    set_named(options, call);
+    detail::Outcome outcome = detail::run(required(host, "host")->value, call);
+    *success = outcome.is_success ? 1 : 0;
+    return std::move(outcome.report);
+  });
 }
 
 weightport_error* weightport_open(const char* source, const weightport_options* options,
@@ -314,8 +349,18 @@ weightport_error* weightport_conversion_plan(const weightport_conversion* conver
 weightport_error* weightport_read(const weightport_conversion* conversion, const char* name, void* out,
                                   size_t size, const weightport_options* options) {
   return attempt([&] {
-    const std::span bytes(static_cast<std::byte*>(size == 0 ? out : required(out, "out")), size);
-    required(conversion, "conversion")->value.read(required(name, "name"), bytes, monitor_from(options));
+    required(conversion, "conversion")
+        ->value.read(required(name, "name"), buffer_at(out, size), monitor_from(options));
+  });
+}
+
+weightport_error* weightport_read_box(const weightport_conversion* conversion, const char* name,
+                                      const int64_t* start, const int64_t* extent, size_t rank, void* out,
+                                      size_t size, const weightport_options* options) {
+  return attempt([&] {
+    required(conversion, "conversion")
+        ->value.read(required(name, "name"), axes_at(start, rank, "start"), axes_at(extent, rank, "extent"),
+                     buffer_at(out, size), monitor_from(options));
   });
 }
 
@@ -358,9 +403,7 @@ weightport_error* weightport_verify(const weightport_host* host, const weightpor
 weightport_error* weightport_diff(const weightport_checkpoint* a, const weightport_checkpoint* b,
                                   const weightport_options* options, int* same, char** report) {
   return return_comparison(same, report, [&] {
-    const weightport_options known = options_from(options);
-    return diff(required(a, "a")->value, required(b, "b")->value,
-                {.atol = known.atol, .rtol = known.rtol, .monitor = monitor_from(options)});
+    return diff(required(a, "a")->value, required(b, "b")->value, job_options_from(options).compare);
   });
 }
 

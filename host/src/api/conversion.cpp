@@ -1,15 +1,83 @@
 #include "api/conversion.hpp"
 
 #include <algorithm>
+#include <weightport/command.hpp>
 
 #include "convert/verification.hpp"
 #include "convert/writing.hpp"
 #include "engine/stream.hpp"
 #include "formats/described_tree.hpp"
+#include "output/part_records.hpp"
 #include "output/write.hpp"
 #include "plan/plan_json.hpp"
 
 namespace weightport {
+
+struct Handles {
+  static const Job& job_of(const Conversion& conversion) { return conversion.state_->job; }
+};
+
+namespace {
+
+const Conversion::State::Place& place_named(const Conversion::State& state, std::string_view name) {
+  const auto tied = state.job.plan.tied.find(std::string(name));
+  const std::string_view stored = tied == state.job.plan.tied.end() ? name : tied->second;
+  const auto found = std::ranges::lower_bound(state.by_name, stored, {}, &Conversion::State::Place::name);
+  if (found == state.by_name.end() || found->name != stored) {
+    fail(Failure::usage, "the conversion has no tensor {}", quote(name));
+  }
+  return *found;
+}
+
+Expression box_within(Expression value, const Shape& start, const Shape& size) {
+  const Shape whole = value.shape;
+  bool is_within = start.size() == whole.size() && size.size() == whole.size();
+  for (std::size_t axis = 0; is_within && axis < whole.size(); ++axis)
+    is_within = start[axis] >= 0 && size[axis] >= 0 && size[axis] <= whole[axis] - start[axis];
+  if (!is_within) {
+    fail(Failure::usage, "a box of {} from {} does not lie within {}", shape_text(size), shape_text(start),
+         shape_text(whole));
+  }
+  for (std::size_t axis = 0; axis < whole.size(); ++axis) {
+    if (size[axis] == whole[axis]) continue;
+    const Json arguments{{"axis", axis}, {"start", start[axis]}, {"stop", start[axis] + size[axis]}};
+    Fields fields(arguments, Failure::usage);
+    Expression slice{.dtype = value.dtype, .shape = value.shape, .operands = std::vector{value}};
+    slice.operation = operation_named("slice").read(fields, slice, {});
+    value = std::move(slice);
+  }
+  return value;
+}
+
+// Those that give its values.
+InputFiles files_under(const Plan& plan) {
+  InputFiles files = plan.model->weights.files;
+  const auto add = [&](const Model& model) {
+    files.insert(files.end(), model.weights.files.begin(), model.weights.files.end());
+  };
+  if (plan.base) add(*plan.base);
+  for (const Adapter& adapter : plan.adapters) add(*adapter.model);
+  for (const Averaged& other : plan.averaged) add(*other.model);
+  return files;
+}
+
+void read_value(const Plan& plan, std::string_view name, const Expression& expression,
+                std::span<std::byte> out, const Monitor& monitor) {
+  const std::span value(&expression, 1);
+  if (out.size() != total_bytes(value)) {
+    fail(Failure::usage, "{} has {} bytes, and the buffer for it has {}", quote(name), total_bytes(value),
+         out.size());
+  }
+  Workers workers(threads_for(value), monitor);
+  workers.begin("convert", out.size());
+  stream_values(value, workers, [&](auto /*index*/, std::uint64_t offset, std::span<const std::byte> bytes) {
+    std::ranges::copy(bytes, out.subspan(offset).begin());
+  });
+  check_input(files_under(plan), value, workers);
+  workers.report();
+}
+
+}  // namespace
 
 Conversion::State::State(Job checked) : job(std::move(checked)) {
   for (const Plan* plan : plans_with_tensors(job.plan)) {
@@ -44,28 +112,24 @@ std::filesystem::path Conversion::default_output(const std::filesystem::path& fo
 
 void Conversion::read(std::string_view name, std::span<std::byte> out, const Monitor& monitor) const {
   about(state_->job.label(), [&] {
-    const auto tied = state_->job.plan.tied.find(std::string(name));
-    const std::string_view stored = tied == state_->job.plan.tied.end() ? name : tied->second;
-    const auto found = std::ranges::lower_bound(state_->by_name, stored, {}, &State::Place::name);
-    if (found == state_->by_name.end() || found->name != stored) {
-      fail(Failure::usage, "the conversion has no tensor {}", quote(name));
-    }
-    const std::span value(found->value, 1);
-    if (out.size() != total_bytes(value)) {
-      fail(Failure::usage, "{} has {} bytes, and the buffer for it has {}", quote(name), total_bytes(value),
-           out.size());
-    }
-    Workers workers(threads_for(value), monitor);
-    workers.begin("convert", out.size());
-    stream_values(value, workers,
-                  [&](auto /*index*/, std::uint64_t offset, std::span<const std::byte> bytes) {
-                    std::ranges::copy(bytes, out.subspan(offset).begin());
-                  });
-    check_input(found->plan->model->weights.files, value, workers);
-    for (const Adapter& adapter : found->plan->adapters)
-      check_input(adapter.model->weights.files, {}, workers);
-    workers.report();
+    const State::Place& place = place_named(*state_, name);
+    read_value(*place.plan, name, *place.value, out, monitor);
   });
+}
+
+void Conversion::read(std::string_view name, const Shape& start, const Shape& size, std::span<std::byte> out,
+                      const Monitor& monitor) const {
+  about(state_->job.label(), [&] {
+    const State::Place& place = place_named(*state_, name);
+    read_value(*place.plan, name, box_within(*place.value, start, size), out, monitor);
+  });
+}
+
+std::string detail::mark_of(const Conversion& conversion) {
+  std::string mark;
+  for (const Plan* plan : plans_with_tensors(Handles::job_of(conversion).plan))
+    mark += input_mark(files_under(*plan));
+  return mark;
 }
 
 std::string Conversion::write(const std::filesystem::path& output, const WriteOptions& options) const {

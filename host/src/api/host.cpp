@@ -1,3 +1,5 @@
+#include <weightport/command.hpp>
+
 #include "api/conversion.hpp"
 #include "base/installation.hpp"
 #include "convert/batch.hpp"
@@ -28,6 +30,8 @@ std::string printable(std::string_view text) { return escape(text); }
 Host::Host(const HostOptions& options)
     : state_(about("the plugins",
                    [&] { return std::make_shared<const State>(State{load_plugins(options)}); })) {}
+
+std::string detail::mark_of(const HostOptions& options) { return plugins_mark(options); }
 
 std::string Host::plugins() const { return json_text(plugins_report(*state_)); }
 

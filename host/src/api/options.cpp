@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <weightport/host.hpp>
@@ -13,6 +14,17 @@ std::optional<Number> number_in(std::string_view text) {
   Number number{};
   const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
   return error == std::errc() && stop == text.end() ? std::optional(number) : std::nullopt;
+}
+
+// Of "", "B", "k", "kB", "KiB" and so on up to exabytes, in either case.
+std::optional<double> bytes_in_unit(std::string unit) {
+  std::erase(unit, ' ');
+  unit = lower_case(unit);
+  if (unit.ends_with('b')) unit.pop_back();
+  if (unit.empty()) return 1;
+  const std::size_t power = std::string_view("kmgtpe").find(unit[0]);
+  if (power == std::string_view::npos || (unit.size() > 1 && unit.substr(1) != "i")) return std::nullopt;
+  return std::pow(unit.size() > 1 ? 1024.0 : 1000.0, static_cast<double>(power + 1));
 }
 
 // Reads an option's text into a field of each type.
@@ -34,11 +46,19 @@ struct FieldReader {
     field = text == "1";
   }
 
-  template <std::unsigned_integral Number>
-  void read(Number& field) const {
-    const auto number = number_in<Number>(text);
+  void read(unsigned& field) const {
+    const auto number = number_in<unsigned>(text);
     if (!number) refuse("a whole number");
     field = *number;
+  }
+
+  // A size. Only "0" itself stands for the default.
+  void read(std::uint64_t& field) const {
+    const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+    const double bytes = std::round(number_in<double>(text.substr(0, digits)).value_or(0) *
+                                    bytes_in_unit(text.substr(digits)).value_or(0));
+    if ((bytes < 1 && text != "0") || bytes > 0x1p62) refuse("a size such as 5GB or 500MiB");
+    field = static_cast<std::uint64_t>(bytes);
   }
 
   void read(double& field) const {
@@ -116,7 +136,8 @@ std::string set_average(JobOptions& options, const std::vector<std::string>& mod
   Request& request = options.request;
   if (models.size() < 2) fail(Failure::usage, "an average takes two models or more");
   if (!request.average.empty() || request.input_weight != 1)
-    fail(Failure::usage, "--average and --input-weight cannot go with a list of models. Give each as MODEL:WEIGHT");
+    fail(Failure::usage,
+         "--average and --input-weight cannot go with a list of models. Give each as MODEL:WEIGHT");
   for (const std::string& model : models) options.set("average", model);
   const Weighted first = request.average.front();
   request.average.erase(request.average.begin());

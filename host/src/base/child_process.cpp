@@ -122,15 +122,38 @@ std::string ChildProcess::receive_line() {
   }
 }
 
-void ChildProcess::fail_as_ended() {
-  // Ctrl-C reaches the helper too, and is then the better explanation.
+ChildProcess::Ending ChildProcess::await_exit() {
+  std::string output;
+  for (std::array<char, 4096> buffer{};;) {
+    wait_until(POLLIN);
+    const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+    if (should_retry(count)) continue;
+    if (count <= 0) break;
+    output.append(buffer.data(), static_cast<std::size_t>(count));
+  }
   if (on_wait_) on_wait_();
-  // A process that has closed its end by exiting keeps the status that it exits with.
-  const int status = id_ > 0 ? kill_and_wait(std::exchange(id_, -1)) : 0;
+  const int status = kill_and_wait(std::exchange(id_, -1));
+  if (WIFSIGNALED(status)) fail_with_status(status);
+  return {WEXITSTATUS(status), std::move(output), last_words()};
+}
+
+std::string ChildProcess::last_words() const {
   std::string said(500, '\0');
   said.resize(
       static_cast<std::size_t>(std::max<ssize_t>(0, pread(errors_.get(), said.data(), said.size(), 0))));
   said.erase(said.find_last_not_of(" \n") + 1);
+  return said;
+}
+
+void ChildProcess::fail_as_ended() {
+  // Ctrl-C reaches the helper too, and is then the better explanation.
+  if (on_wait_) on_wait_();
+  // A process that has closed its end by exiting keeps the status that it exits with.
+  fail_with_status(id_ > 0 ? kill_and_wait(std::exchange(id_, -1)) : 0);
+}
+
+void ChildProcess::fail_with_status(int status) const {
+  const std::string said = last_words();
   const std::string ending =
       WIFSIGNALED(status)
           ? text_of("crashed, with signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)))

@@ -33,10 +33,20 @@ class ChildProcess {
   void receive(std::span<std::byte> out);
   std::string receive_line();
 
+  struct Ending {
+    int status = 0;
+    std::string output;  // all that was not yet received
+    std::string errors;  // the start of its standard error
+  };
+  // Throws Failure::helper if a signal ends it.
+  Ending await_exit();
+
  private:
   Descriptor connect();
   void wait_until(short event);
+  std::string last_words() const;
   [[noreturn]] void fail_as_ended();
+  [[noreturn]] void fail_with_status(int status) const;
 
   std::filesystem::path program_;
   std::function<void()> on_wait_;

@@ -114,6 +114,21 @@ Registry load_plugins(const HostOptions& options) {
   return registry;
 }
 
+std::string plugins_mark(const HostOptions& options) {
+  Registry unused;
+  std::string mark;
+  for (const fs::path& place : places_to_search(options)) {
+    mark += escape(place.native()) + '\n';
+    for (const fs::path& file : candidates_in(place, unused)) {
+      struct stat status{};
+      stat(file.c_str(), &status);
+      mark += text_of("{} {} {} {}.{}\n", escape(file.filename().native()), status.st_ino, status.st_size,
+                      status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+    }
+  }
+  return mark;
+}
+
 const Plugin* find_plugin(const Registry& registry, std::string_view name) {
   const auto found = std::ranges::find(registry.plugins, name, &Plugin::name);
   return found == registry.plugins.end() ? nullptr : &*found;

@@ -22,6 +22,9 @@ struct Registry {
 // Loads libraries (*.so) and recipes (*.json). Throws only for a place that was asked for and is not there.
 Registry load_plugins(const HostOptions& options);
 
+// Other text once load_plugins would find other files, or the same ones changed. It loads nothing.
+std::string plugins_mark(const HostOptions& options);
+
 const Plugin* find_plugin(const Registry& registry, std::string_view name);
 
 // Lines for a message: which plugins there are, where they were looked for, and which were skipped.

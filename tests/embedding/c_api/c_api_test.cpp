@@ -96,6 +96,42 @@ TEST_F(CApi, AConversionOutlivesItsHostAndItsInput) {
   EXPECT_EQ(values, key_weight_of(sample));
 }
 
+TEST_F(CApi, ABoxIsReadAlone) {
+  const Shape start{3, 62};
+  Shape extent{2, 2};
+  std::array<float, 4> box{};
+  const auto read = [&](std::size_t rank) {
+    return weightport_read_box(conversion, key_weight, start.data(), extent.data(), rank, box.data(),
+                               sizeof box, nullptr);
+  };
+  ASSERT_TRUE(succeeds(read(2)));
+  const std::vector<float> whole = key_weight_of(sample);
+  EXPECT_THAT(box, testing::ElementsAre(whole[254], whole[255], whole[318], whole[319]));
+  EXPECT_TRUE(ends_with(read(1), WEIGHTPORT_FAILURE_USAGE, "does not lie within"));
+  extent = {1, 4};
+  EXPECT_TRUE(ends_with(read(2), WEIGHTPORT_FAILURE_USAGE, "does not lie within"));
+}
+
+TEST_F(CApi, ACommandReadsMembersAndRefusesWhatItDoesNotTake) {
+  ASSERT_TRUE(succeeds(weightport_write(conversion, output.c_str(), nullptr, nullptr)));
+  const std::array<const char*, 2> arguments{output.c_str()};
+  options.target = "refiners";
+  ASSERT_TRUE(succeeds(weightport_run(host, "plan", arguments.data(), &options, &same, &report)));
+  EXPECT_EQ(same, 1);
+  EXPECT_EQ(take_json(report)["target"], "refiners");
+
+  const auto run = [&](const char* command) {
+    return weightport_run(host, command, arguments.data(), &options, &same, &report);
+  };
+  EXPECT_TRUE(ends_with(run("transmute"), WEIGHTPORT_FAILURE_USAGE, "'verify'"));
+  EXPECT_TRUE(ends_with(run("diff"), WEIGHTPORT_FAILURE_USAGE, "A B"));
+  const std::array<const char*, 2> named{"atol=1"};
+  options.named = named.data();
+  EXPECT_TRUE(ends_with(run("plan"), WEIGHTPORT_FAILURE_USAGE, "no option 'atol'"));
+  EXPECT_EQ(same, 0);
+  EXPECT_EQ(report, nullptr);
+}
+
 TEST_F(CApi, StridesAreHonoured) {
   const std::array<std::int16_t, 6> values{1, 2, 3, 4, 5, 6};
   const Shape shape{3, 2};
