@@ -30,26 +30,43 @@ inline Json mlp_ratio(const Model& model, const Json& own) {
   return {};
 }
 
-inline void tidy(const Input& input, const std::string& /*layout*/, Json& values) {
-  for (const char* key : {"image_size", "patch_size"}) {
-    const Json sides = member(values, key);
-    if (sides.is_array() && sides.size() == 2 && sides[0] == sides[1]) values[key] = sides[0];
-  }
+inline void tidy(const Input& input, const std::string& layout, Json& values) {
+  square_sides(input, layout, values);
+  const char* key = layout == "timm" ? "img_size" : "image_size";
   // The class leaves out what does not fill a patch.
-  const Json size = member(values, "image_size");
+  const Json size = member(values, key);
   const Json patch = member(values, "patch_size");
   if (size.is_number_integer() && patch.is_number_integer() && patch.get<int64_t>() > 0)
-    values["image_size"] = size.get<int64_t>() - size.get<int64_t>() % patch.get<int64_t>();
-  if (input.setting<std::string>("image_size")) values.erase("image_size");
+    values[key] = size.get<int64_t>() - size.get<int64_t>() % patch.get<int64_t>();
+  if (input.setting<std::string>("image_size")) values.erase(key);
 }
 
-// The keys of `original` and `refiners` are their classes' arguments.
+inline std::string model_type(const Model& model) {
+  return model.tensors.contains("register_tokens") ? "dinov2_with_registers" : "dinov2";
+}
+
+inline ConfigColumn timm_of_dinov2() {
+  const auto sizes = [](int width) { return Json{{"embed_dim", width}, {"num_heads", width / 64}}; };
+  ConfigColumn column = timm_column({{"vit_small_*_dinov2", sizes(384)},
+                                     {"vit_base_*_dinov2", sizes(768)},
+                                     {"vit_large_*_dinov2", sizes(1024)},
+                                     {"vit_giant_*_dinov2", sizes(1536)}},
+                                    {"init_values", "qkv_bias", "class_token", "fc_norm"});
+  column.untold =
+      "the tensors cannot tell DINOv2 from a ViT with layer scales that has another activation or epsilon, "
+      "or averages its tokens";
+  return column;
+}
+
+// The keys of all but `transformers` are their classes' arguments.
 inline ConfigTable config_table(const Input& input, const Model& model, int64_t image_size) {
   const bool has_registers = model.tensors.contains("register_tokens");
-  const char* type = has_registers ? "dinov2_with_registers" : "dinov2";
+  const std::string type = model_type(model);
   // The last seven say which features Dinov2Backbone returns, and how the original resizes positions.
   ConfigColumn transformers = transformers_column(
-      type, has_registers ? "Dinov2WithRegistersModel" : "Dinov2Model",
+      type,
+      sentence("Dinov2", has_registers ? "WithRegisters" : "",
+               model.is("classifier") ? "ForImageClassification" : "Model"),
       {"hidden_dropout_prob", "attention_probs_dropout_prob", "drop_path_rate", "layerscale_value",
        "use_mask_token", "out_features", "out_indices", "stage_names", "apply_layernorm",
        "reshape_hidden_states", "interpolate_antialias", "interpolate_offset"});
@@ -58,40 +75,51 @@ inline ConfigTable config_table(const Input& input, const Model& model, int64_t 
   const int64_t width = model.size(D);
   const bool is_released = width == 384 || width == 768 || width == 1024 || width == 1536;
   const ConfigKey activation = model.is("swiglu") ? ConfigKey() : fixed("gelu");
+  ConfigKey pooling("global_pool", "token");
+  pooling.words = {{"token", "token"}, {"token", ""}, {"avg", "avg"}};
   ConfigTable table{
-      .columns = {{.layout = "original"}, {.layout = "refiners"}, transformers},
+      .columns = {{.layout = "original"}, {.layout = "refiners"}, transformers, timm_of_dinov2()},
       .rows =
           {
-              {.keys = {"", "", "model_type"}, .value = type},
-              {.keys = {"", "", "hidden_size"}, .size = D},
-              {.keys = {"", "", "num_hidden_layers"}, .count = "n"},
-              {.keys = {"", "", "num_channels"}, .size = C},
-              {.keys = {"", "", "patch_size"}, .size = P},
-              {.keys = {"", "", "image_size"}, .value = image_size},
-              {.keys = {"", "", "use_swiglu_ffn"}, .value = model.is("swiglu")},
-              {.keys = {"", "", "qkv_bias"}, .value = true},
-              {.keys = {"num_heads", "num_heads", "num_attention_heads"},
+              {.keys = {"", "", "model_type", ""}, .value = type},
+              {.keys = {"", "", "hidden_size", "embed_dim"}, .size = D},
+              {.keys = {"", "", "num_hidden_layers", "depth"}, .count = "n"},
+              {.keys = {"", "", "num_channels", "in_chans"}, .size = C},
+              {.keys = {"", "", "patch_size", "patch_size"}, .size = P},
+              {.keys = {"", "", "image_size", "img_size"}, .value = image_size},
+              {.keys = {"", "", "use_swiglu_ffn", ""}, .value = model.is("swiglu")},
+              {.keys = {"", "", "qkv_bias", ""}, .value = true},
+              {.keys = {"num_heads", "num_heads", "num_attention_heads", "num_heads"},
                .setting = "heads",
                .divides = D,
                .assumed = is_released ? Json(width / 64) : Json(),
                .reason = is_released ? "every release has heads of size 64"
                                      : "the number of attention heads; no release has this width"},
-              {.keys = {fixed(1e-6), "norm_eps", {"layer_norm_eps", 1e-6}},
+              {.keys = {fixed(1e-6), "norm_eps", {"layer_norm_eps", 1e-6}, {"norm_eps", 1e-6}},
                .assumed = 1e-6,
                .reason = "as in every release"},
-              {.keys = {activation, activation, {"hidden_act", "gelu"}},
+              {.keys = {activation,
+                        activation,
+                        {"hidden_act", "gelu"},
+                        model.is("swiglu") ? ConfigKey() : timm_activation()},
+               .setting = "hidden_act",
                .assumed = "gelu",
                .reason = "as in every release"},
-              {.keys = {"mlp_ratio", "", "mlp_ratio"},
+              {.keys = {"", "", "", "no_embed_class"}, .value = has_registers},
+              {.keys = {fixed("token"), fixed("token"), fixed("token"), pooling},
+               .assumed = "token",
+               .reason = "it has no fc_norm"},
+              {.keys = {"mlp_ratio", "", "mlp_ratio", ""},
                .reason = sentence("a SwiGLU's width is rounded up to a multiple of 8, so no ratio gives ",
                                   model.size(F), "; write a file instead of a folder")},
           },
       .tidy = tidy};
   table.rows.back().value = mlp_ratio(model, stated(table, input, "mlp_ratio"));
   if (has_registers) {
-    table.rows.push_back({.keys = {"", "", "num_register_tokens"}, .size = R});
+    table.rows.push_back({.keys = {"", "", "num_register_tokens", "reg_tokens"}, .size = R});
   } else {
-    table.columns.back().harmless.emplace_back("num_register_tokens");
+    table.columns[2].harmless.emplace_back("num_register_tokens");
+    table.columns[3].harmless.emplace_back("reg_tokens");
   }
   return table;
 }
@@ -115,7 +143,8 @@ inline Json preprocessor_config(int64_t image_size) {
           {"image_std", {0.229, 0.224, 0.225}}};
 }
 
-inline void plan_folder(const Model& model, int64_t image_size, Plan& plan) {
+inline void plan_folder(const ConfigTable& table, const Input& input, const Model& model, int64_t image_size,
+                        Plan& plan) {
   Config& config = *plan.config;
   // The mask token is always written.
   if (config.values().contains("use_mask_token")) config.put("use_mask_token", true);
@@ -123,7 +152,10 @@ inline void plan_folder(const Model& model, int64_t image_size, Plan& plan) {
     plan.notes.push_back(
         sentence("mlp_ratio is ", ratio.dump(), ", and transformers 5 takes only a whole number"));
   plan.folder.emplace();
-  if (model.size(C) == 3) {
+  if (model.is("classifier")) keep_labels(table, input, model.size(classes), plan);
+  if (!input.config_value("config.json", "pretrained_cfg").is_null()) {
+    add_image_processor(table, input, Json::object(), plan);
+  } else if (model.size(C) == 3) {
     plan.folder->files["preprocessor_config.json"] = preprocessor_config(image_size);
   } else {
     plan.folder->wants.push_back({"an image processor", {"preprocessor_config.json"}});

@@ -8,8 +8,8 @@ namespace dinov2 {
 
 using namespace weightport::sdk;
 
-// Width, MLP width, channels, patch side, patches along a side, registers.
-inline const Dim D("D"), F("F"), C("C"), P("P"), G("G"), R("R");
+// Width, MLP width, channels, patch side, patches along a side, registers, classes.
+inline const Dim D("D"), F("F"), C("C"), P("P"), G("G"), R("R"), classes("classes");
 
 inline constexpr const char* mask_token_reason = "only masked training reads it";
 
@@ -61,6 +61,40 @@ inline void add_refiners_rules(const Rules& rules) {
   mlp.when("swiglu").rename("mlp.w3.*", "FeedForward.Linear_2.*", {D, F});
 }
 
+// Where there are registers, the class token's position must have been added to it first.
+inline void add_timm_rules(const Rules& rules) {
+  rules.keep("cls_token", {1, 1, D});
+  rules.unless("registers").keep("pos_embed", {1, G * G + 1, D});
+  rules.when("registers")
+      .split("pos_embed", {zeros, "pos_embed"}, {1, G * G + 1, D})
+      .axis(1)
+      .sizes({1, G * G})
+      .because("timm's class token holds its own position");
+  rules.when("registers").rename("register_tokens", "reg_token", {1, R, D});
+  rules.drop("mask_token", mask_token_reason, {1, D}).fill({.like = "cls_token"});
+  rules.keep("patch_embed.proj.*", {D, C, P, P});
+  rules.keep("norm.*", {D});
+
+  const Rules block = rules.under("blocks.{n}.", "blocks.{n}.");
+  for (const char* name : {"norm1.*", "norm2.*", "ls1.gamma", "ls2.gamma"}) block.keep(name, {D});
+  block.keep("attn.qkv.*", {3 * D, D});
+  block.keep("attn.proj.*", {D, D});
+  block.unless("swiglu").keep("mlp.fc1.*", {F, D});
+  block.unless("swiglu").keep("mlp.fc2.*", {D, F});
+  block.when("swiglu").rename("mlp.w12.*", "mlp.fc1.*", {2 * F, D});
+  block.when("swiglu").rename("mlp.w3.*", "mlp.fc2.*", {D, F});
+}
+
+// The linear classifier reads the class token, and then the mean of the patches.
+inline void add_classifier_rules(const Rules& transformers, const Rules& timm) {
+  transformers.when("classifier").rename("linear_head.*", "classifier.*", {classes, 2 * D});
+  timm.when("classifier")
+      .split("linear_head.weight", {"head.weight", zeros}, {classes, 2 * D})
+      .axis(1)
+      .because("timm's head reads the class token alone, and not the mean of the patches");
+  timm.when("classifier").rename("linear_head.bias", "head.bias", {classes});
+}
+
 // Whether a pos_embed has a row for the class token beside those of a square grid.
 inline bool has_class_position(const Tensor& positions) {
   if (positions.rank() != 3 || positions.size(1) < 2) return false;
@@ -73,7 +107,7 @@ inline Fingerprint original_marks(const Input& input, const std::string& layout,
                                   const std::string& block = "blocks.{n}.") {
   Fingerprint marks(input, layout, prefix);
   marks.has("cls_token").has("pos_embed").has(block + "ls1.gamma").has(block + "attn.qkv.bias");
-  marks.lacks("head.weight", "DINOv2 has no classifier, as DeiT III has");
+  marks.lacks("head.weight", "the original has no such classifier, as timm's models and DeiT III have");
   marks.lacks("reg_token", "timm's models with registers have no position for the class token");
   if (const auto positions = marks.find("pos_embed"); positions && !has_class_position(*positions)) {
     marks.against(sentence(quote(positions->name()), " has shape ", positions->shape(),

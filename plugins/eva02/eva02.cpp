@@ -1,49 +1,10 @@
-// EVA-02: baaivision's classes and mmpretrain's ViTEVA02.
-#include <string>
-#include <weightport/sdk.hpp>
+// EVA-02: baaivision's classes, mmpretrain's ViTEVA02 and timm's Eva.
+#include "eva02/build.hpp"
+#include "eva02/rope.hpp"
+#include "eva02/rules.hpp"
 
 namespace eva02 {
 namespace {
-
-using namespace weightport::sdk;
-
-// Width, MLP width, channels, patch side, patches along a side, head size, classes.
-const Dim D("D"), F("F"), C("C"), P("P"), G("G"), H("H"), classes("classes");
-
-Rules mmpretrain_rules() {
-  const Rules rules;
-  rules.rename("head.*", "head.fc.*", {classes, D}).optional();
-  rules.drop("mask_token", "only pre-training reads it", {1, 1, D});
-  rules.drop("lm_head.*", "only pre-training reads it", {any_size, D});
-
-  const Rules backbone = rules.under("", "backbone.");
-  backbone.keep("cls_token", {1, 1, D});
-  backbone.keep("pos_embed", {1, G * G + 1, D});
-  backbone.rename("patch_embed.proj.*", "patch_embed.projection.*", {D, C, P, P});
-  backbone.rename("norm.*", "ln1.*", {D}).optional();
-  backbone.rename("fc_norm.*", "ln2.*", {D}).optional();
-
-  const Rules block = backbone.under("blocks.{n}.", "layers.{n}.");
-  const Rules attention = block.under("attn.", "attn.");
-  const Rules mlp = block.under("mlp.", "mlp.");
-  for (const Rules& owner : {backbone, attention}) {
-    owner.keep("rope.freqs_cos", {G * G, H});
-    owner.keep("rope.freqs_sin", {G * G, H});
-  }
-  block.keep("norm1.*", {D});
-  block.keep("norm2.*", {D});
-  attention.keep("proj.*", {D, D});
-  attention.join({"q_bias", zeros, "v_bias"}, "qkv.bias", {3 * D}).because("the original has no key bias");
-  mlp.keep("w3.*", {D, F});
-
-  attention.unless("split").keep("qkv.weight", {3 * D, D});
-  mlp.unless("split").keep("w12.*", {2 * F, D});
-
-  attention.when("split").join({"q_proj.weight", "k_proj.weight", "v_proj.weight"}, "qkv.weight", {3 * D, D});
-  mlp.when("split").join({"w1.*", "w2.*"}, "w12.*", {2 * F, D});
-  mlp.when("split").rename("ffn_ln.*", "norm.*", {F});
-  return rules;
-}
 
 // Older files hold rope tables as [n, n, head], which today's classes of neither layout load.
 Tensors with_flat_rope_tables(const Input& input) {
@@ -78,83 +39,135 @@ Fingerprint as_mmpretrain(const Input& input) {
   return marks;
 }
 
-const char* python(bool value) { return value ? "True" : "False"; }
-
-int64_t class_count(const Model& model) {
-  return model.tensors.contains("head.weight") ? model.size(classes) : 0;
+Fingerprint as_timm(const Input& input) {
+  Fingerprint marks(input, "timm");
+  const bool is_split = marks.find("blocks.{n}.mlp.fc1_g.weight").has_value();
+  if (is_split) {
+    marks.has("blocks.{n}.attn.q_proj.bias").has("blocks.{n}.mlp.norm.weight");
+  } else if (marks.find("blocks.{n}.attn.q_bias")) {
+    marks.has("blocks.{n}.mlp.fc2.weight", {D, F}).has("blocks.{n}.mlp.fc1.weight", {2 * F, D});
+    if (!marks.holds()) marks.against("an MLP without a gate is EVA-01's or BEiT's");
+  } else {
+    return marks;
+  }
+  marks.has("cls_token").has("pos_embed", {1, G * G + 1, D});
+  marks.lacks("blocks.{n}.attn.norm.weight", "the tower of EVA-CLIP has a norm in its attention");
+  marks.lacks("blocks.{n}.gamma_1", "EVA-02 has no layer scales")
+      .lacks("reg_token", "EVA-02 has no registers");
+  marks.variant(is_split ? "split" : "fused");
+  return input.contains("head.weight") ? marks.variant("classifier") : marks;
 }
 
-std::string mmpretrain_build(const Model& model) {
-  const bool pools = model.tensors.contains("fc_norm.weight");
-  const std::string arguments = sentence(
-      "arch=dict(embed_dims=", model.size(D), ", num_layers=", model.count("n"),
-      ", num_heads=", model.size(D) / model.size(H), ", feedforward_channels=", model.size(F),
-      "), img_size=", model.size(G * P), ", patch_size=", model.size(P), ", in_channels=", model.size(C),
-      ", sub_ln=", python(model.is("split")), ", final_norm=", python(model.tensors.contains("norm.weight")),
-      ", out_type=", pools ? "'avg_featmap'" : "'cls_token'", ", norm_cfg=dict(type='LN', eps=1e-6)");
-  const std::string head =
-      class_count(model) == 0 ? ""
-                              : sentence(", head=dict(type='LinearClsHead', num_classes=", class_count(model),
-                                         ", in_channels=", model.size(D), ")");
-  return sentence("mmpretrain.models.ImageClassifier(backbone=dict(type='ViTEVA02', ", arguments, ")", head,
-                  ")");
+void tidy(const Input& input, const std::string& layout, Json& values) {
+  square_sides(input, layout, values);
+  const Json sides = member(values, "ref_feat_shape");
+  if (sides.is_array() && sides.size() == 2 && sides[0] == sides[1]) values["ref_feat_shape"] = sides[0];
 }
 
-// The class truncates the ratio times the width, so another ratio than the releases' aims half a unit high.
-std::string mlp_ratio(const Model& model) {
-  return model.size(F) == model.size(8 * D) / 3 ? "4*2/3" : sentence(model.size(F), ".5/", model.size(D));
+// Only timm has a configuration. It or the user must tell what the other layouts' rope tables show.
+ConfigTable config_table(const Input& input, const Model& model) {
+  const auto sizes = [](int width) {
+    return Json{{"embed_dim", width}, {"num_heads", width / 64}, {"ref_feat_shape", released_grid}};
+  };
+  ConfigColumn timm = timm_column({{"eva02_tiny_patch14_???", sizes(192)},
+                                   {"eva02_small_patch14_???", sizes(384)},
+                                   {"eva02_base_patch14_???", sizes(768)},
+                                   {"eva02_large_patch14_???", sizes(1024)}},
+                                  {"qkv_bias", "qkv_fused", "swiglu_mlp", "scale_mlp", "use_abs_pos_emb",
+                                   "use_fc_norm", "use_post_transformer_norm"});
+  timm.exclusive = {{"use_rot_pos_emb", true}, {"use_post_norm", false}};
+  timm.untold =
+      "the tensors cannot tell EVA-02 from one of timm's with other rotary positions, or with norms after "
+      "its blocks";
+  ConfigKey pooling("global_pool");
+  pooling.words = {{true, "avg"}, {false, "token"}, {false, ""}};
+
+  const int64_t width = model.size(D);
+  const bool is_released = width == 192 || width == 384 || width == 768 || width == 1024;
+  ConfigTable table{
+      .columns = {{.layout = "original"}, {.layout = "mmpretrain"}, timm},
+      .rows = {{.keys = {"", "", "embed_dim"}, .size = D},
+               {.keys = {"", "", "depth"}, .count = "n"},
+               {.keys = {"", "", "in_chans"}, .size = C},
+               {.keys = {"", "", "patch_size"}, .size = P},
+               {.keys = {"", "", "img_size"}, .size = G * P, .setting = "image_size"},
+               {.keys = {"", "", pooling}, .value = model.tensors.contains("fc_norm.weight")},
+               {.keys = {"num_heads", "num_heads", "num_heads"},
+                .value = input.source() == "timm" ? Json() : Json(width / model.size(H)),
+                .setting = "heads",
+                .divides = D,
+                .assumed = is_released ? Json(width / 64) : Json(),
+                .reason = is_released ? "every release has heads of size 64"
+                                      : "the number of attention heads; no release has this width"}},
+      .tidy = tidy};
+  if (input.source() == "timm") {
+    table.rows.push_back({.keys = {"ref_feat_shape", "ref_feat_shape", "ref_feat_shape"},
+                          .is_count = true,
+                          .assumed = released_grid,
+                          .reason = "every release spreads its rotary positions over a grid of that side"});
+  }
+  return table;
 }
 
-std::string original_build(const Model& model) {
-  const bool is_pretraining = model.tensors.contains("lm_head.weight");
-  const std::string end =
-      is_pretraining
-          ? ""
-          : sentence(", num_classes=", class_count(model),
-                     ", intp_freq=True, use_mean_pooling=", python(model.tensors.contains("fc_norm.weight")));
-  return sentence(is_pretraining ? "modeling_pretrain.VisionTransformerForMaskedImageModeling"
-                                 : "modeling_finetune.VisionTransformer",
-                  "(img_size=", model.size(G * P), ", patch_size=", model.size(P),
-                  ", in_chans=", model.size(C), ", embed_dim=", model.size(D), ", depth=", model.count("n"),
-                  ", num_heads=", model.size(D) / model.size(H), ", mlp_ratio=", mlp_ratio(model),
-                  ", qkv_bias=True, rope=True, ",
-                  model.is("split") ? "naiveswiglu=True, subln=True" : "swiglu=True",
-                  ", norm_layer=functools.partial(torch.nn.LayerNorm, eps=1e-6)", end, ")");
+void refuse_what_no_class_has(const Input& input, const Model& model) {
+  if (input.source() != "timm" && model.size(D) % model.size(H) != 0) {
+    refuse(quote(model.tensors.require("rope.freqs_cos").name()), " is for heads of size ", model.size(H),
+           ", which does not divide the width, ", model.size(D));
+  }
+  const auto norm = model.tensors.find("norm.weight");
+  const auto pooled_norm = model.tensors.find("fc_norm.weight");
+  if (norm && pooled_norm && (input.source() == "original" || input.target() == "original")) {
+    refuse("it has both ", quote(norm->name()), " and ", quote(pooled_norm->name()),
+           ", but the original has one final norm or the other");
+  }
 }
 
 class Eva02 : public Family {
  public:
   Description describe() const override {
-    return {.name = "eva02",
-            .version = "1.1.0",
-            .summary = "EVA-02 vision transformers, pre-trained or fine-tuned",
-            .layouts = {{"original", ".pth"}, {"mmpretrain", ".pth"}}};
+    return {
+        .name = "eva02",
+        .version = "1.2.0",
+        .summary = "EVA-02 vision transformers, pre-trained or fine-tuned",
+        .layouts = {{"original", ".pth"}, {"mmpretrain", ".pth"}, {"timm"}},
+        .options = {{"heads", "the number of attention heads, for an input from timm"},
+                    {"image_size", "the side of an image, which must be that of the position embeddings"}}};
   }
 
   Match detect(const Input& input) const override {
-    return best_of(input, {as_original(input), as_mmpretrain(input)});
+    return best_of(input, {as_original(input), as_mmpretrain(input), as_timm(input)});
   }
 
   Plan plan(const Input& input) const override {
-    const Tables tables("original", {{"mmpretrain", mmpretrain_rules()}});
-    const Model model = tables.read(input, with_flat_rope_tables(input));
-    if (model.size(D) % model.size(H) != 0) {
-      refuse(quote(model.tensors.require("rope.freqs_cos").name()), " is for heads of size ", model.size(H),
-             ", which does not divide the width, ", model.size(D));
-    }
-    const auto norm = model.tensors.find("norm.weight");
-    const auto pooled_norm = model.tensors.find("fc_norm.weight");
-    if (norm && pooled_norm && (input.source() == "original" || input.target() == "original")) {
-      refuse("it has both ", quote(norm->name()), " and ", quote(pooled_norm->name()),
-             ", but the original has one final norm or the other");
-    }
+    const Tables tables("original", {{"mmpretrain", mmpretrain_rules()}, {"timm", timm_rules()}});
+    Model model = tables.read(input, with_flat_rope_tables(input));
+    refuse_what_no_class_has(input, model);
+    const Config config = configure(config_table(input, model), input, model);
+    if (!config.needs().empty()) return {.needs = config.needs()};
+
+    const bool is_from_timm = input.source() == "timm";
+    const bool is_to_timm = input.target() == "timm";
+    const auto heads = config.values().at("num_heads").get<int64_t>();
+    std::optional<int64_t> reference_grid;
+    if (is_from_timm) reference_grid = config.values().at("ref_feat_shape").get<int64_t>();
+    if (is_from_timm && !is_to_timm) add_rope_tables(model, heads, *reference_grid);
+    if (is_to_timm && !is_from_timm) reference_grid = reference_grid_of(input, model);
 
     Plan plan = tables.write(input, model);
-    if (!norm && !pooled_norm) {
+    plan.config = config;
+    if (is_from_timm && !is_to_timm) plan.notes.emplace_back("computed the rope tables as timm does, in F32");
+    if (is_to_timm && !reference_grid) {
+      plan.inexact.push_back(
+          sentence(quote(model.tensors.require("rope.freqs_cos").name()),
+                   " and the other rope tables are not those that timm computes, for any ref_feat_shape"));
+    }
+    if (!model.tensors.contains("norm.weight") && !model.tensors.contains("fc_norm.weight")) {
       plan.notes.emplace_back(
           "the input has no final norm, so the output has neither norm (ln1) nor fc_norm (ln2)");
     }
-    plan.build = input.target() == "original" ? original_build(model) : mmpretrain_build(model);
+    plan.build = is_to_timm ? timm_build(model, heads, reference_grid.value_or(released_grid))
+                 : input.target() == "original" ? original_build(model, heads)
+                                                : mmpretrain_build(model, heads);
     return plan;
   }
 };

@@ -154,7 +154,7 @@ def test_check_passes_two_layouts_that_have_the_same_tensors(checker):
 def test_check_passes_a_bundled_plugin(checker):
     save("vit.safetensors", dinov2(blocks=1))
     text = checker("plugins", "check", listed(checker, "dinov2")[0]["path"], "vit.safetensors")
-    assert text.count("round trip") == 2 and "skipped" not in text
+    assert text.count("round trip") == 3 and "skipped" not in text
 
 
 @pytest.mark.parametrize(

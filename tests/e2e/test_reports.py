@@ -22,7 +22,7 @@ def test_inspect_reports_on_a_known_family(weightport, tensors):
     assert (report["format"], report["metadata"]) == ("safetensors", {"author": "someone"})
     family = report["family"]
     assert (family["family"], family["layout"]) == ("dinov2", "original")
-    assert sorted(family["targets"]) == ["refiners", "transformers"]
+    assert sorted(family["targets"]) == ["refiners", "timm", "transformers"]
     parameters = sum(value.size for value in tensors.values())
     assert report["dtypes"] == {
         "F32": {"tensors": len(tensors), "parameters": parameters, "bytes": 4 * parameters}

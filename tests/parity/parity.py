@@ -79,9 +79,9 @@ def randomised(model):
     return model
 
 
-def from_pretrained(model_class, folder):
+def from_pretrained(model_class, folder, **arguments):
     """Opens a folder with transformers or diffusers, which must find nothing missing or left over."""
-    model, faults = model_class.from_pretrained(folder, output_loading_info=True)
+    model, faults = model_class.from_pretrained(folder, output_loading_info=True, **arguments)
     assert not any(faults.values()), faults
     return model.float().eval()
 

@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
+from image_models import built, opened, result, saved_by_timm
 from parity import (
     Weights,
     assert_same_tensors,
@@ -16,6 +17,7 @@ from parity import (
     read_json,
     save,
     torch,
+    under,
     without,
 )
 from references import vision
@@ -273,3 +275,49 @@ def test_a_backbone_takes_its_part_of_the_configuration(weightport, tmp_path, as
     (tmp_path / "whole/config.json").write_text(json.dumps(config))
     part = weightport.convert("whole", "part/", "--prefix", "backbone.", "--target", "transformers")
     assert_close(from_pretrained(transformers.AutoModel, part)(image)[0], model(image)[0], 0)
+
+
+@every_variant
+def test_runs_in_timm(weightport, tmp_path, variant, assert_close):
+    weights, image, features = tiny(variant)
+    source = save(weights, tmp_path / "original.pth")
+    converted = weightport.convert(source, "timm.safetensors", "--target", "timm", "--set", "heads=3")
+    assert weightport.dropped() == {"mask_token"}
+    assert_close(result(built(weightport, converted), image), features, 2e-5)
+
+
+@pytest.mark.parametrize("classes", [5, 0], ids=["head", "headless"])
+@pytest.mark.parametrize(
+    "kind", ["small_patch14", "small_patch14_reg4", "giant_patch14", "giant_patch14_reg4"]
+)
+def test_timm_to_transformers_and_back(weightport, tmp_path, kind, classes, assert_close):
+    model = saved_by_timm(tmp_path / "timm", f"vit_{kind}_dinov2", num_classes=classes)
+    image = torch.randn(2, 3, 12, 12)
+    folder = weightport.convert("timm", "there/", "--target", "transformers")
+    assert_close(result(opened(folder), image), result(model, image), 2e-5)
+
+    back = weightport.convert(folder, "back.safetensors", "--target", "timm")
+    assert_same_tensors(load(back), model.state_dict())
+    assert_close(result(built(weightport, back), image), result(model, image), 0)
+
+
+@pytest.mark.parametrize("name", ["Dinov2", "Dinov2WithRegisters"])
+def test_the_linear_classifier(weightport, tmp_path, name, assert_close):
+    model_class = getattr(transformers, f"{name}ForImageClassification")
+    sizes = {"hidden_size": 24, "num_attention_heads": 3, "num_hidden_layers": 2, "image_size": 12}
+    labels = dict(enumerate("abcde"))
+    model = randomised(model_class(model_class.config_class(**sizes, patch_size=4, id2label=labels)))
+    model.save_pretrained(tmp_path / "model")
+    there = weightport.convert("model", "original.pth", "--target", "original")
+
+    weights, image = load(there), torch.randn(2, 3, 12, 12)
+    registers = 4 if "Registers" in name else 0
+    tokens = vision.dinov2(Weights(under(weights, "backbone.")), image, registers=registers)
+    features = torch.cat([tokens[:, 0], tokens[:, 1 + registers :].mean(1)], 1)
+    assert_close(Weights(weights).linear("linear_head", features, 5), model(image).logits, 2e-5)
+
+    back = weightport.convert(there, "back/", "--target", "transformers", "--base", "model")
+    assert_same_tensors(load(back / "model.safetensors"), load(tmp_path / "model/model.safetensors"))
+    assert opened(back).config.id2label == labels
+    for target in ("timm", "refiners"):
+        assert "classifier.weight" in weightport.refusal("convert", "model", "no.pth", "--target", target)

@@ -3,6 +3,7 @@ import sys
 import types
 
 import pytest
+from image_models import built, result, saved_by_timm
 from parity import Weights, assert_same_tensors, load, need, prefixed, randomised, save, torch, without
 from references import vision
 
@@ -80,3 +81,39 @@ def test_a_model_that_mmpretrain_saved_comes_back(weightport, tmp_path, mmpretra
     there = weightport.convert(source, "original.pth", "--target", "original")
     assert int(24 * eval(re.search("mlp_ratio=([^,]*)", weightport.last["build"])[1])) == 41
     assert_same_tensors(load(weightport.convert(there, "back.pth")), weights)
+
+
+@every_kind
+@pytest.mark.parametrize(
+    "arguments",
+    [{}, {"global_pool": "token", "ref_feat_shape": (5, 5)}, {"num_classes": 0, "ref_feat_shape": (3, 3)}],
+    ids=["mean", "class_token", "headless"],
+)
+def test_timm_to_the_others_and_back(weightport, tmp_path, mmpretrain, split, arguments, assert_close):
+    architecture = "eva02_base_patch14_224" if split else "eva02_tiny_patch14_224"
+    model, image = saved_by_timm(tmp_path / "timm", architecture, **arguments), torch.randn(2, 3, 12, 12)
+    for target in ("original", "mmpretrain"):
+        there = weightport.convert("timm", f"{target}.pth", "--target", target)
+        if target == "mmpretrain":
+            other = eval(weightport.last["build"], {"mmpretrain": mmpretrain})
+            other.load_state_dict(load(there), strict=True)
+            other.eval()
+            features = other.backbone(image)
+            assert_close(other.head(features) if model.num_classes else features[-1], model(image), 2e-5)
+        back = weightport.convert(there, f"{target}-timm.safetensors", "--target", "timm")
+        assert_same_tensors(load(back), model.state_dict())
+        assert_close(result(built(weightport, back), image), result(model, image), 0)
+
+
+def test_timms_bare_file_needs_its_heads(weightport, tmp_path):
+    bare = save(
+        saved_by_timm(tmp_path / "timm", "eva02_tiny_patch14_224").state_dict(), tmp_path / "bare.pth"
+    )
+    assert weightport.asked(bare, "out.pth", "--target", "original") == {"heads"}
+    weightport.convert(bare, "out.pth", "--target", "original", "--set", "heads=3")
+    assert any("ref_feat_shape = 16" in note for note in weightport.last["notes"])
+
+
+def test_rope_tables_that_timm_does_not_compute_are_inexact(weightport, tmp_path):
+    weights, _, _ = tiny(False, "mean")
+    assert "rope" in weightport.inexact(save(weights, tmp_path / "eva02.pt"), "timm.pth", "--target", "timm")

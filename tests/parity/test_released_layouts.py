@@ -126,17 +126,22 @@ def test_its_configuration_builds_a_model_of_the_planned_shapes(weightport, spar
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("name", ["google/vit-base-patch16-224", "microsoft/resnet-50"])
-def test_another_real_model_is_unknown(weightport, tmp_path, name):
-    assert "unknown family" in weightport.refusal("convert", hub_model(name), "out.safetensors")
+def test_another_real_model_is_unknown(weightport, tmp_path):
+    folder = hub_model("distilbert/distilbert-base-uncased")
+    assert "unknown family" in weightport.refusal("convert", folder, "out.safetensors")
     assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.hub
 @pytest.mark.parametrize(
-    ("name", "family"), [("google-bert/bert-base-uncased", "bert"), ("openai-community/gpt2", "gpt2")]
+    ("name", "family"),
+    [
+        ("google-bert/bert-base-uncased", "bert"),
+        ("openai-community/gpt2", "gpt2"),
+        ("google/vit-base-patch16-224", "vit"),
+    ],
 )
-def test_a_real_language_model_has_one_family_and_no_default_target(weightport, name, family):
+def test_a_real_model_has_one_family_and_no_default_target(weightport, name, family):
     folder = hub_model(name)
     assert claims(weightport, folder) == [(family, "transformers")]
     assert "--target" in weightport.refusal("convert", folder, "out.safetensors")

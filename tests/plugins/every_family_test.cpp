@@ -100,10 +100,12 @@ class EveryFamily : public testing::TestWithParam<std::string> {
     return host.detect(open_model(model), request);
   }
 
-  // GGUF is more than tensors, and changes their values. The parity tests take each family there and back.
+  // GGUF is more than tensors, and changes their values. So does timm for DINOv2's class token, and it takes
+  // only real rope tables of EVA-02. The parity tests take each there and back.
   std::vector<std::string> layouts_of_tensors() const {
     std::vector<std::string> layouts = layouts_;
     std::erase(layouts, "gguf");
+    if (GetParam() == "dinov2" || GetParam() == "eva02") std::erase(layouts, "timm");
     return layouts;
   }
 

@@ -114,6 +114,39 @@ TEST(Recipe2, TakesASizeOfItsRulesFromTheConfiguration) {
   EXPECT_EQ(recipe.convert(there, {.target = "hub"}).output.configs, sample.configs);
 }
 
+TEST(Recipe2, TakesEitherOfTwoLayoutsWithTheSameNames) {
+  const kit::Subject recipe =
+      changed_recipe({{"/layouts/2", R"json({"name": "b", "same_as": "a", "build": "B()"})json"}});
+  const kit::Converted there = recipe.convert(sample_of({{"x", {3}}}), {.target = "b"});
+  EXPECT_THAT(names_of(there.output), ElementsAre("a.x"));
+  EXPECT_EQ(there.plan.at("build"), "B()");
+  EXPECT_EQ(recipe.detect(there.output).layout, "a");
+  EXPECT_EQ(recipe.detect(there.output, {.source = "b"}).layout, "b");
+}
+
+TEST(Recipe2, CountsAMarkOnlyWhereItSaysAndNamesTheLookAlike) {
+  const kit::Subject recipe = changed_recipe(
+      {{"/layouts/0/lacks", R"([{"name": "y", "when": "z", "unless": ["v", "w"], "because": "a twin"}])"}});
+  kit::Sample sample = sample_of({{"x", {1}}, {"y", {1}}});
+  EXPECT_TRUE(recipe.claims(sample));
+  EXPECT_THAT(recipe.detect(sample.set("z", {1})).against, ElementsAre("has 'y': a twin"));
+  EXPECT_TRUE(recipe.claims(sample.set("w", {1})));
+}
+
+TEST(Recipe2, MakesListsRatiosAndLookUpsOfSizes) {
+  const kit::Subject recipe = changed_recipe(
+      {{"/layouts/1/config", R"({"file": "config.json"})"},
+       {"/layouts/1/rules/1", R"({"keep": "{s}.{b}", "shape": ["C{s}"]})"},
+       {"/layouts/1/rules/2", R"({"keep": "head", "shape": ["K"], "optional": true})"},
+       {"/config",
+        R"([{"key": "widths", "size": "C{s}", "each": "s"}, {"key": "depths", "count": "b", "each": "s"},
+                       {"key": "ratio", "ratio": ["C1", "D"]}, {"key": "classes", "size": "K", "otherwise": 0},
+                       {"key": "name", "by": ["s", "D"], "value": [[2, 4, "no"], [2, null, "yes"]]}])"}});
+  const kit::Sample sample = sample_of({{"x", {3}}, {"0.0", {4}}, {"1.0", {7}}, {"1.1", {7}}});
+  EXPECT_EQ(recipe.convert(sample).output.configs.at("config.json"),
+            R"({"widths": [4, 7], "depths": [1, 2], "ratio": 2.4, "classes": 0, "name": "yes"})"_json);
+}
+
 TEST(Recipe2, RefusesEachKindOfFault) {
   const std::vector<std::array<std::string, 3>> faults{
       {"/extends", R"("owner")", "layout 'hub': it has marks, but 'owner' detects"},
@@ -137,6 +170,13 @@ TEST(Recipe2, RefusesEachKindOfFault) {
       {"/config", R"([{"key": "k", "count": "n"}])", "'n' is not an index"},
       {"/config", R"([{"key": "k", "variant": "v"}])", "'v' is not a variant"},
       {"/config", R"([{"key": "k", "size": "D", "value": 1}])", "only one of"},
+      {"/layouts/2", R"({"name": "b", "same_as": "c"})", "must name an earlier layout"},
+      {"/layouts/1/heads", R"({"head.": "ForAnything"})", "needs a 'model_type'"},
+      {"/layouts/1/read_as", R"([["b."]])", "each of 'read_as'"},
+      {"/layouts/1/images", R"({"man": []})", "unknown field 'man'"},
+      {"/layouts/1/config", R"({"timm": {"toy_*": 1}})", "an architecture has"},
+      {"/config", R"([{"key": "k", "by": ["D"], "value": [[1]]}])", "lists of lines"},
+      {"/config", R"([{"key": "k", "ratio": ["D"]}])", "needs two sizes"},
       {"/config", R"([{"key": "k", "assumed": 1}])", "needs a 'because'"},
       {"/config", R"([{"key": "k", "when": "v"}])", "unknown field 'when'"}};
   for (const auto& fault : faults) {

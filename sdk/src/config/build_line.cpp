@@ -23,7 +23,8 @@ std::optional<std::string> filled_slot(std::string_view slot, const Config& conf
   const std::string_view key = slot.substr(0, slot.size() - (is_bare ? 2 : 0));
   if (key.empty() || key.find_first_of(" :,'\"{") != std::string_view::npos) return std::nullopt;
   const Json& value = detail::value_at(config.values(), key);
-  if (value.is_null() && !config.values().contains(key)) return "...";
+  if (value.is_null() && !config.values().contains(key))
+    return config.needs().empty() ? std::nullopt : std::optional<std::string>("...");
   return is_bare && value.is_string() ? value.get<std::string>() : python_literal(value);
 }
 

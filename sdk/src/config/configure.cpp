@@ -199,7 +199,8 @@ class Configurator {
     const Json example = example_of(row);
     for (const std::string& name : settings_of(row)) {
       const ConfigKey key = key_to_set(row, name);
-      if (const auto value = set_value(input_, name, key.words.empty() ? example : key.words.front().second)) {
+      if (const auto value =
+              set_value(input_, name, key.words.empty() ? example : key.words.front().second)) {
         const std::string words = sentence("--set ", name, "=", abridged(*value));
         claims.push_back({meaning_of(key, *value, words), words, name, true});
       }

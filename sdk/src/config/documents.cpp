@@ -122,7 +122,8 @@ Documents find_documents(const ConfigTable& table, const Input& input) {
 std::vector<std::string> unknown_keys(const ConfigTable& table, const Document& document) {
   std::vector<std::string> keys;
   add_unknown_keys(table, table.columns[document.column], document.values, "", keys);
-  std::erase_if(keys, [&](const std::string& key) { return std::ranges::count(document.usual_keys, key) > 0; });
+  std::erase_if(keys,
+                [&](const std::string& key) { return std::ranges::count(document.usual_keys, key) > 0; });
   return keys;
 }
 

@@ -13,13 +13,18 @@ namespace {
 constexpr const char* processor_file = "preprocessor_config.json";
 
 Json imagenet_preparation() {
-  return {{"mean", {0.485, 0.456, 0.406}}, {"std", {0.229, 0.224, 0.225}}, {"size", 224},
-          {"interpolation", "bicubic"},    {"crop_pct", 0.875},            {"crop_mode", "center"}};
+  return {{"mean", {0.485, 0.456, 0.406}},
+          {"std", {0.229, 0.224, 0.225}},
+          {"size", 224},
+          {"interpolation", "bicubic"},
+          {"crop_pct", 0.875},
+          {"crop_mode", "center"}};
 }
 
 // In the words of `imagenet_preparation`.
 Json preparation_in(const Json& file) {
-  const Json& own = file.contains("preprocess_cfg") ? member(file, "preprocess_cfg") : detail::timm_pretrained(file);
+  const Json& own =
+      file.contains("preprocess_cfg") ? member(file, "preprocess_cfg") : detail::timm_pretrained(file);
   Json told = Json::object();
   for (const char* key : {"mean", "std", "interpolation", "crop_pct", "crop_mode"}) {
     if (!member(own, key).is_null()) told[key] = member(own, key);
@@ -51,7 +56,9 @@ std::string fault_in(const Json& how, const Json& channels) {
         {"size", !size.is_null() && size <= largest},
         {"crop_pct", crop.is_number() && crop >= 0.1 && crop <= 1},
         {"crop_mode", how["crop_mode"] == "center" || how["crop_mode"] == "squash"},
-        {"interpolation", std::ranges::any_of(interpolations, [&](const char* each) { return how["interpolation"] == each; })}}) {
+        {"interpolation", std::ranges::any_of(interpolations, [&](const char* each) {
+           return how["interpolation"] == each;
+         })}}) {
     if (!holds) return sentence(key, " = ", detail::abridged(how[key]));
   }
   return "";
@@ -61,20 +68,22 @@ std::string fault_in(const Json& how, const Json& channels) {
 Json processor_for(const Json& how) {
   const Json pillow_filters = {{"nearest", 0}, {"lanczos", 1}, {"bilinear", 2}, {"bicubic", 3}};
   const auto size = how["size"].get<int64_t>();
-  const auto resized = static_cast<int64_t>(std::floor(static_cast<double>(size) / how["crop_pct"].get<double>()));
+  const auto resized =
+      static_cast<int64_t>(std::floor(static_cast<double>(size) / how["crop_pct"].get<double>()));
   const bool squashes = how["crop_mode"] == "squash";
-  return {{"image_processor_type", how.value("processor", "BitImageProcessor")},
-          {"do_convert_rgb", how["mean"].size() == 3},
-          {"do_resize", true},
-          {"size", squashes ? Json{{"height", resized}, {"width", resized}} : Json{{"shortest_edge", resized}}},
-          {"resample", pillow_filters[how["interpolation"].get<std::string>()]},
-          {"do_center_crop", !squashes || resized != size},
-          {"crop_size", {{"height", size}, {"width", size}}},
-          {"do_rescale", true},
-          {"rescale_factor", 1 / 255.0},
-          {"do_normalize", true},
-          {"image_mean", how["mean"]},
-          {"image_std", how["std"]}};
+  return {
+      {"image_processor_type", how.value("processor", "BitImageProcessor")},
+      {"do_convert_rgb", how["mean"].size() == 3},
+      {"do_resize", true},
+      {"size", squashes ? Json{{"height", resized}, {"width", resized}} : Json{{"shortest_edge", resized}}},
+      {"resample", pillow_filters[how["interpolation"].get<std::string>()]},
+      {"do_center_crop", !squashes || resized != size},
+      {"crop_size", {{"height", size}, {"width", size}}},
+      {"do_rescale", true},
+      {"rescale_factor", 1 / 255.0},
+      {"do_normalize", true},
+      {"image_mean", how["mean"]},
+      {"image_std", how["std"]}};
 }
 
 }  // namespace
@@ -91,7 +100,8 @@ void add_image_processor(const ConfigTable& table, const Input& input, const Jso
     for (const auto& [key, value] : own.items()) told.emplace(key, value);
   }
   Config& config = *plan.config;
-  const Json& tower = config.values().contains("vision_config") ? config.values()["vision_config"] : config.values();
+  const Json& tower =
+      config.values().contains("vision_config") ? config.values()["vision_config"] : config.values();
   for (const auto& [key, value] : {std::pair("mean", config.setting("image_mean")),
                                    {"std", config.setting("image_std")},
                                    {"size", config.setting("image_size")},
@@ -107,17 +117,21 @@ void add_image_processor(const ConfigTable& table, const Input& input, const Jso
   }
   how.update(told);
 
-  const Json channels = tower.value("num_channels", Json(3));
+  const Json channels = member(tower, "num_channels").is_null() ? Json(3) : member(tower, "num_channels");
   if (const std::string fault = fault_in(how, channels); !fault.empty()) {
-    plan.notes.push_back(sentence("a folder gets no image processor: none has ", fault, " for ",
-                                  detail::abridged(channels), " channels"));
+    const std::string words =
+        sentence("no image processor has ", fault, " for ", detail::abridged(channels), " channels");
+    if (!config.setting("image_mean").is_null() || !config.setting("image_std").is_null())
+      refuse(words, ". --set image_mean and image_std each take a list in brackets, with a number a channel");
+    plan.notes.push_back(words + ", so a folder gets none");
     return plan.folder->wants.push_back(want);
   }
   plan.folder->files[processor_file] = processor_for(how);
   if (assumed.empty()) return;
-  plan.notes.push_back(sentence("nothing tells how its images were prepared, so a folder's image processor has the usual ",
-                                detail::joined(assumed, ", "),
-                                ". Give --set image_mean=[R,G,B] and image_std=[R,G,B] if training had others"));
+  plan.notes.push_back(
+      sentence("nothing tells how its images were prepared, so a folder's image processor has the usual ",
+               detail::joined(assumed, ", "),
+               ". Give --set image_mean=[R,G,B] and image_std=[R,G,B] if training had others"));
 }
 
 }  // namespace weightport::sdk

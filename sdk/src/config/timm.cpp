@@ -58,7 +58,8 @@ ConfigKey timm_activation() {
   ConfigKey key("act_layer", "gelu");
   for (const char* same : {"gelu", "quick_gelu", "relu", "relu6", "leaky_relu", "silu", "swish", "mish"})
     key.words.emplace_back(same, same);
-  for (const char* tanh : {"gelu_pytorch_tanh", "gelu_new", "gelu_fast"}) key.words.emplace_back(tanh, "gelu_tanh");
+  for (const char* tanh : {"gelu_pytorch_tanh", "gelu_new", "gelu_fast"})
+    key.words.emplace_back(tanh, "gelu_tanh");
   key.words.emplace_back("gelu_python", "gelu");
   return key;
 }
@@ -86,7 +87,8 @@ bool detail::read_timm_document(const ConfigColumn& column, Document& document) 
   const auto entries = entries_for(column.timm_architectures, tagged.substr(0, tagged.find('.')));
   const std::string named = sentence(document.name, " has architecture = ", abridged(name));
   if (entries.empty())
-    document.doubt = named + ", which this family does not know. It may compute otherwise with the same tensors";
+    document.doubt =
+        named + ", which this family does not know. It may compute otherwise with the same tensors";
   for (const Json* entry : entries) {
     if (entry->is_string()) {
       document.doubt = sentence(named, ": ", entry->get<std::string>());

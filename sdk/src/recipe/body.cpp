@@ -175,7 +175,6 @@ Body read_body(const Json& recipe, const Outline& outline, std::span<const detai
     if (!marks.same_as.empty()) body.tables.same_as(name, marks.same_as);
     Output& output = body.outputs[name] = read_output(layout);
     output.spelling = marks.spelling;
-    if (!output.images.is_null()) body.configuration.table.tidy = square_sides;
     ConfigColumn column = within("'config'", [&] { return read_column(name, layout.find("config")); });
     column.untold = layout.text_or("untold", "");
     if (!column.wrapped.empty() && !output.wrapper)
@@ -184,7 +183,9 @@ Body read_body(const Json& recipe, const Outline& outline, std::span<const detai
   });
   read_rows(fields.list("config", most_rows), reader, body.configuration);
 
-  const bool has_images = body.configuration.table.tidy != nullptr;
+  const bool has_images =
+      std::ranges::any_of(body.outputs, [](const auto& each) { return !each.second.images.is_null(); });
+  if (has_images) body.configuration.table.tidy = square_sides;
   for (const Option& option : outline.description.options) {
     if (reader.symbols().contains(option.name)) {
       body.settable_sizes.push_back(option.name);

@@ -27,7 +27,8 @@ ConfigKey read_key(const Json& json) {
                       : ConfigKey(checked_key(fields.text("name")), json_or_null(fields, "if_absent"));
   fields.find("fixed");
   for (const Json& pair : fields.list("words", longest_table)) {
-    if (!pair.is_array() || pair.size() != 2) misuse("each of 'words' is a value and the layout's word for it");
+    if (!pair.is_array() || pair.size() != 2)
+      misuse("each of 'words' is a value and the layout's word for it");
     key.words.emplace_back(pair[0], pair[1]);
   }
   fields.refuse_unknown();

@@ -44,7 +44,8 @@ void check_fact(const Fact& fact, const RuleReader& rules) {
 
 void check_lines(const Json& lines, size_t facts) {
   const auto is_line = [&](const Json& line) { return line.is_array() && line.size() == facts + 1; };
-  if (!lines.is_null() && (!lines.is_array() || lines.size() > longest_table || !std::ranges::all_of(lines, is_line)))
+  if (!lines.is_null() &&
+      (!lines.is_array() || lines.size() > longest_table || !std::ranges::all_of(lines, is_line)))
     misuse("with 'by', 'value' and 'assumed' are lists of lines, each with ", facts, " facts and a value");
 }
 
@@ -112,13 +113,15 @@ RowFacts read_facts(Fields& fields, const RuleReader& rules, const ConfigRow& ro
     if (!is_given("size") && !is_given("count")) misuse("'each' needs a size or a count");
     check_fact({Fact::count, facts.each}, rules);
   }
-  if (facts.value) check_fact(facts.each.empty() ? *facts.value : fact_at(*facts.value, facts.each, 0), rules);
+  if (facts.value)
+    check_fact(facts.each.empty() ? *facts.value : fact_at(*facts.value, facts.each, 0), rules);
   if (is_given("otherwise")) {
     if (!is_given("size")) misuse("'otherwise' needs a size");
     facts.otherwise = fields.require("otherwise");
   }
 
-  for (const Json& size : fields.list("ratio", 2)) check_fact(facts.ratio.emplace_back(size_fact(size)), rules);
+  for (const Json& size : fields.list("ratio", 2))
+    check_fact(facts.ratio.emplace_back(size_fact(size)), rules);
   if (is_given("ratio") && facts.ratio.size() != 2) misuse("'ratio' needs two sizes");
 
   fields.list("by", most_axes);

@@ -27,8 +27,10 @@ Mark read_mark(const Json& json) {
     misuse("a mark is a name, or an object with 'name' and 'shape', not ", excerpt(detail::json_text(json)));
   Fields fields(json);
   Mark mark{checked_mark(fields.text("name")), read_shape(fields, "shape"), fields.text_or("because", "")};
-  if (fields.find("when") != nullptr) mark.when = checked_mark(fields.text("when"));
-  if (fields.find("unless") != nullptr) mark.unless = checked_mark(fields.text("unless"));
+  for (const auto& [key, names] : {std::pair("when", &mark.when), {"unless", &mark.unless}}) {
+    for (const std::string& name : fields.text_or_texts(key)) names->push_back(checked_mark(name));
+    if (names->size() > longest_list) misuse(quote(key), " has more than ", longest_list, " names");
+  }
   fields.refuse_unknown();
   return mark;
 }
@@ -80,7 +82,7 @@ Fingerprint fingerprint_of(const LayoutMarks& marks, const Input& input, const s
     return owner.find(name).has_value();
   };
   const auto counts = [&](const Mark& mark) {
-    return (mark.when.empty() || is_there(mark.when)) && (mark.unless.empty() || !is_there(mark.unless));
+    return std::ranges::all_of(mark.when, is_there) && std::ranges::none_of(mark.unless, is_there);
   };
   for (const Mark& mark : marks.has) {
     if (!counts(mark)) continue;

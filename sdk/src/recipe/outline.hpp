@@ -22,9 +22,9 @@ inline constexpr std::array<std::string_view, 8> body_fields{"blocks", "shared",
 struct Mark {
   std::string name;
   Dims shape{};
-  std::string meaning{};  // the look-alike that it rules out
-  std::string when{};     // it counts only for an input that has this tensor,
-  std::string unless{};   // or lacks this
+  std::string meaning{};              // the look-alike that it rules out
+  std::vector<std::string> when{};    // it counts only for an input that has all of these tensors,
+  std::vector<std::string> unless{};  // and none of these
 };
 
 struct LayoutMarks {

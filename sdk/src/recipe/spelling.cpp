@@ -69,10 +69,13 @@ std::string other_spelling(const Spelling& spelling, std::string name) {
 
 Tensors respelt(const Spelling& spelling, const Input& input, Tensors tensors) {
   if (const std::string prefix = base_prefix(spelling, input); !prefix.empty()) {
-    rename_all(tensors,
-               [&](const std::string& name) { return name.starts_with(prefix) ? name.substr(prefix.size()) : name; });
+    rename_all(tensors, [&](const std::string& name) {
+      return name.starts_with(prefix) ? name.substr(prefix.size()) : name;
+    });
   }
-  const auto shows_other = [&](const auto& named) { return has_part(named.first, spelling.read_as.front().first); };
+  const auto shows_other = [&](const auto& named) {
+    return has_part(named.first, spelling.read_as.front().first);
+  };
   if (spelling.read_as.empty() || std::ranges::none_of(tensors, shows_other)) return tensors;
   rename_all(tensors, [&](std::string name) {
     for (const auto& [other, own] : spelling.read_as) replace_part(name, other, own);
@@ -83,7 +86,8 @@ Tensors respelt(const Spelling& spelling, const Input& input, Tensors tensors) {
 
 bool attach_head(const Spelling& spelling, Plan& plan) {
   const auto head = std::ranges::find_if(spelling.heads, [&](const auto& each) {
-    return std::ranges::any_of(plan.tensors, [&](const auto& named) { return named.first.starts_with(each.first); });
+    return std::ranges::any_of(plan.tensors,
+                               [&](const auto& named) { return named.first.starts_with(each.first); });
   });
   if (head == spelling.heads.end()) return false;
   const Json& values = plan.config->values();
@@ -96,7 +100,8 @@ bool attach_head(const Spelling& spelling, Plan& plan) {
   if (classes.is_array() && !classes.empty() && classes[0].is_string()) {
     const auto name = classes[0].get<std::string>();
     if (name.ends_with(ending))
-      plan.config->put("architectures", Json::array({name.substr(0, name.size() - ending.size()) + head->second}));
+      plan.config->put("architectures",
+                       Json::array({name.substr(0, name.size() - ending.size()) + head->second}));
   }
   return true;
 }

@@ -123,8 +123,7 @@ Model Tables::read(const Input& input, const Tensors& tensors, const Given& give
   facts.counts = matching.counts();
   facts.given = {matching.variants(), given.sizes};
   facts.slices = matching.slices();
-  detail::Translator translator(matching, input, source == target ? &facts.set_aside : nullptr,
-                                facts.slices);
+  detail::Translator translator(matching, input, source == target ? &facts.set_aside : nullptr, facts.slices);
   Model model;
   model.tensors = side == detail::hub_side ? translator.normalise_hub(stated) : translator.translate(stated);
   model.facts_ = std::make_shared<const Model::Facts>(std::move(facts));
