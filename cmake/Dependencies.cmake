@@ -6,7 +6,8 @@ find_package(ZLIB REQUIRED)
 find_package(Deflate REQUIRED)
 find_package(Zstd REQUIRED)
 find_package(DLPack REQUIRED)
+find_package(Highway REQUIRED)
 find_package(Msgpack REQUIRED)
 find_package(LibTorch REQUIRED)
-# Debian 12 has none. Without it, all works but quantising and decoding GGUF's block types.
+# Debian 12 has none. Without it, all works but decoding GGUF's block types.
 find_package(Ggml)

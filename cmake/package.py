@@ -31,6 +31,7 @@ HEADERS = (
     "CLI/CLI.hpp",
     "dlpack/dlpack.h",
     "fmt/format.h",
+    "hwy/highway.h",
     "msgpack/pack.hpp",
     "nlohmann/json.hpp",
 )

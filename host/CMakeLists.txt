@@ -5,13 +5,14 @@ add_library(weightport_core STATIC ${core_sources})
 target_include_directories(weightport_core PUBLIC include src)
 target_link_libraries(weightport_core
   PUBLIC weightport::sdk fmt::fmt-header-only Threads::Threads
-  PRIVATE Boost::headers Deflate::Deflate LibTorch::scalars Msgpack::headers ZLIB::ZLIB Zstd::Zstd ${CMAKE_DL_LIBS})
+  PRIVATE Boost::headers Deflate::Deflate Highway::headers LibTorch::scalars Msgpack::headers ZLIB::ZLIB Zstd::Zstd
+          ${CMAKE_DL_LIBS})
 target_compile_definitions(weightport_core PRIVATE BOOST_DLL_USE_STD_FS)
 set_property(SOURCE src/base/installation.cpp
              PROPERTY COMPILE_DEFINITIONS WEIGHTPORT_VERSION="${PROJECT_VERSION}")
 # The compiler vectorises these loops; short of AVX-512, only if it may compute a value that a branch discards.
 # A fused multiply-add must not change their rounding.
-set_property(SOURCE src/engine/cast.cpp src/arithmetic/affine.cpp src/arithmetic/blockwise.cpp
+set_property(SOURCE src/kernels/kernels.cpp src/engine/cast.cpp src/arithmetic/affine.cpp
                     src/arithmetic/contractions.cpp src/arithmetic/elementwise.cpp
              PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math -fno-math-errno -ffp-contract=off)
 

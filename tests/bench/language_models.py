@@ -1,4 +1,4 @@
-"""The table `gguf`: language models to GGUF, beside llama.cpp."""
+"""The table `gguf`: language models to GGUF and MLX, beside cp and llama.cpp."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from harness import Bench, print_head, print_row, usage
@@ -33,8 +34,9 @@ ONE_BLOCK_OF_70B = LLAMA_1B | {
     "num_attention_heads": 64,
     "tie_word_embeddings": False,
 }
-# The types that are quick enough for every round, and those that run once.
-QUICK_TYPES, SLOW_TYPES = ("q8_0", "q4_0"), ("q4_k_m",)
+# Their arithmetic sets the time, so they take fewer rounds.
+K_QUANTS = ("q4_k_m", "q5_k_m", "q6_k")
+MOST_ROUNDS, K_QUANT_ROUNDS = 5, 3
 
 
 @contextmanager
@@ -53,54 +55,53 @@ def language_model(bench: Bench, layout: Path, config: Mapping[str, object], *fl
         shutil.rmtree(folder)
 
 
-def to_gguf(bench: Bench, name: str, model: Path, kind: str, theirs: Command) -> None:
+def cores() -> str:
+    return str(len(os.sched_getaffinity(0)))
+
+
+def to_type(bench: Bench, name: str, model: Path, kind: str, theirs: Command = ()) -> None:
+    """`theirs` runs once. MLX's types have no underscore."""
     output = bench.scratch / "output.gguf"
-    rounds = 1 if kind in SLOW_TYPES else bench.rounds
-    options = ["--inexact", *(["--quantize", kind] if kind else [])]
+    rounds = min(K_QUANT_ROUNDS, bench.rounds) if kind in K_QUANTS else bench.rounds
+    target = f"{bench.scratch}/mlx/" if kind and "_" not in kind else str(output)
+    options = ["--inexact", *(["--quantize", kind, "--threads", cores()] if kind else [])]
     commands: dict[str, tuple[Command, int]] = {
         "cp": (["cp", "--reflink=never", model / "model.safetensors", output], rounds),
-        "ours": ([bench.program, "convert", model, output, *options], rounds),
+        "ours": ([bench.program, "convert", model, target, *options], rounds),
     }
     if theirs:
         commands["theirs"] = (theirs, 1)
     found = interleaved(commands, bench.scratch)
-    seconds, memory = usage(found["ours"])
-    cells = [
-        name,
-        usage(found["cp"])[0],
-        seconds,
-        f"{found['ours'].seconds / found['cp'].seconds:.2f}",
-        memory,
-    ]
-    print_row(*cells, *(usage(found["theirs"]) if theirs else ("", "")))
+    ours = found["ours"]
+    seconds, memory = usage(ours)
+    cells = [name, usage(found["cp"])[0], seconds, f"{ours.seconds / found['cp'].seconds:.2f}", memory]
+    peer = found.get("theirs")
+    print_row(*cells, *((*usage(peer), f"{peer.seconds / ours.seconds:.1f}") if peer else ("", "", "")))
 
 
 def gguf(bench: Bench) -> None:
-    print_head("work", "cp", "weightport", "× cp", "memory", "llama.cpp", "its memory")
+    print_head("work", "cp", "weightport", "× cp", "memory", "llama.cpp", "its memory", "× as fast")
     output = bench.scratch / "output.gguf"
+    bench = replace(bench, rounds=min(bench.rounds, MOST_ROUNDS))
     if layout := bench.released("llama-3.2-1b"):
         with language_model(bench, layout, LLAMA_1B) as model:
-            if not bench.converter:
+            script: Command = []
+            if bench.converter:
+                script = [sys.executable, bench.converter, model, "--outtype=bf16", "--outfile", output]
+            else:
                 print("skipped: llama.cpp's script, which --converter names", file=sys.stderr)
-            script: Command = [
-                sys.executable,
-                bench.converter or "",
-                model,
-                "--outtype=bf16",
-                "--outfile",
-                output,
-            ]
-            to_gguf(bench, "Llama 3.2 1B", model, "", script if bench.converter else [])
+            to_type(bench, "Llama 3.2 1B", model, "", script)
+            to_type(bench, "the same, MLX `q4`", model, "q4")
             plain = bench.folder / "plain.gguf"
             subprocess.run([bench.program, "convert", model, plain, "--inexact", "--quiet"], check=True)
             os.sync()
             quantize = Path(os.environ["WEIGHTPORT_LLAMA_CPP"], "bin/llama-quantize")
-            cores = str(len(os.sched_getaffinity(0)))
-            for kind in QUICK_TYPES + SLOW_TYPES:
-                to_gguf(bench, f"the same, `{kind}`", model, kind, [quantize, plain, output, kind, cores])
+            for kind in ("q8_0", "q4_0", *K_QUANTS):
+                to_type(bench, f"the same, `{kind}`", model, kind, [quantize, plain, output, kind, cores()])
             plain.unlink()
     if layout := bench.released("llama-3.1-70b"):
         rows = [row for row in layout.open() if ".layers." not in row or ".layers.0." in row]
         (bench.folder / "layout.tsv").write_text("".join(rows))
         with language_model(bench, bench.folder / "layout.tsv", ONE_BLOCK_OF_70B, "--sparse") as model:
-            to_gguf(bench, "Llama 3.1 70B's ends and one block, zeros, `q4_k_m`", model, "q4_k_m", [])
+            name = "Llama 3.1 70B's ends and one block, zeros, `q4_k_m`"
+            to_type(replace(bench, rounds=1), name, model, "q4_k_m")

@@ -254,7 +254,6 @@ def test_exp_is_rounded_rightly(weightport):
         )
 
 
-@pytest.mark.usefixtures("ggml")
 @pytest.mark.parametrize(
     "kind", [Type.Q4_0, Type.Q4_1, Type.Q5_0, Type.Q5_1, Type.Q8_0], ids=lambda kind: kind.name
 )
@@ -270,15 +269,29 @@ def test_quantised_rows_move_as_bytes(weightport, kind):
     np.testing.assert_array_equal(written["moved"], gguf.quantize(np.ascontiguousarray(expected), kind))
 
 
-@pytest.mark.usefixtures("ggml")
 @pytest.mark.parametrize(
-    ("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity"), (1e6, "too large"), (1e30, "too large")]
+    ("value", "word", "stored", "kind"),
+    [
+        (np.nan, "NaN", "F32", "Q4_0"),
+        (np.nan, "NaN", "BF16", "Q4_K"),
+        (np.nan, "NaN", "F16", "MLX"),
+        (-np.inf, "infinity", "F16", "Q8_0"),
+        (np.inf, "infinity", "BF16", "Q6_K"),
+        (np.inf, "infinity", "BF16", "MLX"),
+        (1e6, "too large for Q4_0", "F32", "Q4_0"),
+        (1e30, "too large for Q5_K", "BF16", "Q5_K"),
+        (1e31, "too large to quantise", "F32", "MLX"),
+    ],
 )
-def test_a_value_that_no_block_holds_is_refused_by_name(weightport, value, word):
+def test_a_value_that_no_block_holds_is_refused_by_name(weightport, value, word, stored, kind):
     w = random(2, 256)
     w[1, 7] = value
-    job = planned({"layer.w": w}, out=step("quantize", source("layer.w"), dtype="Q4_0"))
-    words = weightport.refusal(*job, "out.gguf")
+    values = step("cast", source("layer.w"), dtype=stored)
+    if kind == "MLX":
+        out = step("quantize_affine", values, bits=4, group=64, result="scales")
+    else:
+        out = step("quantize", values, dtype=kind)
+    words = weightport.refusal(*planned({"layer.w": w}, out=out), "out.gguf")
     assert "'layer.w'" in words
     assert word in words
 

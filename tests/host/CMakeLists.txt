@@ -1,6 +1,8 @@
 weightport_add_test(base_test FOLDER base LINK weightport_core)
 weightport_add_test(plan_test FOLDER plan LINK weightport_core)
 weightport_add_test(engine_test FOLDER engine LINK weightport_core)
+weightport_add_test(encoders_test FOLDER kernels LINK weightport_core ${CMAKE_DL_LIBS})
+target_compile_definitions(encoders_test PRIVATE GGML_LIBRARY="${Ggml_LIBRARY}")
 weightport_add_test(pieces_test FOLDER pieces LINK weightport_core)
 weightport_add_test(api_test FOLDER api LINK weightport::host nlohmann_json::nlohmann_json)
 weightport_add_test(formats_test FOLDER formats LINK weightport_core ZLIB::ZLIB)

@@ -1,10 +1,10 @@
 #include "arithmetic/blockwise.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "base/error.hpp"
+#include "engine/cast.hpp"
 
 namespace weightport {
 namespace {
@@ -31,6 +31,20 @@ void place_blocks(const std::byte* made, Box blocks, std::int64_t block_bytes, c
     axes.push_back({end - start, from[axis], to[axis]});
   }
   strided_copy(made, out, axes, 1);
+}
+
+[[noreturn]] void refuse_weights(BlockValues weights, std::string_view name, std::string_view purpose) {
+  std::vector<double> values(weights.bytes.size() / element_size(weights.dtype));
+  values_as_doubles(weights.dtype, weights.bytes, values.data());
+  float largest = 0;
+  for (const double value : values) {
+    if (!std::isfinite(value)) {
+      fail(Failure::misfit, "{} holds {}, which cannot be quantised", quote(name),
+           std::isnan(value) ? "NaN" : "infinity");
+    }
+    largest = std::max(largest, static_cast<float>(std::abs(value)));
+  }
+  fail(Failure::misfit, "{} holds {}, which is too large {}", quote(name), largest, purpose);
 }
 
 }  // namespace
@@ -74,18 +88,15 @@ std::span<std::byte> gather_blocks(const Mosaic& mosaic, Box blocks, std::int64_
   return {bytes, size};
 }
 
-FiniteRun gather_finite(const Mosaic& values, const Box& blocks, std::int64_t per_block, Scratch& scratch) {
-  const std::span bytes = gather_blocks(values, blocks, per_block, scratch, 0);
-  const std::span<const float> run(floats_at(bytes.data()), bytes.size() / sizeof(float));
-  // Magnitudes are in the order of their bits, with NaN last.
-  std::int32_t bits = 0;
-  for (const float value : run) bits = std::max(bits, std::bit_cast<std::int32_t>(value) & 0x7fff'ffff);
-  const auto largest = std::bit_cast<float>(bits);
-  if (!std::isfinite(largest)) {
-    fail(Failure::misfit, "{} holds {}, which cannot be quantised", quote(name_in(values)),
-         std::isnan(largest) ? "NaN" : "infinity");
-  }
-  return {run, largest};
+Mosaic quantised(const Mosaic& values, DType dtype, Block block, std::string purpose, Encode encode) {
+  // An encoder widens BF16 as it reads, which spares most models a pass.
+  auto fill = [block, source = values.dtype == DType::bf16 ? values : casted(values, DType::f32),
+               purpose = std::move(purpose),
+               encode = std::move(encode)](const Box& blocks, std::byte* out, Scratch& scratch) {
+    const BlockValues weights{source.dtype, gather_blocks(source, blocks, block.elements, scratch, 0)};
+    if (!encode(weights, out)) refuse_weights(weights, name_in(source), purpose);
+  };
+  return blockwise(dtype, block, values, block.elements, std::move(fill));
 }
 
 }  // namespace weightport

@@ -16,12 +16,11 @@ Mosaic blockwise(DType dtype, Block block, const Mosaic& operand, std::int64_t p
 std::span<std::byte> gather_blocks(const Mosaic& mosaic, Box blocks, std::int64_t per_block, Scratch& scratch,
                                    std::size_t operand);
 
-struct FiniteRun {
-  std::span<const float> values;
-  float largest = 0;  // magnitude
-};
+// Writes the blocks for these weights, and returns whether they hold them.
+using Encode = std::function<bool(BlockValues weights, std::byte* out)>;
 
-// The same for an F32 mosaic that is to be quantised. Refuses NaN and infinity by the tensor's name.
-FiniteRun gather_finite(const Mosaic& values, const Box& blocks, std::int64_t per_block, Scratch& scratch);
+// Throws Failure::misfit, as it runs and by the tensor's name, for NaN, infinity, or a value that is "too
+// large" and then `purpose`.
+Mosaic quantised(const Mosaic& values, DType dtype, Block block, std::string purpose, Encode encode);
 
 }  // namespace weightport

@@ -1,7 +1,6 @@
 #include "arithmetic/contractions.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "arithmetic/kept.hpp"
@@ -18,10 +17,6 @@ constinit Allowance for_results(std::int64_t{8} << 20);
 constexpr std::int64_t terms_at_once = 64 << 10;
 // A shorter run of a row is slow to read.
 constexpr std::int64_t columns_at_once = 4096;
-constexpr std::int64_t depth_at_once = 32;
-// Of the sums in registers, each two wide. That leaves AVX2 the four that it needs for the terms.
-constexpr std::int64_t register_rows = 6;
-constexpr std::int64_t floats_ahead = 32;
 
 void require_finite(const std::byte* results, const Box& box, std::string_view name) {
   if (has_non_finite(DType::f32, {results, byte_size(DType::f32, box.size)}))
@@ -42,88 +37,19 @@ void add_terms(std::span<const float> terms, std::int64_t length, std::int64_t w
   }
 }
 
-// Part of a product: `out` [rows, columns] gains `left` [rows, depth] times `right` [depth, columns].
-struct Panel {
-  std::int64_t rows, depth, columns;
-  const float* left;
-  std::int64_t left_stride;
-  const float* right;
-  std::int64_t right_stride;
-  float* out;
-  std::int64_t out_stride;
-  bool is_first;  // `out` holds nothing yet
-};
-
-// NOLINTBEGIN(modernize-avoid-c-arrays): a template argument would lose the vector attribute
-
-// The columns from `first` on that fill two registers. Each lane is another output, so no sum is reordered.
-template <int LaneCount>
-[[gnu::always_inline]] inline void multiply_strip(const Panel& panel, std::int64_t first, std::size_t bytes) {
-  using Vector [[gnu::vector_size(LaneCount * sizeof(float))]] = float;
-  // Rows that lie a power of two apart would push each other out of the cache.
-  Vector strip[depth_at_once][2];
-  for (std::int64_t k = 0; k < panel.depth; ++k) {
-    if (bytes < sizeof strip[k]) strip[k][0] = strip[k][1] = Vector{};
-    const float* terms = panel.right + (k * panel.right_stride);
-    std::memcpy(strip[k], terms + first, bytes);
-    // These are more rows than the processor follows by itself.
-    __builtin_prefetch(terms + std::min(first + floats_ahead, panel.columns - 1));
-  }
-  for (std::int64_t top = 0; top < panel.rows; top += register_rows) {
-    // Beyond the last row, that one is computed again.
-    const auto row = [&](std::int64_t i) { return std::min(top + i, panel.rows - 1); };
-    Vector sums[register_rows][2];
-#pragma GCC unroll 6
-    for (std::int64_t i = 0; i < register_rows; ++i) {
-      Vector before[2] = {};
-      if (!panel.is_first) std::memcpy(before, panel.out + (row(i) * panel.out_stride) + first, bytes);
-      sums[i][0] = before[0];
-      sums[i][1] = before[1];
-    }
-    for (std::int64_t k = 0; k < panel.depth; ++k) {
-#pragma GCC unroll 6
-      for (std::int64_t i = 0; i < register_rows; ++i) {
-        const float factor = panel.left[(row(i) * panel.left_stride) + k];
-        sums[i][0] += strip[k][0] * factor;
-        sums[i][1] += strip[k][1] * factor;
-      }
-    }
-#pragma GCC unroll 6
-    for (std::int64_t i = 0; i < register_rows; ++i) {
-      const Vector after[2] = {sums[i][0], sums[i][1]};
-      std::memcpy(panel.out + (row(i) * panel.out_stride) + first, after, bytes);
-    }
-  }
-}
-
-// NOLINTEND(modernize-avoid-c-arrays)
-
-void multiply_panel(const Panel& whole, Simd simd) {
-  with_simd(simd, [&]<int LaneCount>(Lanes<LaneCount> /*lanes*/) {
-    const Panel panel = whole;  // which no store can then change
-    constexpr std::int64_t width = std::int64_t{2} * LaneCount;
-    std::int64_t first = 0;
-    for (; first + width <= panel.columns; first += width)
-      multiply_strip<LaneCount>(panel, first, width * sizeof(float));
-    if (first < panel.columns)
-      multiply_strip<LaneCount>(panel, first, (panel.columns - first) * sizeof(float));
-  });
-}
-
 void multiply_box(Kept& left, Kept& right, std::int64_t depth, const Box& box, float* out, Scratch& scratch,
-                  Simd simd) {
-  constexpr std::int64_t rows_at_once = terms_at_once / depth_at_once;
+                  const Kernels& kernels) {
+  constexpr std::int64_t rows_at_once = terms_at_once / Panel::deepest;
   for (std::int64_t top = 0; top < box.size[0]; top += rows_at_once) {
     const std::int64_t rows = std::min(rows_at_once, box.size[0] - top);
-    for (std::int64_t k = 0; k < depth; k += depth_at_once) {
-      const std::int64_t terms = std::min(depth_at_once, depth - k);
+    for (std::int64_t k = 0; k < depth; k += Panel::deepest) {
+      const std::int64_t terms = std::min(Panel::deepest, depth - k);
       const StridedFloats a = left.read({{box.start[0] + top, k}, {rows, terms}}, scratch, 0);
       for (std::int64_t first = 0; first < box.size[1]; first += columns_at_once) {
         const std::int64_t columns = std::min(columns_at_once, box.size[1] - first);
         const StridedFloats b = right.read({{k, box.start[1] + first}, {terms, columns}}, scratch, 1);
-        multiply_panel({rows, terms, columns, a.first, a.strides[0], b.first, b.strides[0],
-                        out + (top * box.size[1]) + first, box.size[1], k == 0},
-                       simd);
+        kernels.multiply({rows, terms, columns, a.first, a.strides[0], b.first, b.strides[0],
+                          out + (top * box.size[1]) + first, box.size[1], k == 0});
       }
     }
   }
@@ -156,13 +82,13 @@ Mosaic sums_along(const Mosaic& values, std::size_t axis) {
                      std::max(terms_at_once / values.shape[axis], side_by_side), for_results);
 }
 
-Mosaic matrix_product(const Mosaic& left, const Mosaic& right, Simd simd) {
+Mosaic matrix_product(const Mosaic& left, const Mosaic& right, const Kernels& kernels) {
   const std::int64_t depth = left.shape[1];
   const std::string_view name = name_in(left).empty() ? name_in(right) : name_in(left);
-  auto fill = [=, a = std::make_shared<Kept>(left, terms_at_once, for_operands),
+  auto fill = [=, &kernels, a = std::make_shared<Kept>(left, terms_at_once, for_operands),
                b = std::make_shared<Kept>(right, terms_at_once, for_operands)](const Box& box, std::byte* out,
                                                                                Scratch& scratch) {
-    multiply_box(*a, *b, depth, box, floats_at(out), scratch, simd);
+    multiply_box(*a, *b, depth, box, floats_at(out), scratch, kernels);
     require_finite(out, box, name);
   };
   const Shape shape{left.shape[0], right.shape[1]};

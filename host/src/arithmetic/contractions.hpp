@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/mosaic.hpp"
-#include "engine/simd.hpp"
+#include "kernels/kernels.hpp"
 
 namespace weightport {
 
@@ -11,6 +11,6 @@ namespace weightport {
 Mosaic sums_along(const Mosaic& values, std::size_t axis);
 
 // [M, K] times [K, N]. Each product and each sum is rounded to F32.
-Mosaic matrix_product(const Mosaic& left, const Mosaic& right, Simd simd = best_simd());
+Mosaic matrix_product(const Mosaic& left, const Mosaic& right, const Kernels& kernels = best_kernels());
 
 }  // namespace weightport

@@ -1,38 +1,13 @@
 #include "arithmetic/elementwise.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <functional>
 #include <numbers>
 
 #include "arithmetic/floats.hpp"
 
 namespace weightport {
 namespace {
-
-// Sets each of `out` to what `Combine` makes of the two, each of which steps by 0 or 1 and may be `out`.
-// Returns whether any is infinite or NaN where its operands were not.
-template <class Combine, int StepA, int StepB>
-[[gnu::always_inline]] inline bool combine_run(const float* a, const float* b, float* out,
-                                               std::int64_t count) {
-  // Magnitudes are in the order of their bits: finite, infinite, NaN.
-  const auto magnitude = [](float value) { return std::bit_cast<std::int32_t>(value) & 0x7fff'ffff; };
-  constexpr std::int32_t infinite = 0x7f80'0000;
-  const float only_a = *a;
-  const float only_b = *b;
-  std::int32_t is_spoilt = 0;
-  for (std::int64_t i = 0; i < count; ++i) {
-    const float first = StepA == 0 ? only_a : a[i];
-    const float second = StepB == 0 ? only_b : b[i];
-    const float result = Combine()(first, second);
-    const std::int32_t worst = std::max(std::max(magnitude(first), magnitude(second)), infinite - 1);
-    is_spoilt |= std::min(magnitude(result), infinite + 1) > worst ? 1 : 0;
-    // Which of two NaNs comes out would depend on the instructions.
-    out[i] = magnitude(first) > infinite ? first : result;
-  }
-  return is_spoilt != 0;
-}
 
 // The share of a box that an operand has, whose other axes are broadcast.
 Box box_in(const Mosaic& operand, Box box) {
@@ -64,16 +39,13 @@ CopyAxes steps_through(const Shape& size, const Shape& first, const Shape& secon
   return steps;
 }
 
-template <class Combine>
-bool combine_runs(const float* a, const float* b, float* out, const CopyAxes& steps) {
+bool combine_runs(Arithmetic arithmetic, const float* a, const float* b, float* out, const CopyAxes& steps) {
   const CopyAxis run = steps.back();
+  const Kernels& kernels = best_kernels();
   bool is_spoilt = false;
   for_each_position(std::span(steps).first(steps.size() - 1), [&](std::int64_t in_a, std::int64_t in_b) {
-    is_spoilt |= with_simd(best_simd(), [&](auto /*lanes*/) {
-      if (run.from == 0) return combine_run<Combine, 0, 1>(a + in_a, b + in_b, out, run.length);
-      if (run.to == 0) return combine_run<Combine, 1, 0>(a + in_a, b + in_b, out, run.length);
-      return combine_run<Combine, 1, 1>(a + in_a, b + in_b, out, run.length);
-    });
+    is_spoilt |=
+        kernels.combine(arithmetic, {a + in_a, run.from == 0}, {b + in_b, run.to == 0}, out, run.length);
     out += run.length;
   });
   return is_spoilt;
@@ -86,8 +58,8 @@ void gather_with_idle_scratch(const Mosaic& values, const Box& box, std::byte* o
 }
 
 // `fault` is what a message calls a result that is not finite.
-template <class Combine>
-Mosaic combined(const Mosaic& a, const Mosaic& b, const Shape& shape, std::string_view fault) {
+Mosaic combined(Arithmetic arithmetic, const Mosaic& a, const Mosaic& b, const Shape& shape,
+                std::string_view fault) {
   const std::string_view name = name_in(a).empty() ? name_in(b) : name_in(a);
   auto fill = [=, first = casted(a, DType::f32), second = casted(b, DType::f32)](
                   const Box& box, std::byte* out, Scratch& scratch) {
@@ -102,7 +74,7 @@ Mosaic combined(const Mosaic& a, const Mosaic& b, const Shape& shape, std::strin
     const float* seconds =
         second_waits ? floats_at(out) : gather_floats(second, of_second, scratch, 0).data();
     const CopyAxes steps = steps_through(box.size, of_first.size, of_second.size);
-    if (combine_runs<Combine>(firsts, seconds, floats_at(out), steps)) fail_arithmetic(name, fault);
+    if (combine_runs(arithmetic, firsts, seconds, floats_at(out), steps)) fail_arithmetic(name, fault);
   };
   return computed_mosaic(DType::f32, shape, name, std::move(fill),
                          a.shape == shape || b.shape == shape ? grain_of(a.shape == shape ? a : b) : Shape());
@@ -122,15 +94,15 @@ float exponential(float value) {
 }  // namespace
 
 Mosaic sum_of(const Mosaic& a, const Mosaic& b, const Shape& shape) {
-  return combined<std::plus<>>(a, b, shape, "a sum overflows");
+  return combined(Arithmetic::add, a, b, shape, "a sum overflows");
 }
 
 Mosaic product_of(const Mosaic& a, const Mosaic& b, const Shape& shape) {
-  return combined<std::multiplies<>>(a, b, shape, "a product overflows");
+  return combined(Arithmetic::multiply, a, b, shape, "a product overflows");
 }
 
 Mosaic quotient_of(const Mosaic& a, const Mosaic& b, const Shape& shape) {
-  return combined<std::divides<>>(a, b, shape, "a divisor is zero, or too near it");
+  return combined(Arithmetic::divide, a, b, shape, "a divisor is zero, or too near it");
 }
 
 Mosaic root_of(const Mosaic& values) {

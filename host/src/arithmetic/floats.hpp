@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <span>
-#include <type_traits>
 
 #include "base/error.hpp"
 #include "engine/computation.hpp"
@@ -40,26 +39,6 @@ void for_each_part(const Box& box, std::int64_t most, const Visit& visit, std::s
 [[noreturn]] inline void fail_arithmetic(std::string_view name, std::string_view fault) {
   fail(Failure::misfit, "what is computed from {} would not be finite: {}",
        name.empty() ? "constants" : quote(name), fault);
-}
-
-// How many floats a register holds.
-template <int Count>
-using Lanes = std::integral_constant<int, Count>;
-
-template <class Loop>
-[[gnu::flatten]] WEIGHTPORT_AVX512 auto with_avx512(const Loop& loop) {
-  return loop(Lanes<16>());
-}
-
-template <class Loop>
-[[gnu::flatten]] WEIGHTPORT_AVX2 auto with_avx2(const Loop& loop) {
-  return loop(Lanes<8>());
-}
-
-// Runs `loop` as it is compiled for these instructions, and tells it their Lanes.
-template <class Loop>
-auto with_simd(Simd simd, const Loop& loop) {
-  return simd == Simd::avx512 ? with_avx512(loop) : simd == Simd::avx2 ? with_avx2(loop) : loop(Lanes<4>());
 }
 
 }  // namespace weightport

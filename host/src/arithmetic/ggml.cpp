@@ -19,7 +19,6 @@ namespace {
 constexpr const char* ggml_file = "weightport-ggml.so";
 
 struct Ggml {
-  decltype(&ggml_quantize_chunk) quantize = nullptr;
   decltype(&ggml_get_type_traits) traits = nullptr;
   std::string fault;
 };
@@ -33,9 +32,8 @@ Ggml load_ggml() {
   void* library = dlopen(path->c_str(), RTLD_NOW | RTLD_LOCAL);
   std::set_terminate(own);
   if (library == nullptr) return {.fault = escape(dlerror())};
-  Ggml found{reinterpret_cast<decltype(Ggml::quantize)>(dlsym(library, "ggml_quantize_chunk")),
-             reinterpret_cast<decltype(Ggml::traits)>(dlsym(library, "ggml_get_type_traits"))};
-  if (found.quantize == nullptr || found.traits == nullptr) found.fault = "it is not ggml";
+  Ggml found{reinterpret_cast<decltype(Ggml::traits)>(dlsym(library, "ggml_get_type_traits"))};
+  if (found.traits == nullptr) found.fault = "it is not ggml";
   return found;
 }
 
@@ -56,12 +54,8 @@ ggml_type ggml_type_of(DType dtype) {
 bool has_ggml() { return loaded_ggml().fault.empty(); }
 
 void require_ggml() {
-  if (!has_ggml()) fail(Failure::helper, "GGUF's block types need {}: {}", ggml_file, loaded_ggml().fault);
-}
-
-void ggml_encode(DType dtype, std::span<const float> values, std::byte* out) {
-  const ggml_type type = ggml_type_of(dtype);
-  loaded_ggml().quantize(type, values.data(), out, 0, 1, std::ssize(values), nullptr);
+  if (!has_ggml())
+    fail(Failure::helper, "decoding GGUF's block types needs {}: {}", ggml_file, loaded_ggml().fault);
 }
 
 void ggml_decode(DType dtype, const std::byte* blocks, std::span<float> out) {
@@ -79,11 +73,11 @@ bool has_ggml() { return false; }
 
 void require_ggml() {
   fail(Failure::helper,
-       "GGUF's block types need ggml, and this weightport was built without it. The archive and the wheel "
+       "decoding GGUF's block types needs ggml, and this weightport was built without it. The archive and "
+       "the wheel "
        "have it, and so has a build by the conda route");
 }
 
-void ggml_encode(DType /*dtype*/, std::span<const float> /*values*/, std::byte* /*out*/) { require_ggml(); }
 void ggml_decode(DType /*dtype*/, const std::byte* /*blocks*/, std::span<float> /*out*/) { require_ggml(); }
 
 }  // namespace weightport

@@ -1,4 +1,4 @@
-// ggml's encoders and decoders. Its library is loaded when first needed, so that no other job pays for it.
+// ggml's decoders. Its library is loaded when first needed, so that no other job pays for it.
 #pragma once
 
 #include <cstddef>
@@ -8,11 +8,10 @@
 namespace weightport {
 
 bool has_ggml();
-// Throws Failure::helper, saying where to get it. So do the two below.
+// Throws Failure::helper, saying where to get it. So does ggml_decode.
 void require_ggml();
 
 // Of whole blocks.
-void ggml_encode(DType dtype, std::span<const float> values, std::byte* out);
 void ggml_decode(DType dtype, const std::byte* blocks, std::span<float> out);
 
 }  // namespace weightport

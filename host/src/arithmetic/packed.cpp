@@ -58,25 +58,9 @@ bool is_decoded_by_ggml(DType dtype) {
 }
 
 Mosaic encoded(const Mosaic& values, DType dtype) {
-  const Block block = block_of(dtype);
-  auto fill = [=, floats = casted(values, DType::f32)](const Box& blocks, std::byte* out, Scratch& scratch) {
-    const auto [run, largest] = gather_finite(floats, blocks, block.elements, scratch);
-    // A block's scales are F16. From this far beyond them, an encoder's own sums may overflow.
-    constexpr float beyond_any_scale = 1e10F;
-    constexpr float within_any_scale = 16'000;
-    bool overflows = largest > beyond_any_scale;
-    if (!overflows) ggml_encode(dtype, run, out);
-    if (!overflows && largest > within_any_scale) {
-      const std::span back(floats_at(scratch.operands[1].with_room_for(run.size_bytes())), run.size());
-      ggml_decode(dtype, out, back);
-      overflows = !std::ranges::all_of(back, [](float value) { return std::isfinite(value); });
-    }
-    if (overflows) {
-      fail(Failure::misfit, "{} holds {}, which is too large for {}", quote(name_in(floats)), largest,
-           name_of(dtype));
-    }
-  };
-  return blockwise(DType::u8, block, values, block.elements, std::move(fill));
+  return quantised(
+      values, DType::u8, block_of(dtype), text_of("for {}", name_of(dtype)),
+      [dtype](BlockValues weights, std::byte* out) { return best_kernels().encode(dtype, weights, out); });
 }
 
 Mosaic decoded(const Mosaic& bytes, DType dtype, const Shape& shape) {

@@ -4,7 +4,7 @@
 #include <span>
 #include <weightport/tensor.hpp>
 
-#include "engine/simd.hpp"
+#include "kernels/kernels.hpp"
 
 namespace weightport {
 
@@ -13,7 +13,7 @@ enum class CastOutcome { sound, nan, overflow };
 
 // Converts `count` values from any floating-point type to f64, f32, f16 or bf16, as PyTorch does.
 [[nodiscard]] CastOutcome cast_values(DType from, const std::byte* in, DType to, std::byte* out,
-                                      std::size_t count, Simd simd = best_simd());
+                                      std::size_t count, const Kernels& kernels = best_kernels());
 
 // The values of any dtype, one for each element, two for a complex one, and one for each byte of a packed
 // one. `out` has room for them.

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/simd.hpp"
+#include "kernels/kernels.hpp"
 
 namespace weightport {
 
@@ -38,6 +38,6 @@ void for_each_position(std::span<const CopyAxis> axes, const Visit& visit, std::
 
 // Copies elements of 1, 2, 4 or 8 bytes between two strided arrays that do not overlap.
 void strided_copy(const std::byte* from, std::byte* to, const CopyAxes& axes, std::size_t element_size,
-                  Simd simd = best_simd());
+                  const Kernels& kernels = best_kernels());
 
 }  // namespace weightport

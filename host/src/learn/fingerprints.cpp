@@ -2,46 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 
 #include "engine/cast.hpp"
 #include "engine/stream.hpp"
+#include "kernels/element_hash.hpp"
 
 namespace weightport::learning {
 namespace {
-
-// In 32 bits until the last step, which every set of vector instructions can multiply.
-template <class Word>
-[[gnu::always_inline]] inline std::uint64_t hash_at(const std::byte* bytes, std::size_t index) {
-  Word word = 0;
-  std::memcpy(&word, bytes + (index * sizeof(Word)), sizeof(Word));
-  auto mixed = static_cast<std::uint32_t>(word) * 0x9E3779B1U;
-  if constexpr (sizeof(Word) == 8) mixed += static_cast<std::uint32_t>(word >> 32U) * 0xC2B2AE3DU;
-  mixed = (mixed ^ (mixed >> 15U)) * 0x85EBCA77U;
-  return std::uint64_t{mixed} * (mixed ^ (mixed >> 13U) ^ 0x27D4EB2FU);
-}
-
-template <class Word>
-[[gnu::always_inline]] inline std::uint64_t sum_words(const std::byte* bytes, std::size_t count) {
-  constexpr std::size_t batch = 64;  // a fixed count, which the compiler vectorises
-  std::uint64_t sum = 0;
-  for (; count >= batch; count -= batch, bytes += batch * sizeof(Word)) {
-    for (std::size_t i = 0; i < batch; ++i) sum += hash_at<Word>(bytes, i);
-  }
-  for (std::size_t i = 0; i < count; ++i) sum += hash_at<Word>(bytes, i);
-  return sum;
-}
-
-template <class Word>
-WEIGHTPORT_AVX2 std::uint64_t sum_words_widely(const std::byte* bytes, std::size_t count) {
-  return sum_words<Word>(bytes, count);
-}
-
-template <class Word>
-std::uint64_t sum_of_words(const std::byte* bytes, std::size_t count) {
-  static const bool is_wide = best_simd() != Simd::baseline;
-  return is_wide ? sum_words_widely<Word>(bytes, count) : sum_words<Word>(bytes, count);
-}
 
 // Calls `visit` with a word of the values' size, and runs of them in that precision.
 template <class Visit>
@@ -70,7 +37,7 @@ void for_each_run(DType dtype, std::span<const std::byte> bytes, DType precision
 std::uint64_t sum_of_hashes(DType dtype, std::span<const std::byte> bytes, DType precision) {
   std::uint64_t sum = 0;
   for_each_run(dtype, bytes, precision, [&](auto word, const std::byte* values, std::size_t count) {
-    sum += sum_of_words<decltype(word)>(values, count);
+    sum += best_kernels().sum_hashes(sizeof word, values, count);
   });
   return sum;
 }
@@ -116,7 +83,7 @@ std::vector<std::uint64_t> sums_along(const Item& item, std::size_t axis, Worker
         done += run;
       } else {
         const std::size_t run = std::min(left, count - done);
-        sums[slice] += sum_of_words<Word>(values + (done * sizeof(Word)), run);
+        sums[slice] += best_kernels().sum_hashes(sizeof word, values + (done * sizeof(Word)), run);
         done += run;
         left -= run;
         if (left > 0) continue;

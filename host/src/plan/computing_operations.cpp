@@ -204,7 +204,6 @@ struct Quantize final : Operation {
   Mosaic lower(const Expression& node) const override {
     return encoded(lower_in_shape(node.operands[0]), node.dtype);
   }
-  void check_tools() const override { require_ggml(); }
   bool is_costly() const override { return true; }
 };
 
@@ -248,7 +247,7 @@ struct PackMxfp4 final : Operation {
 
 Affine read_affine(Fields& fields) {
   const Affine scheme{fields.integer("bits"), fields.integer("group")};
-  if (scheme.bits < 2 || scheme.bits > 8 || scheme.group < 32 || scheme.group > 1024 ||
+  if (scheme.bits < 2 || scheme.bits > 8 || scheme.group < 32 || scheme.group > Affine::largest_group ||
       scheme.group % 32 != 0)
     fail(Failure::bad_plan, "'bits' must be from 2 to 8, and 'group' a multiple of 32 up to 1024");
   return scheme;
