@@ -3,11 +3,10 @@
 import json
 import math
 import os
-import struct
 from pathlib import Path
 
 import pytest
-from parity import hub_model, need, torch
+from parity import hub_model, need, save_sparse, torch
 
 # A layout file has a row for each tensor of a released model: name, dtype and sizes, between tabs.
 FOLDER = os.environ.get("WEIGHTPORT_LAYOUTS")
@@ -15,7 +14,6 @@ LAYOUTS = sorted(Path(FOLDER).glob("*.tsv")) if FOLDER else []
 # The generators' single files are tested in generators/, with the diffusers that has their classes.
 LAYOUTS = [layout for layout in LAYOUTS if not layout.stem.endswith("-single")]
 NO_LAYOUTS = pytest.param(None, marks=pytest.mark.skip(reason="WEIGHTPORT_LAYOUTS names no layout files"))
-BYTES = {"F32": 4, "F16": 2, "BF16": 2, "I64": 8, "I32": 4}
 LEAST_CLAIM = 0.75
 
 
@@ -54,24 +52,8 @@ def settings_for(layout):
 
 @pytest.fixture
 def sparse(tmp_path):
-    """Writes zeros of the given types and shapes, which take no room. One tensor may be made to differ."""
     path = tmp_path / "model.safetensors"
-
-    def write(tensors, distinct=None):
-        header, end = {}, 0
-        for name, (dtype, shape) in tensors.items():
-            start, end = end, end + math.prod(shape) * BYTES[dtype]
-            header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
-        text = json.dumps(header).encode()
-        with path.open("wb") as file:
-            file.write(struct.pack("<Q", len(text)) + text)
-            file.truncate(file.tell() + end)
-            if distinct:
-                file.seek(header[distinct]["data_offsets"][0], os.SEEK_CUR)
-                file.write(b"\x01")
-        return path
-
-    yield write
+    yield lambda tensors, distinct=None: save_sparse(tensors, path, distinct)
     path.unlink(missing_ok=True)
 
 

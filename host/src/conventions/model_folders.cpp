@@ -40,12 +40,13 @@ bool is_loaders_name(std::string_view name) {
   if (stem == "consolidated") return is_in({".pth", ".safetensors"});
   if (is_any_of(stem, {"flax_model", "diffusion_flax_model"})) return is_in({".msgpack"});
   if (is_any_of(stem, {"tf_model", "rust_model"})) return is_in({".h5", ".ot"});
-  return is_any_of(stem,
-                   {"pytorch_model", "diffusion_pytorch_model", "adapter_model", "pytorch_lora_weights"}) &&
+  return is_any_of(stem, {"pytorch_model", "diffusion_pytorch_model", "adapter_model", "pytorch_lora_weights",
+                          "open_clip_model", "open_clip_pytorch_model"}) &&
          is_in({".safetensors", ".bin"});
 }
 
 UsualWeights usual_weights_for(std::string_view input_name) {
+  if (input_name.starts_with("open_clip_")) return {"open_clip_model.safetensors", false};
   for (const UsualWeights known :
        {UsualWeights{"diffusion_pytorch_model.safetensors"}, UsualWeights{"adapter_model.safetensors", false},
         UsualWeights{"pytorch_lora_weights.safetensors", false}, UsualWeights{"flax_model.msgpack"},
@@ -136,8 +137,9 @@ void follow_config(Json& generation, const Json& config, const std::set<std::str
 }
 
 bool is_model_config(const Json& config) {
-  return std::ranges::any_of(Words{"model_type", "architectures", "_class_name", "n_layers", "peft_type"},
-                             [&](std::string_view key) { return config.contains(key); });
+  return std::ranges::any_of(
+      Words{"model_type", "architectures", "_class_name", "n_layers", "peft_type", "model_cfg"},
+      [&](std::string_view key) { return config.contains(key); });
 }
 
 bool describe_one_model(const Json& first, const Json& second) {

@@ -12,8 +12,8 @@
 
 namespace weightport {
 
-inline constexpr std::array<std::string_view, 3> config_names{"config.json", "params.json",
-                                                              "adapter_config.json"};
+inline constexpr std::array<std::string_view, 4> config_names{"config.json", "params.json",
+                                                              "adapter_config.json", "open_clip_config.json"};
 inline constexpr std::string_view pipeline_index = "model_index.json";
 // The layout in which a whole pipeline is one file.
 inline constexpr std::string_view single_file_layout = "single-file";

@@ -82,12 +82,17 @@ Json left_out_json(const Weights& weights) {
   return list;
 }
 
+// A dot leads into an object.
+Json configured_value(const Json& config, const std::string& key) {
+  if (config.contains(key)) return config[key];
+  const std::size_t dot = key.find('.');
+  const auto inner = config.find(key.substr(0, dot));
+  return inner == config.end() ? Json() : configured_value(*inner, key.substr(dot + 1));
+}
+
 Json assumed_json(const PlannedFolder& folder) {
   Json list = reasons_json(folder.assumed, "key");
-  for (Json& item : list) {
-    const auto value = folder.config.find(item["key"].get<std::string>());
-    item["value"] = value == folder.config.end() ? Json() : *value;
-  }
+  for (Json& item : list) item["value"] = configured_value(folder.config, item["key"].get<std::string>());
   return list;
 }
 

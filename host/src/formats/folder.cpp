@@ -136,6 +136,7 @@ Candidates choose(const Candidates& all) {
   };
   // Mistral publishes both in one folder, and config.json describes the first.
   prefer("model.safetensors", "consolidated.safetensors");
+  prefer("open_clip_model.safetensors", "open_clip_pytorch_model.bin");
   // Under FSDP, Trainer saves the model once more, to resume from.
   for (const std::string_view file : {"model.safetensors", "pytorch_model.bin", "adapter_model.safetensors"})
     prefer(file, "pytorch_model_fsdp.bin");
