@@ -10,7 +10,8 @@ namespace {
 Detection detect(const Detect& command) {
   const Host host = load_host(command.setup.host, command.style);
   ProgressBar bar(command.style);
-  const JobOptions options = job_options(command.setup, bar.monitor());
+  JobOptions options = job_options(command.setup, bar.monitor());
+  options.open.headers_only = true;
   return host.detect(Checkpoint::open(command.input, options.open), options.request);
 }
 

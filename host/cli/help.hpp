@@ -16,7 +16,7 @@ inline constexpr const char* program = R"(Examples:
 Exit status: 0 success; 1 a refusal, a difference or a finding; 2 a usage error.)";
 
 inline std::string convert() {
-  return "INPUT is a file, a folder, a shard index or an http(s) URL. The extension of OUTPUT picks "
+  return "INPUT is a file, a folder, a shard index, a URL or hf://OWNER/NAME. The extension of OUTPUT picks "
          "the\nformat: " +
          detail::output_extensions() + R"(. An OUTPUT that ends in / is a folder
 that the target framework opens. Without one, the output is named after the input.
@@ -33,7 +33,7 @@ Examples:
   weightport convert llama/ out/ --finish)";
 }
 
-inline constexpr const char* inspect = R"(INPUT is a file, a folder, a shard index or an http(s) URL.
+inline constexpr const char* inspect = R"(INPUT is a file, a folder, a shard index, a URL or hf://OWNER/NAME.
 
 Examples:
   weightport inspect model.pth

@@ -66,6 +66,7 @@ void print_tensors(const Json& tensors) {
 // Whoever has to choose among several sets of weights needs to see them first.
 Checkpoint open_for_showing(const Inspect& command) {
   OpenOptions options = command.setup.job.open;
+  options.headers_only = !command.setup.job.inspect.stats && command.setup.job.inspect.show.empty();
   try {
     return open_showing_progress(command.input, options, command.style);
   } catch (const Error& error) {

@@ -47,7 +47,7 @@ std::string stamp_of(const fs::path& path) {
 void write_record(const fs::path& path, const Version& version, const std::string& stamp) {
   std::ofstream file(path);
   for (const std::string& line :
-       {stamp, version.resource, version.address, version.sha256, version.etag, version.last_modified}) {
+       {stamp, version.resource, version.address, version.hash, version.etag, version.last_modified}) {
     file << line << '\n';
   }
   if (!(file << version.size << ' ' << version.is_compressed << '\n' << std::flush)) fail_to_write(path);
@@ -57,12 +57,16 @@ std::optional<Version> read_record(const fs::path& path, const std::string& stam
   std::ifstream file(path);
   Version version;
   std::string stamped;
-  for (std::string* line : {&stamped, &version.resource, &version.address, &version.sha256, &version.etag,
+  for (std::string* line : {&stamped, &version.resource, &version.address, &version.hash, &version.etag,
                             &version.last_modified}) {
     std::getline(file, *line);
   }
   if (!(file >> version.size >> version.is_compressed) || stamped != stamp) return std::nullopt;
   return version;
+}
+
+std::string folder_name(const Url& url) {
+  return to_string(boost::uuids::name_generator_sha1(boost::uuids::ns::url())(url.text()));
 }
 
 using Sizes = std::map<std::string, std::uint64_t>;
@@ -87,8 +91,7 @@ void write_sizes(const fs::path& path, const Sizes& sizes) {
 }  // namespace
 
 CacheFolder::CacheFolder(const fs::path& cache, const Url& url, const std::function<void()>& on_wait)
-    : path_(cache / "downloads" /
-            to_string(boost::uuids::name_generator_sha1(boost::uuids::ns::url())(url.text()))),
+    : path_(cache / "downloads" / folder_name(url)),
       state_(cache / "downloads/.state" / path_.filename()),
       published_before_(written_at(state_ / "copy")) {
   std::error_code error;
@@ -195,6 +198,15 @@ void CachedFile::stage(const Version& version) {
   is_staged_ = true;
 }
 
+void CachedFile::borrow(const fs::path& file, const Version& version) {
+  discard_part();
+  fs::remove(staged_.data);
+  fs::create_symlink(file, staged_.data);
+  write_record(staged_.record, version, stamp_of(staged_.data));
+  whole_version_ = version;
+  is_staged_ = true;
+}
+
 void CachedFile::discard_part() {
   stream_.close();
   fs::remove(part_.record);
@@ -203,6 +215,12 @@ void CachedFile::discard_part() {
 
 void CachedFile::check_stream() const {
   if (!stream_) fail_to_write(part_.data);
+}
+
+std::optional<fs::path> find_kept(const fs::path& cache, const Url& url, const std::string& name) {
+  const fs::path file = cache / "downloads" / folder_name(url) / name;
+  const fs::path record = cache / "downloads/.state" / folder_name(url) / (name + ".kept.version");
+  return read_record(record, stamp_of(file)) ? std::optional(file) : std::nullopt;
 }
 
 void sweep_abandoned_parts(const fs::path& cache) {

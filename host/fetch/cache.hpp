@@ -70,6 +70,8 @@ class CachedFile {
   void append(std::string_view data);
   void stage(const Version& version);
   void discard_part();
+  // Stages a link to another program's file, which holds for as long as nothing writes to that.
+  void borrow(const std::filesystem::path& file, const Version& version);
 
  private:
   friend class CacheFolder;
@@ -88,6 +90,10 @@ class CachedFile {
   bool is_staged_;
   std::ofstream stream_;
 };
+
+// A file that was published and has not changed since. This waits for no other process.
+std::optional<std::filesystem::path> find_kept(const std::filesystem::path& cache, const Url& url,
+                                               const std::string& name);
 
 // Removes unfinished downloads that nobody has added to for a week.
 void sweep_abandoned_parts(const std::filesystem::path& cache);

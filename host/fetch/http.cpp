@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <exception>
+#include <sstream>
 
 #include "settings.hpp"
 
@@ -30,9 +31,7 @@ std::string certificate_bundle() {
 }
 
 std::string hub_authorization() {
-  const std::string token = setting("HF_TOKEN");
-  if (token.find_first_of("\r\n") != std::string::npos)
-    throw std::runtime_error("HF_TOKEN holds a line break");
+  const std::string token = hub_token();
   return token.empty() ? "" : "Authorization: Bearer " + token;
 }
 
@@ -47,9 +46,14 @@ std::string hash_in(std::string text, std::size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos ? text : "";
 }
 
-// Retry-After holds seconds, or a date by the server's clock.
+// Retry-After holds seconds, or a date by the server's clock. The hub says RateLimit: "api";r=0;t=SECONDS.
 std::chrono::seconds wait_asked_by(const Response& response) {
-  const std::string text = response.header("retry-after");
+  std::string text = response.header("retry-after");
+  if (std::string limit = response.header("ratelimit"); text.empty() && response.status == 429) {
+    std::erase(limit, ' ');
+    if (const std::size_t at = limit.find(";t="); at != std::string::npos)
+      text = limit.substr(at + 3, limit.find_first_not_of("0123456789", at + 3) - at - 3);
+  }
   if (text.find_first_not_of("0123456789") == std::string::npos) {
     return std::chrono::seconds(std::strtol(text.c_str(), nullptr, 10));
   }
@@ -63,6 +67,7 @@ class Exchange {
  public:
   Exchange(Response& response, const Handlers& handlers) : handlers_(handlers), response_(response) {
     set(CURLOPT_URL, response.url.text().c_str());
+    set(CURLOPT_NOSIGNAL, 1L);  // several threads make requests
     set(CURLOPT_USERAGENT, "weightport");
     set(CURLOPT_ERRORBUFFER, error_text_.data());
     set(CURLOPT_BUFFERSIZE, 512L * 1024);
@@ -155,8 +160,9 @@ class Exchange {
     if (answered_) return;
     if (line.starts_with("HTTP/")) response_.headers.clear();
     if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
-      response_.headers[boost::to_lower_copy(std::string(line.substr(0, colon)))] =
-          trimmed(line.substr(colon + 1));
+      const std::string name = boost::to_lower_copy(std::string(line.substr(0, colon)));
+      std::string& value = response_.headers[name];
+      value = (name == "link" && !value.empty() ? value + ", " : "") + trimmed(line.substr(colon + 1));
     } else if (trimmed(line).empty() && info<long>(CURLINFO_RESPONSE_CODE) >= 200) {
       answer();
     }
@@ -168,7 +174,8 @@ class Exchange {
     answered_ = true;
     response_.status = info<long>(CURLINFO_RESPONSE_CODE);
     if (is_among(response_.status, {408, 429, 500, 502, 503, 504})) {
-      throw NetworkError("the server answered with HTTP status " + std::to_string(response_.status),
+      throw NetworkError("the server answered with HTTP status " + std::to_string(response_.status) +
+                             (response_.status == 429 ? " (its rate limit is reached)" : ""),
                          NetworkError::Kind::passing, wait_asked_by(response_));
     }
     if (response_.commit.empty()) response_.commit = hash_in(response_.header("x-repo-commit"), 40);
@@ -215,6 +222,17 @@ class Exchange {
 std::string Response::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? "" : found->second;
+}
+
+std::optional<Range> Response::range() const {
+  std::istringstream text(header("content-range"));
+  Range range;
+  std::string unit;
+  char separator = 0;
+  text >> unit >> range.first >> separator >> range.last >> separator >> range.file_size;
+  if (status != 206 || !text || range.first > range.last || range.last >= range.file_size)
+    return std::nullopt;
+  return range;
 }
 
 void get(const Url& url, const Handlers& handlers) {

@@ -24,6 +24,14 @@ struct NetworkError : std::runtime_error {
   std::chrono::seconds retry_after;
 };
 
+struct Range {
+  std::uint64_t first = 0;
+  std::uint64_t last = 0;
+  std::uint64_t file_size = 0;
+
+  bool operator==(const Range&) const = default;
+};
+
 struct Response {
   Url url;  // after redirects
   // A hub gives these two with the redirect to the file's store.
@@ -37,6 +45,8 @@ struct Response {
 
   // Empty where it is absent.
   std::string header(const std::string& name) const;
+  // Nothing unless the body is a range, which lies within the file.
+  std::optional<Range> range() const;
 };
 
 // Any of these may throw to stop the transfer.
@@ -53,8 +63,9 @@ struct Handlers {
   std::function<void()> on_tick;
 };
 
-// Follows redirects, but not from https to http. HF_TOKEN goes to the hub, and a URL's credentials to its own
-// origin, only as long as no redirect has left it. A status that asks for another try is a NetworkError.
+// Follows redirects, but not from https to http. The hub's token goes to the hub, and a URL's credentials to
+// its own origin, only as long as no redirect has left it. A status that asks for another try is a
+// NetworkError.
 void get(const Url& url, const Handlers& handlers);
 
 }  // namespace weightport::fetch

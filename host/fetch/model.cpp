@@ -1,5 +1,6 @@
 #include "model.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "settings.hpp"
@@ -24,48 +25,46 @@ void check_looks_like_json(std::uint64_t offset, std::string_view piece) {
   }
 }
 
-template <class Work>
-auto about(const Url& url, const Work& work) {
-  try {
-    return work();
-  } catch (const std::exception& error) {
-    throw std::runtime_error(url.shown() + ": " + error.what());
-  }
-}
-
 class Download {
  public:
-  Download(const CacheFolder& folder, const Url& url, const Listener& listener)
-      : folder_(folder), url_(url), listener_(listener) {}
+  Download(const CacheFolder& folder, const Url& url, Extent extent, const Listener& listener)
+      : folder_(folder), url_(url), extent_(extent), listener_(listener) {}
 
-  void run() {
+  std::map<std::string, ModelFile> run() {
     if (const std::optional<std::string> next = part_after(url_.file_name())) {
-      about(url_.sibling(*next), [&] {
+      about(url_.sibling(*next).shown(), [&] {
         refuse_if_there(*next, "the model is in several parts. Download them all, and give their folder");
       });
     }
-    std::set<std::string> shards = about(url_, [&] { return fetch_first(); });
-    shards.erase(url_.file_name());
+    std::set<std::string> shards = about(url_.shown(), [&] { return fetch_first(); });
     for (const std::string& name : shards_omitted_from(shards)) {
-      about(url_.sibling(name),
+      about(url_.sibling(name).shown(),
             [&] { refuse_if_there(name, "the index omits this shard, so they are from different saves"); });
     }
+    shards.merge(splits_with(url_.file_name()));
+    shards.erase(url_.file_name());
     for (const std::string name : side_files) {
       if (name == url_.file_name() || shards.contains(name)) continue;
-      about(url_.sibling(name), [&] { fetch_side_file(name); });
+      about(url_.sibling(name).shown(), [&] { fetch_side_file(name); });
     }
     for (const std::string& name : shards) {
-      about(url_.sibling(name), [&] {
+      about(url_.sibling(name).shown(), [&] {
         fetch(name, {.url = url_.sibling(name), .commit = commit_, .check_whole = listener_.check_weights});
       });
     }
+    if (std::ranges::any_of(found_, [](const auto& file) { return file.second.copy.empty(); })) return found_;
     folder_.publish(files_);
+    return {};
   }
 
  private:
-  std::string fetch(const std::string& name, const Wanted& wanted) {
+  std::string fetch(const std::string& name, Wanted wanted) {
+    wanted.size_will_do =
+        extent_ == Extent::headers && (name.ends_with(".safetensors") || name.ends_with(".gguf"));
     CachedFile file(folder_, name);
-    std::string commit = refresh(file, wanted, listener_.on_progress);
+    const auto [commit, size] = refresh(file, wanted, listener_.on_progress);
+    found_[name] = size ? ModelFile{*size, {}}
+                        : ModelFile{std::filesystem::file_size(file.whole_path()), file.whole_path()};
     files_.push_back(std::move(file));
     return commit;
   }
@@ -108,30 +107,30 @@ class Download {
 
   const CacheFolder& folder_;
   const Url& url_;
+  Extent extent_;
   const Listener& listener_;
   std::string commit_;
   std::vector<CachedFile> files_;
+  std::map<std::string, ModelFile> found_;
 };
 
 }  // namespace
 
-std::filesystem::path download_model(const std::filesystem::path& cache, const Url& url,
-                                     const Listener& listener) {
+FetchedModel download_model(const std::filesystem::path& cache, const Url& url, Extent extent,
+                            const Listener& listener) {
   if (const std::optional<std::string> index = index_of_shard(url.file_name())) {
-    throw std::runtime_error(url.shown() + ": it is one shard of a model. " +
-                             (url.file_name().ends_with(".gguf")
-                                  ? "Download all its splits into one folder, and give that"
-                                  : "Give the URL of its index, such as " + url.sibling(*index).shown()));
+    throw std::runtime_error(url.shown() +
+                             ": it is one shard of a model. Give the URL of its index, such as " +
+                             url.sibling(*index).shown());
   }
   const CacheFolder folder(cache, url, [&] { listener.on_progress(0, 0); });
+  const std::set<std::string> splits = about(url.shown(), [&] { return splits_with(url.file_name()); });
+  FetchedModel model{.first = splits.empty() ? url.file_name() : *splits.begin(), .folder = folder.path()};
   if (const std::string variable = offline_variable(url); !variable.empty()) {
-    if (!folder.date_of_copy()) {
-      throw std::runtime_error(url.shown() + ": there is no copy in the cache, and " + variable +
-                               " forbids downloading one");
-    }
+    if (!folder.date_of_copy()) about(url.shown(), [&] { throw no_copy(variable); });
   } else if (!folder.was_just_downloaded()) {
     try {
-      Download(folder, url, listener).run();
+      model.files = Download(folder, url, extent, listener).run();
     } catch (const std::exception& error) {
       const std::optional<std::string> date = folder.date_of_copy();
       if (!date) throw;
@@ -140,7 +139,11 @@ std::filesystem::path download_model(const std::filesystem::path& cache, const U
           ", which may be out of date. To work offline from it, set WEIGHTPORT_OFFLINE=1");
     }
   }
-  return folder.path() / url.file_name();
+  return model;
+}
+
+Url url_of_file(const Url& model, const std::string& name) {
+  return name == model.file_name() ? model : model.sibling(name);
 }
 
 }  // namespace weightport::fetch

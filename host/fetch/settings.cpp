@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
 #include <cstdlib>
-#include <stdexcept>
+#include <fstream>
+#include <regex>
 
 namespace weightport::fetch {
 namespace {
@@ -12,6 +13,29 @@ namespace {
 bool is_on(const char* variable) {
   const std::string value = boost::to_upper_copy(setting(variable));
   return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
+}
+
+std::string first_setting(std::initializer_list<const char*> variables, const std::string& otherwise) {
+  for (const char* variable : variables) {
+    if (std::string value = setting(variable); !value.empty()) return value;
+  }
+  return otherwise;
+}
+
+// As Python's expanduser and expandvars: a Dockerfile or a .env file leaves ~ and $HOME as they are.
+std::filesystem::path expanded(std::string path) {
+  if (path == "~" || path.starts_with("~/")) path.replace(0, 1, "${HOME}");
+  static const std::regex variable(R"(\$(\w+)|\$\{(\w+)\})");
+  std::string done;
+  for (std::smatch found; std::regex_search(path, found, variable); path = found.suffix().str()) {
+    const char* value = std::getenv((found.str(1) + found.str(2)).c_str());
+    done += found.prefix().str() + (value == nullptr ? found.str() : value);
+  }
+  return done + path;
+}
+
+std::string library_home() {
+  return first_setting({"HF_HOME"}, first_setting({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface");
 }
 
 }  // namespace
@@ -32,13 +56,34 @@ std::chrono::seconds patience() {
   return std::chrono::seconds(seconds > 0 ? std::min(seconds, 86400L) : 30);
 }
 
-bool is_on_hub(const Url& url) {
-  const std::string endpoint = setting("HF_ENDPOINT");
+Url hub_url(const std::string& path) {
+  std::string endpoint = first_setting({"HF_ENDPOINT"}, "https://huggingface.co");
+  endpoint.erase(endpoint.find_last_not_of('/') + 1);
   try {
-    return url.origin() == Url(endpoint.empty() ? "https://huggingface.co" : endpoint).origin();
+    return Url(endpoint + path);
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(std::string("HF_ENDPOINT: ") + error.what());
   }
+}
+
+bool is_on_hub(const Url& url) { return url.origin() == hub_url("").origin(); }
+
+std::string hub_token() {
+  if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return "";
+  std::string token = first_setting({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}, "");
+  if (token.empty())
+    std::getline(std::ifstream(expanded(first_setting({"HF_TOKEN_PATH"}, library_home() + "/token"))), token,
+                 '\0');
+  std::erase_if(token, [](char c) { return c == '\r' || c == '\n'; });
+  return trimmed(token);
+}
+
+std::filesystem::path library_cache() {
+  return expanded(first_setting({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, library_home() + "/hub"));
+}
+
+std::runtime_error no_copy(const std::string& variable) {
+  return std::runtime_error("there is no copy in the cache, and " + variable + " forbids downloading one");
 }
 
 std::string offline_variable(const Url& url) {

@@ -4,27 +4,10 @@
 #include <nlohmann/json.hpp>
 #include <regex>
 
+#include "formats/shard_number.hpp"
 #include "url.hpp"
 
 namespace weightport::fetch {
-namespace {
-
-// STEM[.VARIANT]-K-of-N[.VARIANT].EXTENSION
-struct ShardName {
-  std::string stem;
-  std::size_t width;  // of K
-  std::string count;
-  std::string ending;
-};
-
-std::optional<ShardName> parse_shard_name(const std::string& name) {
-  static const std::regex pattern(R"((.+)-(\d{1,9})-of-(\d{1,9})((?:\.\w+)+))");
-  std::smatch parts;
-  if (!std::regex_match(name, parts, pattern) || std::stoi(parts[3]) < 2) return std::nullopt;
-  return ShardName{parts[1], parts.str(2).size(), parts[3], parts[4]};
-}
-
-}  // namespace
 
 std::set<std::string> shards_named_by(const std::filesystem::path& file) {
   constexpr std::uintmax_t largest_index = 256'000'000;
@@ -44,10 +27,22 @@ std::set<std::string> shards_named_by(const std::filesystem::path& file) {
 }
 
 std::optional<std::string> index_of_shard(const std::string& name) {
-  const std::optional<ShardName> shard = parse_shard_name(name);
-  if (!shard) return std::nullopt;
+  const std::optional<ShardNumber> shard = find_shard_number(name);
+  if (!shard || name.ends_with(".gguf")) return std::nullopt;
   static const std::regex pattern(R"((.+?)(\.(?:fp16|bf16|fp32|fp8|ema|non_ema))?(\.\w+)$)");
-  return std::regex_replace(shard->stem + shard->ending, pattern, "$1$3.index$2.json");
+  return std::regex_replace(std::string(shard->stem_of(name)) + name.substr(shard->end), pattern,
+                            "$1$3.index$2.json");
+}
+
+std::set<std::string> splits_with(const std::string& name) {
+  constexpr std::size_t most_splits = 65535;
+  const std::optional<ShardNumber> split = find_shard_number(name);
+  if (!split || !name.ends_with(".gguf")) return {};
+  if (split->count > most_splits) throw std::runtime_error("it names more splits than GGUF allows");
+  std::set<std::string> splits;
+  for (std::size_t number = 1; number <= split->count; ++number)
+    splits.insert(split->renumbered(name, number));
+  return splits;
 }
 
 std::optional<std::string> part_after(const std::string& name) {
@@ -60,11 +55,9 @@ std::optional<std::string> part_after(const std::string& name) {
 std::vector<std::string> shards_omitted_from(const std::set<std::string>& shards) {
   constexpr std::size_t few = 4;
   std::vector<std::string> omitted;
-  const std::optional<ShardName> some = shards.empty() ? std::nullopt : parse_shard_name(*shards.begin());
-  for (int number = 1; some && number <= std::stoi(some->count) && omitted.size() < few; ++number) {
-    std::string digits = std::to_string(number);
-    digits.insert(0, some->width - std::min(some->width, digits.size()), '0');
-    std::string name = some->stem + "-" + digits + "-of-" + some->count + some->ending;
+  const std::optional<ShardNumber> some = shards.empty() ? std::nullopt : find_shard_number(*shards.begin());
+  for (std::size_t number = 1; some && number <= some->count && omitted.size() < few; ++number) {
+    std::string name = some->renumbered(*shards.begin(), number);
     if (!shards.contains(name)) omitted.push_back(std::move(name));
   }
   return omitted;

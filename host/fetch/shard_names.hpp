@@ -14,6 +14,9 @@ std::set<std::string> shards_named_by(const std::filesystem::path& file);
 // The index's usual name, if `name` is that of one shard among several.
 std::optional<std::string> index_of_shard(const std::string& name);
 
+// All the splits of a GGUF model, if `name` is that of one. They have no index.
+std::set<std::string> splits_with(const std::string& name);
+
 // The second of a model's parts or ranks, if `name` could be the first.
 std::optional<std::string> part_after(const std::string& name);
 

@@ -18,6 +18,10 @@ std::string take(char* text) {
 
 }  // namespace
 
+std::string percent_encoded(const std::string& text) {
+  return take(curl_easy_escape(nullptr, text.c_str(), 0));
+}
+
 std::string percent_decoded(const std::string& text) {
   return take(curl_easy_unescape(nullptr, text.c_str(), 0, nullptr));
 }
@@ -92,7 +96,7 @@ Url Url::with_path(const std::string& other) const {
 
 Url Url::sibling(const std::string& name) const {
   const std::string whole = path();
-  return with_path(whole.substr(0, whole.rfind('/') + 1) + take(curl_easy_escape(nullptr, name.c_str(), 0)));
+  return with_path(whole.substr(0, whole.rfind('/') + 1) + percent_encoded(name));
 }
 
 Url Url::following(const std::string& location) const {

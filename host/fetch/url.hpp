@@ -44,6 +44,7 @@ class Url {
   std::shared_ptr<CURLU> handle_;
 };
 
+std::string percent_encoded(const std::string& text);
 std::string percent_decoded(const std::string& text);
 
 // Whether a name stays in its folder, shows in a listing and leaves room for a suffix.

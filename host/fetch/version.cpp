@@ -1,6 +1,6 @@
 #include "version.hpp"
 
-#include "sha256.hpp"
+#include "hashes.hpp"
 
 namespace weightport::fetch {
 namespace {
@@ -21,14 +21,14 @@ std::string Version::strong_validator() const {
 }
 
 bool Version::can_be_resumed() const {
-  return !is_compressed && !(sha256.empty() && strong_validator().empty());
+  return !is_compressed && !(hash.empty() && strong_validator().empty());
 }
 
 Version version_of(const Response& response) {
   const std::string encoding = response.header("content-encoding");
   Version version{.resource = response.url.shown(),
                   .address = sha256_of(response.url.text()),
-                  .sha256 = response.sha256,
+                  .hash = response.sha256,
                   .size = response.length.value_or(0),
                   .is_compressed = !encoding.empty() && encoding != "identity"};
   if (!response.marks_its_end) return version;
@@ -40,7 +40,7 @@ Version version_of(const Response& response) {
 }
 
 bool is_same(const Version& a, const Version& b) {
-  if (!a.sha256.empty() && !b.sha256.empty()) return a.sha256 == b.sha256;
+  if (!a.hash.empty() && !b.hash.empty()) return a.hash == b.hash;
   if (a.size != b.size || a.etag != b.etag) return false;
   if (!a.etag.empty()) return a.resource == b.resource || is_a_hash(a.etag);
   return !a.last_modified.empty() && a.last_modified == b.last_modified && a.size != 0 &&

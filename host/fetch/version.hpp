@@ -11,7 +11,7 @@ namespace weightport::fetch {
 struct Version {
   std::string resource;  // after redirects, without the query
   std::string address;   // a hash of that with the query, which may be a secret
-  std::string sha256;
+  std::string hash;      // as hash_of_file gives it
   std::string etag;
   std::string last_modified;
   std::uint64_t size = 0;      // as it is sent

@@ -6,6 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("program")
 from file_server import FileServer
+from mock_hub import Hub
 from program import Program
 
 PROGRAM = Path(os.environ.get("WEIGHTPORT") or Path(__file__).parents[2] / "build/bin/weightport").resolve()
@@ -26,6 +27,12 @@ def weightport(tmp_path_factory):
         XDG_CACHE_HOME=home / "cache",
         WEIGHTPORT_PLUGIN_PATH="",
         HF_TOKEN="",
+        HUGGING_FACE_HUB_TOKEN="",
+        HF_TOKEN_PATH="",
+        HF_HUB_DISABLE_IMPLICIT_TOKEN="",
+        HF_HOME="",
+        HF_HUB_CACHE="",
+        HUGGINGFACE_HUB_CACHE="",
         HF_ENDPOINT="",
         HF_HUB_OFFLINE="",
         TRANSFORMERS_OFFLINE="",
@@ -45,6 +52,11 @@ def server():
 def elsewhere():
     with FileServer() as server:
         yield server
+
+
+@pytest.fixture
+def hub(weightport, server, elsewhere):
+    return Hub(weightport, server, elsewhere)
 
 
 @pytest.fixture(scope="session")

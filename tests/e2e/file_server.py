@@ -17,6 +17,8 @@ class File:
     has_etag: bool = True
     heeds_range: bool = True
     heeds_if_range: bool = True
+    gives_excerpts: bool = False  # heeds a range that has an end, too
+    before: object = None  # called before each answer
     framing: str = "length"  # or "chunked", or "none"
     headers: dict = field(default_factory=dict)  # further ones, or another ETag
 
@@ -49,8 +51,11 @@ class Handler(BaseHTTPRequestHandler):
             self.send_file(route)
         elif route.status:
             self.start(route.status, route.headers | {"Content-Length": 4})
-            self.wfile.write(b"oops")
+            self.wfile.write(b"oops" if self.command == "GET" else b"")
         self.close_connection = True
+
+    def do_HEAD(self):
+        self.do_GET()
 
     def start(self, status, headers):
         self.server.answers.append((self.path, status))
@@ -64,6 +69,8 @@ class Handler(BaseHTTPRequestHandler):
         return all(dates) and parsedate(dates[0]) <= parsedate(dates[1])
 
     def send_file(self, file):
+        if file.before:
+            file.before()
         etag = f'"{hashlib.sha256(file.body).hexdigest()}"'
         status, body, headers = 200, file.body, ({"ETag": etag} if file.has_etag else {}) | file.headers
         validator = headers.get("ETag") or headers.get("Last-Modified")
@@ -73,13 +80,21 @@ class Handler(BaseHTTPRequestHandler):
         if wanted and file.heeds_range and (self.headers["If-Range"] == validator or not file.heeds_if_range):
             status, body = 206, body[int(wanted[1]) :]
             headers["Content-Range"] = f"bytes {wanted[1]}-{len(file.body) - 1}/{len(file.body)}"
+        excerpt = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        if excerpt and file.gives_excerpts:
+            first = int(excerpt[1])
+            status, body = 206, body[first : int(excerpt[2]) + 1]
+            headers["Content-Range"] = f"bytes {first}-{first + len(body) - 1}/{len(file.body)}"
         if file.framing == "length":
             headers["Content-Length"] = len(body)
         elif file.framing == "chunked":
             headers["Transfer-Encoding"] = "chunked"
             body = b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
         self.start(status, headers)
-        cut = file.cuts.pop(0) if file.cuts else None
+        if self.command == "HEAD":
+            return None
+        cut = file.cuts.pop(0) if file.cuts and not excerpt else None
+        self.server.sent.append((self.path, len(body[:cut])))
         self.wfile.write(body[:cut])
         if cut is not None and file.stalls:
             self.server.stalled.set()
@@ -99,6 +114,7 @@ class FileServer(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.routes, self.requests, self.answers, self.default = {}, [], [], 404
+        self.sent = []
         self.stalled = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -114,6 +130,9 @@ class FileServer(ThreadingHTTPServer):
 
     def statuses(self, path):
         return [status for asked, status in self.answers if asked == path]
+
+    def bytes_sent(self, ending=""):
+        return sum(count for path, count in self.sent if path.endswith(ending))
 
     def stop(self):
         """Refuses connections from now on, and keeps its port from being given to another program."""

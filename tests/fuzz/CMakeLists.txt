@@ -1,5 +1,6 @@
 # Every build compiles these, so that they keep up with the parsers. Only Clang can link them.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(APPEND sources "${PROJECT_SOURCE_DIR}/host/fetch/hub_replies.cpp")
 if(WEIGHTPORT_BUILD_FUZZERS)
   add_executable(fuzzer ${sources})
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
@@ -7,5 +8,5 @@ else()
   add_library(fuzzer OBJECT ${sources})
   target_compile_options(fuzzer PRIVATE -O0)
 endif()
-target_include_directories(fuzzer PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+target_include_directories(fuzzer PRIVATE "${PROJECT_SOURCE_DIR}/tests" "${PROJECT_SOURCE_DIR}/host")
 target_link_libraries(fuzzer PRIVATE weightport_core ZLIB::ZLIB)

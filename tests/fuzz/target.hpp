@@ -38,5 +38,6 @@ Target zero_target();
 Target plan_target();
 Target recipe_target();
 Target tokenizer_target();
+Target hub_target();
 
 }  // namespace weightport::fuzz

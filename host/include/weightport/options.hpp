@@ -15,9 +15,10 @@
 namespace weightport {
 
 struct OpenOptions {
-  std::string select;  // the subtree that holds the weights: keys joined by ".", or "." for all
-  std::string prefix;  // keep only the names that start with this, without it
-  Monitor monitor;     // told of a download
+  std::string select;         // the subtree that holds the weights: keys joined by ".", or "." for all
+  std::string prefix;         // keep only the names that start with this, without it
+  Monitor monitor;            // told of a download
+  bool headers_only = false;  // the values will hardly be read, so a URL's are left on its server until then
 };
 
 // An adapter to merge into the weights.

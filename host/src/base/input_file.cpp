@@ -51,6 +51,14 @@ InputFile::InputFile(std::filesystem::path path, std::shared_ptr<DescriptorPool>
 InputFile::InputFile(std::filesystem::path path, FilePtr archive, StoragePtr unpacked)
     : path_(std::move(path)), archive_(std::move(archive)), unpacked_(std::move(unpacked)) {}
 
+InputFile::InputFile(std::filesystem::path path, const std::shared_ptr<const RemoteBytes>& remote)
+    : path_(std::move(path)), unpacked_(remote), remote_(remote.get()) {}
+
+const InputFile& InputFile::on_disk() const {
+  if (archive_) return archive_->on_disk();
+  return remote_ != nullptr && remote_->copy() != nullptr ? *remote_->copy() : *this;
+}
+
 // Without O_NONBLOCK, opening a named pipe would wait for a writer.
 std::shared_ptr<const Descriptor> InputFile::open_now(struct stat& status) const {
   Descriptor opened(open(absolute_path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
@@ -85,7 +93,8 @@ void InputFile::check(const std::function<void()>& on_progress) const {
 }
 
 void InputFile::check_unchanged() const {
-  if (archive_) return archive_->check_unchanged();
+  if (const InputFile& stored = on_disk(); &stored != this) return stored.check_unchanged();
+  if (remote_ != nullptr) return;
   const auto opened = descriptor();
   struct stat now{};
   if (fstat(opened->get(), &now) != 0) fail_io(path_.native(), "read");

@@ -27,14 +27,22 @@ class DescriptorPool {
 class InputFile;
 using FilePtr = std::shared_ptr<const InputFile>;
 
+// The bytes of a file on a server.
+class RemoteBytes : public Storage {
+ public:
+  // Null until it has been downloaded.
+  virtual const InputFile* copy() const = 0;
+};
+
 // A regular file, read with pread and never mapped: one that shrinks gives an error, not SIGBUS. Or what
-// such a file unpacks to.
+// such a file unpacks to, or a file on a server.
 class InputFile final : public Storage {
  public:
   // Files that share a pool are closed and opened again as needed, and must then be the same, unchanged.
   explicit InputFile(std::filesystem::path path,
                      std::shared_ptr<DescriptorPool> pool = std::make_shared<DescriptorPool>());
   InputFile(std::filesystem::path path, FilePtr archive, StoragePtr unpacked);
+  InputFile(std::filesystem::path path, const std::shared_ptr<const RemoteBytes>& remote);
 
   std::uint64_t size() const override {
     return unpacked_ ? unpacked_->size() : static_cast<std::uint64_t>(status_.st_size);
@@ -46,8 +54,10 @@ class InputFile final : public Storage {
   void check_unchanged() const;
 
   const std::filesystem::path& path() const { return path_; }
-  // Itself, or the outermost archive that it lies in.
-  const InputFile& on_disk() const { return archive_ ? archive_->on_disk() : *this; }
+  // Itself, the outermost archive that it lies in, or its downloaded copy.
+  const InputFile& on_disk() const;
+  // Null unless it is on a server.
+  const RemoteBytes* remote() const { return remote_; }
   // How many archives it lies in.
   int depth() const { return archive_ ? archive_->depth() + 1 : 0; }
 
@@ -64,6 +74,7 @@ class InputFile final : public Storage {
   mutable std::weak_ptr<const Descriptor> descriptor_;
   FilePtr archive_;
   StoragePtr unpacked_;
+  const RemoteBytes* remote_ = nullptr;  // the same as unpacked_
 };
 
 // A whole file of up to `largest` bytes.

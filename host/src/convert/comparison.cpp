@@ -10,6 +10,7 @@
 #include "arithmetic/packed.hpp"
 #include "engine/digests.hpp"
 #include "output/write.hpp"
+#include "remote/inputs.hpp"
 
 namespace weightport {
 namespace {
@@ -188,6 +189,8 @@ void compare_tensors(const Plan& a, const Model& b, Tolerance tolerance, const M
   }
   found.compared += a.tensors.size() - only_a.infos.size();
 
+  download_files(a.model->weights.files, monitor);
+  download_files(b.weights.files, monitor);
   Workers workers(threads_for(a.values), monitor);
   workers.begin("compare", total_bytes(both_a.values));
   add_values(both_a, both_b, compare_chosen(both_a.values, both_b.values, tolerance, workers), prefix, found);

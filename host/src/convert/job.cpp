@@ -104,6 +104,9 @@ void refuse_what_is_open(const Plan& top, bool allows_inexact, const std::filesy
 Job empty_job(std::shared_ptr<const Registry> registry, const Request& request) {
   check_combination(request);
   Job job{.planning = {.registry = std::move(registry), .request = request, .base = open_base(request.base)}};
+  // It is opened again for its tensors, and its branch may move meanwhile.
+  if (job.planning.base && job.planning.base->is_remote())
+    job.planning.request.base = job.planning.base->path();
   if (request.template_checkpoint)
     job.planning.paths_read = paths_read(Access::model(*request.template_checkpoint)->weights);
   return job;
@@ -229,6 +232,7 @@ Job plan_job(std::shared_ptr<const Registry> registry, const ModelPtr& model, co
 
 Job plan_job(std::shared_ptr<const Registry> registry, const std::string& source, const Request& request,
              const OpenOptions& open, const std::filesystem::path& output) {
+  const DownloadWatch watch(open.monitor);
   Job job = empty_job(std::move(registry), request);
   if (request.plan.empty()) return planned(std::move(job), open_input(source, open), open.monitor, output);
   const Json saved = saved_plan_of(job);

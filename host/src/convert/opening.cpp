@@ -6,11 +6,12 @@
 
 #include "conventions/model_folders.hpp"
 #include "conventions/tensor_names.hpp"
-#include "convert/download.hpp"
 #include "convert/editing.hpp"
 #include "formats/place.hpp"
 #include "formats/run_files.hpp"
 #include "plan/tensor_index.hpp"
+#include "remote/hub_name.hpp"
+#include "remote/inputs.hpp"
 
 namespace weightport {
 namespace {
@@ -93,34 +94,42 @@ Model read_model(fs::path path, Selection selection, const Read& read) {
   return model;
 }
 
-fs::path local_path_of(const std::string& source, const OpenOptions& options) {
+Address address_of(const std::string& source, const OpenOptions& options) {
   if (source.empty()) fail(Failure::usage, "the input's path is empty");
-  if (!is_url(source) && !scheme_of(source).empty()) {
+  if (is_hub_name(source)) return address_on_hub(source);
+  if (is_url(source)) return address_of_url(source, options.select, options.headers_only);
+  if (const std::string_view scheme = scheme_of(source); !scheme.empty()) {
     fail(Failure::usage,
-         "the input is a {}:// URL, and only http and https are fetched. Download it, and give its path",
-         scheme_of(source));
+         "the input is a {}:// URL, and only hf, http and https are fetched. Download it, and give its path",
+         scheme);
   }
-  return is_url(source) ? download(source, options.select, options.monitor) : fs::path(source);
+  return {.name = source};
+}
+
+Place place_at(const Address& address) {
+  return about(address.path(),
+               [&] { return address.folder ? locate(address.folder, address.name) : locate(address.name); });
+}
+
+Model model_at(const std::string& source, const OpenOptions& options, bool may_be_pipeline) {
+  return watching_downloads(options.monitor, [&] {
+    const Address address = address_of(source, options);
+    const Place place = place_at(address);
+    const Selection selection{.select = options.select, .prefix = options.prefix};
+    if (may_be_pipeline && !place.file && place.folder->has(pipeline_index))
+      return Model{.path = address.path(), .selection = selection, .weights = {.source = place.folder}};
+    return read_model(address.path(), selection, [&] { return read_weights(place, options.select); });
+  });
 }
 
 }  // namespace
 
 Model open_model(const std::string& source, const OpenOptions& options) {
-  const fs::path path = local_path_of(source, options);
-  return read_model(path, {.select = options.select, .prefix = options.prefix},
-                    [&] { return read_weights(path, options.select); });
+  return model_at(source, options, false);
 }
 
 ModelPtr open_input(const std::string& source, const OpenOptions& options) {
-  const fs::path path = local_path_of(source, options);
-  const Place place = about(path, [&] { return locate(path); });
-  const Selection selection{.select = options.select, .prefix = options.prefix};
-  if (!place.file && place.folder->has(pipeline_index)) {
-    return std::make_shared<const Model>(
-        Model{.path = path, .selection = selection, .weights = {.source = place.folder}});
-  }
-  return std::make_shared<const Model>(
-      read_model(path, selection, [&] { return read_weights(place, options.select); }));
+  return std::make_shared<const Model>(model_at(source, options, true));
 }
 
 ModelPtr open_subfolder(const Model& pipeline, const Selection& selection) {
@@ -142,12 +151,15 @@ bool is_adapter(const Model& model) {
 
 FileSourcePtr open_base(const fs::path& base) {
   if (base.empty()) return nullptr;
-  refuse_url(base, "--base");
   constexpr std::string_view action = "read it as the folder of --base";
-  // A path inside an archive is "not a directory".
-  if (std::error_code error; !fs::exists(fs::status(base, error)) && error != std::errc::not_a_directory)
-    fail_io(base.native(), action, error.value());
-  const Place place = locate(base);
+  const bool is_on_hub = is_hub_name(base.native());
+  if (!is_on_hub) {
+    refuse_url(base, "--base");
+    // A path inside an archive is "not a directory".
+    if (std::error_code error; !fs::exists(fs::status(base, error)) && error != std::errc::not_a_directory)
+      fail_io(base.native(), action, error.value());
+  }
+  const Place place = is_on_hub ? place_at(address_on_hub(base.native())) : locate(base);
   if (place.file) fail_io(base.native(), action, ENOTDIR);
   return is_checkpoint_folder(*place.folder) ? side_folder_of_run(place.folder) : place.folder;
 }

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "plan/model.hpp"
+#include "remote/watch.hpp"
 
 namespace weightport {
 
@@ -21,7 +22,7 @@ struct Access {
   }
 };
 
-// `source` is a file, a folder, a shard index or a URL.
+// `source` is a file, a folder, a shard index, a URL or a name on the hub.
 Model open_model(const std::string& source, const OpenOptions& options);
 // The same, or a pipeline.
 ModelPtr open_input(const std::string& source, const OpenOptions& options);
@@ -44,7 +45,7 @@ void refuse_url(const std::filesystem::path& path, std::string_view role);
 template <class Work>
 auto about(const std::string& label, const Work& work) {
   try {
-    return work();
+    return watching_downloads({}, work);
   } catch (const Error& error) {
     const Failure kind = error.kind();
     const bool names_its_file = kind == Failure::io || kind == Failure::exists ||

@@ -61,7 +61,9 @@ std::string top_folder_of(const std::string& name) {
 class CopyFinder {
  public:
   CopyFinder(FileSourcePtr folder, const Plan& plan)
-      : folder_(std::move(folder)), parameters_(count_parameters(plan)) {
+      : folder_(std::move(folder)),
+        parameters_(count_parameters(plan)),
+        is_pipeline_(is_pipeline(*plan.model)) {
     if (!folder_->has(module_list)) return;
     const Json modules = Json::parse(read_text(*folder_->open(module_list), 1'000'000), nullptr, false);
     for (const Json& module : modules.is_array() ? modules : Json::array()) {
@@ -103,12 +105,25 @@ class CopyFinder {
     }
   }
 
+  std::uint64_t bytes_at(const fs::path& path) const {
+    if (!folder_->has_folder(path.native())) return folder_->open(path.native())->size();
+    const FileSourcePtr inner = folder_->subfolder(path.native());
+    std::uint64_t bytes = 0;
+    for (const std::string& file : inner->files())
+      bytes += is_weights_file(file) ? inner->open(file)->size() : 0;
+    return bytes;
+  }
+
   bool is_as_large(const fs::path& path) {
     const auto name = parse_weights_name(without_compression_ending(path.filename().native()));
     const bool is_one_of_several = name && (name->is_index || name->is_shard() || name->part);
     if (is_one_of_several && !path.has_parent_path()) return true;
     const fs::path whole = is_one_of_several ? path.parent_path() : path;
     const auto [known, is_new] = as_large_.try_emplace(whole, false);
+    // To count a remote file's parameters could take all of it, so each is taken to have two bytes. No
+    // pipeline loads weights from outside its components.
+    if (is_new && folder_->is_remote())
+      return known->second = is_pipeline_ || bytes_at(whole) / 2 >= parameters_ / 4 * 3;
     try {
       // Another layout of one model has a few parameters more or less.
       if (is_new)
@@ -120,9 +135,17 @@ class CopyFinder {
 
   FileSourcePtr folder_;
   std::uint64_t parameters_;
+  bool is_pipeline_;
   std::set<std::string> modules_;
   std::map<fs::path, bool> as_large_;
 };
+
+// A component that stays as it is would be copied in every precision and format that its repository has.
+bool is_spare_download(const FileSource& pipeline, const std::string& component, const std::string& name) {
+  const std::string file = name.substr(component.size() + 1);
+  return pipeline.is_remote() && (is_loaders_name(file) || is_foreign_weights(file)) &&
+         !files_of_component(*pipeline.subfolder(component)).contains(file);
+}
 
 // The first to give a file of some name wins.
 class Gatherer {
@@ -334,6 +357,8 @@ class Gatherer {
                      is_whole_component || is_companion_name(name) ? "" : run_files.entry_of(name);
                  !saved.empty()) {
         if (handled.insert(saved).second) leave_behind(folder, saved, "it is a trainer's state");
+      } else if (is_whole_component && is_spare_download(*folder, top, name)) {
+        leave_behind(folder, name, "it is another copy of the weights");
       } else if (const std::string_view why = is_whole_component ? "" : finder.objection_to(name);
                  !why.empty()) {
         leave_behind(folder, name, why);

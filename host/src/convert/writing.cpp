@@ -5,7 +5,6 @@
 
 #include "base/crc.hpp"
 #include "convert/blueprint.hpp"
-#include "convert/download.hpp"
 #include "convert/earlier_output.hpp"
 #include "convert/reports.hpp"
 #include "convert/settings.hpp"
@@ -16,6 +15,8 @@
 #include "output/parts.hpp"
 #include "plan/plan_json.hpp"
 #include "registry/family.hpp"
+#include "remote/hub_name.hpp"
+#include "remote/inputs.hpp"
 
 namespace weightport {
 namespace {
@@ -128,6 +129,11 @@ std::vector<Expression> dropped_inputs(const Plan& top) {
 std::string stem_of(const fs::path& input) {
   if (input.empty()) return "model";
   if (std::error_code absent; fs::is_directory(input, absent)) return fs::canonical(input).filename();
+  if (is_hub_name(input.native())) {
+    const HubName name = parse_hub_name(input.native());
+    const std::string last = fs::path(name.path.empty() ? name.id : name.path).filename();
+    if (name.path.empty() || !(is_weights_file(last) || is_archive_name(last))) return last;
+  }
   // A folder inside an archive may be given with a slash.
   std::string name = without_compression_ending((input / "").parent_path().filename().native());
   if (constexpr std::string_view ending = ".index.json";
@@ -160,7 +166,7 @@ void check_output_early(const std::string& source, const fs::path& output, const
   const bool is_folder = names_folder(output);
   if (!is_folder) writer_for(output);
   // A local input may be the very files that are there.
-  if (!is_url(source) || options.overwrite || options.part || options.finish) return;
+  if (!(is_url(source) || is_hub_name(source)) || options.overwrite || options.part || options.finish) return;
   const auto earlier =
       earlier_output({.folder = is_folder ? output : output.parent_path(),
                       .weights_name = is_folder ? "model.safetensors" : output.filename().string(),
@@ -173,11 +179,13 @@ Json write_job(const Job& job, const fs::path& output, const WriteOptions& optio
     fail(Failure::usage, "--part cannot go with --finish: run that once, when all parts are done");
   }
   if (options.part || options.finish) require_folder(output);
-  const Drawing drawing = draw_blueprint(job, output, options.max_shard_size);
+  const Drawing drawing = watching_downloads(
+      options.monitor, [&] { return draw_blueprint(job, output, options.max_shard_size); });
   const Blueprint& blueprint = drawing.blueprint;
   Json report = conversion_report(job, drawing);
   add_warnings(report, idle_setting_warnings(job, {names_folder(output), drawing.has_wrapper}));
 
+  download_files(blueprint.inputs, options.monitor);
   const OutputRules rules{options.overwrite, options.sync, paths_read(job, blueprint)};
   unsigned threads = 0;
   for (const DataFile& file : blueprint.files) threads = std::max(threads, threads_for(file.values));

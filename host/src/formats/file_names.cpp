@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "formats/shard_number.hpp"
 #include "formats/table.hpp"
 
 namespace weightport {
@@ -60,12 +61,11 @@ bool take_extension(std::string_view& text, WeightsName& name) {
 }
 
 void take_shard(std::string_view& text, WeightsName& name) {
-  std::string_view rest = text;
-  const auto count = take_digits(rest, "-");
-  const auto number = count && take_suffix(rest, "-of") ? take_digits(rest, "-_") : std::nullopt;
-  if (!number || number_from(*count) < 2) return;
-  name.shard = number_from(*number);
-  name.shard_count = number_from(*count);
+  const std::optional<ShardNumber> shard = find_shard_number(text);
+  if (!shard || shard->end != text.size()) return;
+  name.shard = shard->number;
+  name.shard_count = shard->count;
+  std::string_view rest = shard->stem_of(text);
   take_suffix(rest, name.extension);  // as in model.safetensors-00001-of-00002.safetensors
   text = rest;
 }
@@ -110,10 +110,7 @@ std::optional<WeightsName> parse_weights_name(const std::string& file) {
 }
 
 std::string renumbered(const WeightsName& shard, std::size_t number) {
-  const std::size_t end = lower_case(shard.file).rfind("-of-");
-  const std::size_t start = shard.file.find_last_not_of("0123456789", end - 1) + 1;
-  const std::size_t width = shard.file[start] == '0' ? end - start : 1;
-  return text_of("{}{:0{}}{}", shard.file.substr(0, start), number, width, shard.file.substr(end));
+  return find_shard_number(shard.file)->renumbered(shard.file, number);
 }
 
 bool is_foreign_weights(std::string_view file) {

@@ -166,7 +166,10 @@ FileSource::FileSource(fs::path folder, std::shared_ptr<const FileStore> store)
 
 FilePtr FileSource::archive() const { return store_->archive(); }
 
+bool FileSource::is_remote() const { return store_->is_remote(); }
+
 bool FileSource::is_given_as(const fs::path& input) const {
+  if (is_remote()) return store_->is_folder(input);
   if (std::error_code ignored; fs::is_directory(input, ignored)) return true;
   return archive() && lies_in(folder_.lexically_normal(), (input / "").lexically_normal().parent_path());
 }
@@ -189,8 +192,9 @@ FileSourcePtr open_folder(const FileSourcePtr& folder) {
     return folder;
   const fs::path snapshot = in_file(folder->path().native(), [&] { return snapshot_in(*folder); });
   // On disk, the snapshot is then the outermost folder, which no link may leave.
-  return folder->archive() ? folder->subfolder("snapshots/" + snapshot.filename().native())
-                           : std::make_shared<const FileSource>(snapshot);
+  return folder->archive() || folder->is_remote()
+             ? folder->subfolder("snapshots/" + snapshot.filename().native())
+             : std::make_shared<const FileSource>(snapshot);
 }
 
 FileSourcePtr open_folder(const fs::path& folder) {

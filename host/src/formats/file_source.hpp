@@ -14,8 +14,8 @@ class FileStore;
 class FileSource;
 using FileSourcePtr = std::shared_ptr<const FileSource>;
 
-// The files of one input, a folder or an archive, by names that are relative to it and joined by "/". However
-// many are opened, through it and its subfolders, only a few descriptors are held.
+// The files of one input, a folder, an archive or a repository, by names that are relative to it and joined
+// by "/". However many are opened, through it and its subfolders, only a few descriptors are held.
 class FileSource {
  public:
   explicit FileSource(const std::filesystem::path& folder);
@@ -26,6 +26,8 @@ class FileSource {
   std::filesystem::path path_of(std::string_view name) const { return folder_ / name; }
   // The archive that it lies in, or null.
   FilePtr archive() const;
+  // Whether reading one of its files may cost a download.
+  bool is_remote() const;
   // Whether the path of an input that led here names a folder or an archive, and not one of its files.
   bool is_given_as(const std::filesystem::path& input) const;
 

@@ -13,7 +13,8 @@ struct FolderEntry {
   bool is_folder = false;
 };
 
-// What a FileSource reads from: the disk, or an archive. Paths are whole, as FileSource::path_of gives them.
+// What a FileSource reads from: the disk, an archive or a server. Paths are whole, as FileSource::path_of
+// gives them.
 class FileStore {
  public:
   FileStore() = default;
@@ -22,6 +23,7 @@ class FileStore {
   virtual ~FileStore() = default;
 
   virtual FilePtr archive() const = 0;
+  virtual bool is_remote() const { return false; }
   virtual std::vector<FolderEntry> entries_in(const std::filesystem::path& folder) const = 0;
   // With no link in it.
   virtual std::filesystem::path real_path(const std::filesystem::path& folder) const = 0;

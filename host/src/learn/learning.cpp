@@ -19,6 +19,7 @@
 #include "plan/tensor_index.hpp"
 #include "registry/plain_name.hpp"
 #include "registry/registry.hpp"
+#include "remote/inputs.hpp"
 
 namespace weightport {
 namespace learning {
@@ -166,6 +167,7 @@ Learnt learn_recipe(const ModelPtr& a, const ModelPtr& b, const std::filesystem:
   for (const std::size_t side : {hub, port})
     pair.items[side] = about(models[side]->label(), [&] { return items_of(*models[side]); });
 
+  for (const ModelPtr& model : models) download_files(model->weights.files, options.monitor);
   Workers workers(0, options.monitor);
   link_tensors(pair, workers);
   account_for_leftovers(pair);
