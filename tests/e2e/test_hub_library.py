@@ -20,11 +20,8 @@ def in_library(program, code):
     pytest.importorskip("huggingface_hub")
     variables = os.environ | program.variables | {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_XET": "1"}
     variables = {name: value for name, value in variables.items() if value}
-    command = [
-        sys.executable,
-        "-c",
-        f"import json, huggingface_hub.utils, huggingface_hub as hub; print(json.dumps({code}))",
-    ]
+    imports = "import json; from huggingface_hub import constants, snapshot_download, utils"
+    command = [sys.executable, "-c", f"{imports}; print(json.dumps({code}))"]
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -40,7 +37,7 @@ def test_what_the_library_has_cached(hub, program):
     # To the library, another port of one host is still the hub.
     large = entry_for("model.safetensors", BODY)["lfs"]["oid"]
     hub.files["model.safetensors"].headers = {"X-Repo-Commit": commit, "X-Linked-Etag": large}
-    snapshot = Path(in_library(program, f"hub.snapshot_download('{REPO}', ignore_patterns='*.md')"))
+    snapshot = Path(in_library(program, f"snapshot_download('{REPO}', ignore_patterns='*.md')"))
     before, asked = contents("hf"), len(hub.server.requests)
     hub.store.stop()
     offline = program.with_env(HF_HUB_OFFLINE=1)
@@ -85,7 +82,7 @@ def test_the_variables_mean_what_they_mean_to_the_library(hub, tmp_path, variabl
     for place in ("xdg/huggingface/token", ".cache/huggingface/token", "moved/token", "mine"):
         Path(place).parent.mkdir(parents=True, exist_ok=True)
         Path(place).write_text(f"saved in {place}\r\n")
-    code = "[hub.constants.HF_HUB_CACHE, hub.utils.build_hf_headers().get('authorization')]"
+    code = "[constants.HF_HUB_CACHE, utils.build_hf_headers().get('authorization')]"
     cache, authorization = in_library(program, code)
     blob = Path(cache, "models--" + REPO.replace("/", "--"), "blobs", entry_for("a.bin", BODY)["lfs"]["oid"])
     blob.parent.mkdir(parents=True)

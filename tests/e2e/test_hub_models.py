@@ -172,23 +172,18 @@ def test_other_formats_and_archives(hub):
 
 
 def test_a_name_is_an_input_anywhere(hub):
-    tensors = save("original.safetensors", dinov2(blocks=1))
+    save("original.safetensors", dinov2(blocks=1))
     hub.program("convert", "original.safetensors", "ported/", "--target", "transformers", "--set", "heads=2")
     hub.publish({"model.safetensors": Path("original.safetensors").read_bytes()})
-    hub.publish(contents("ported") | {"preprocessor_config.json": b'{"own": 1}'}, "me/ported")
+    hub.publish(contents("ported") | {"preprocessor_config.json": b'{"own": 1}'}, "me/base")
+    hub.publish(contents("ported"), "me/ported")
     ported = "hf://me/ported"
 
-    hub.program("convert", NAME, "shaped.safetensors", "--target", "transformers", "--template", ported)
-    hub.program(
-        "convert", "ported/model.safetensors", "like.safetensors", "--target", "original", "--template", NAME
-    )
-    assert (
-        holds("like.safetensors", tensors) and hub.program.json("diff", "shaped.safetensors", ported)["same"]
-    )
-    assert hub.program.json("verify", NAME, "shaped.safetensors", "--target", "transformers")["same"]
-    hub.program("convert", NAME, "based/", "--target", "transformers", "--base", ported)
+    assert hub.program.json("diff", "ported", ported)["same"]
+    assert hub.program.json("verify", NAME, ported)["same"]
+    hub.program("convert", NAME, "based/", "--target", "transformers", "--base", "hf://me/base")
     assert Path("based/preprocessor_config.json").read_bytes() == b'{"own": 1}'
-    hub.program("learn", NAME, ported, "--to", "learnt.json")
+    hub.program("learn", NAME, ported, "learnt.json")
 
     layer = "encoder.layer.0.attention.attention.query"
     down, up = np.ones((1, 64), np.float32), np.ones((64, 1), np.float32)
@@ -201,6 +196,16 @@ def test_a_name_is_an_input_anywhere(hub):
     hub.program("convert", ported, "merged.safetensors", "--lora", "hf://me/lora@main:0.25")
     before = load("ported/model.safetensors")[layer + ".weight"]
     assert np.array_equal(load("merged.safetensors")[layer + ".weight"], before + np.float32(0.5))
+
+
+def test_a_template_gives_its_header_alone(hub):
+    weight = BIG["layer.0.weight"].reshape(250, 1000)
+    save("linear.safetensors", {"fc.weight": weight})
+    hub.publish(
+        {"init.safetensors": safetensors.numpy.save({"fc/kernel": np.zeros((1000, 250), np.float32)})}
+    )
+    hub.program("convert", "linear.safetensors", "out.npz", "--target", "flax", "--template", NAME)
+    assert holds("out.npz", {"fc/kernel": weight.T}) and hub.downloads() == []
 
 
 def test_parts_of_one_output(hub):

@@ -25,7 +25,7 @@ struct MemoryTensor {
 // The weights that were found in a file, a folder or memory. Opening reads the index, not the data.
 class WEIGHTPORT_API Checkpoint {
  public:
-  // `source` is a file, a folder, a shard index or an http(s) URL.
+  // `source` is a file, a folder, a shard index, a URL or hf://OWNER/NAME.
   static Checkpoint open(const std::string& source);
   static Checkpoint open(const std::string& source, const OpenOptions& options);
   static Checkpoint from_memory(std::vector<MemoryTensor> tensors);

@@ -130,7 +130,8 @@ weightport_error* weightport_run(const weightport_host* host, const char* comman
                                  const char* const* arguments, const weightport_options* options,
                                  int* success, char** report);
 
-/* Options: opening. `source` is a file, a folder, a shard index or an http(s) URL. Only the index is read. */
+/* Options: opening. `source` is a file, a folder, a shard index, a URL or hf://OWNER/NAME. Only the index is
+ * read. */
 weightport_error* weightport_open(const char* source, const weightport_options* options,
                                   weightport_checkpoint** checkpoint);
 weightport_error* weightport_open_memory(const weightport_memory_tensor* tensors, size_t count,

@@ -91,7 +91,7 @@ struct WEIGHTPORT_API JobOptions {
   CompareOptions compare;
 
   // Sets the option of this name from text, as the command line spells its value. A switch takes "1" or "0",
-  // and a size is in bytes. Each call for a list or for "settings" adds one. Throws Failure::usage.
+  // and a size may have a unit. Each call for a list or for "settings" adds one. Throws Failure::usage.
   void set(std::string_view name, const std::string& text);
 };
 

@@ -103,6 +103,7 @@ Outcome run_average(const Host& host, const Invocation& call) {
 // Whoever has to choose among several sets of weights needs to see them first.
 Outcome run_inspect(const Host& host, const Invocation& call) {
   OpenOptions options = call.job.open;
+  options.headers_only = !call.job.inspect.stats && call.job.inspect.show.empty();
   std::optional<Checkpoint> input;
   std::string doubt;
   try {
@@ -121,7 +122,9 @@ Outcome run_inspect(const Host& host, const Invocation& call) {
 }
 
 Outcome run_detect(const Host& host, const Invocation& call) {
-  const Detection found = host.detect(opened(call.operands[0], call.job.open), call.job.request);
+  OpenOptions options = call.job.open;
+  options.headers_only = true;
+  const Detection found = host.detect(opened(call.operands[0], options), call.job.request);
   return {.report = json_text(detection_json(found))};
 }
 

@@ -10,6 +10,7 @@
 #include "output/part_records.hpp"
 #include "output/write.hpp"
 #include "plan/plan_json.hpp"
+#include "remote/inputs.hpp"
 
 namespace weightport {
 
@@ -61,6 +62,15 @@ InputFiles files_under(const Plan& plan) {
   return files;
 }
 
+// Other formats than those whose tensors lie in the file itself are downloaded when they are opened.
+void download_sources(const Expression& value, const Monitor& monitor) {
+  std::vector<const InputFile*> files;
+  for_each_source(value, [&](const Tensor& tensor) {
+    if (const auto* file = dynamic_cast<const InputFile*>(tensor.storage.get())) files.push_back(file);
+  });
+  download_files(files, monitor);
+}
+
 void read_value(const Plan& plan, std::string_view name, const Expression& expression,
                 std::span<std::byte> out, const Monitor& monitor) {
   const std::span value(&expression, 1);
@@ -68,6 +78,7 @@ void read_value(const Plan& plan, std::string_view name, const Expression& expre
     fail(Failure::usage, "{} has {} bytes, and the buffer for it has {}", quote(name), total_bytes(value),
          out.size());
   }
+  download_sources(expression, monitor);
   Workers workers(threads_for(value), monitor);
   workers.begin("convert", out.size());
   stream_values(value, workers, [&](auto /*index*/, std::uint64_t offset, std::span<const std::byte> bytes) {
@@ -127,8 +138,18 @@ void Conversion::read(std::string_view name, const Shape& start, const Shape& si
 
 std::string detail::mark_of(const Conversion& conversion) {
   std::string mark;
-  for (const Plan* plan : plans_with_tensors(Handles::job_of(conversion).plan))
-    mark += input_mark(files_under(*plan));
+  for (const Plan* plan : plans_with_tensors(Handles::job_of(conversion).plan)) {
+    InputFiles local;
+    for (FilePtr& file : files_under(*plan)) {
+      // A remote file's path names its commit.
+      if (file->remote() != nullptr) {
+        mark += file->path().native();
+      } else {
+        local.push_back(std::move(file));
+      }
+    }
+    mark += input_mark(local);
+  }
   return mark;
 }
 
