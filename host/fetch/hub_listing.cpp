@@ -25,14 +25,14 @@ class Lister {
     if (!is_commit(revision)) commit = commit_in(get_text(repository_.revision_url(revision), on_tick_).body);
     std::optional<Listing> listing = kept_listing(commit);
     if (!listing) {
-      listing = Listing{commit, listed_files(commit)};
+      listing = Listing{commit, about("listing the commit " + commit, [&] { return listed_files(commit); })};
       keep(repository_.listing_url(commit), listing_text(*listing));
     }
     if (!is_commit(revision)) keep(repository_.revision_url(revision), commit);
     return std::move(*listing);
   }
 
-  // Of the commits that we and huggingface_hub have seen for the revision, the later one that has weights.
+  // Of the commits that we and huggingface_hub have seen for the revision, the later one that has files here.
   std::optional<Listing> offline(const std::string& revision) const {
     std::optional<Listing> best;
     for (const std::string& commit : known_commits(revision)) {

@@ -10,8 +10,12 @@ namespace weightport::fetch {
 namespace {
 
 // What a conversion may read beside the weights.
-constexpr std::array side_files{"config.json", "params.json", "adapter_config.json", "generation_config.json",
-                                "preprocessor_config.json"};
+constexpr std::array side_files{"config.json",
+                                "params.json",
+                                "adapter_config.json",
+                                "generation_config.json",
+                                "preprocessor_config.json",
+                                "open_clip_config.json"};
 
 // Some servers answer every path with a web page, or with the one file that they have.
 void check_looks_like_json(std::uint64_t offset, std::string_view piece) {

@@ -127,7 +127,7 @@ def test_a_paged_listing_is_read_to_its_end(hub):
 def test_a_listing_that_fails_or_never_ends(hub):
     hub.publish(FILES, page=2)
     hub.server.add(hub.tree + "?cursor=2", 404)
-    assert "404" in hub.program.refusal(*TO_FOLDER)
+    assert f"listing the commit {hub.tree[-40:]}: " in hub.program.refusal(*TO_FOLDER)
     hub.server.add(hub.tree + "?cursor=2", as_json([], {"Link": f'<{hub.tree}?cursor=2>; rel="next"'}))
     assert "does not end" in hub.program.refusal(*TO_FOLDER)
 

@@ -199,7 +199,7 @@ void RemoteFiles::take_copy(Entry& entry, const std::filesystem::path& path) {
     DownloadWatch::note_failure(std::make_exception_ptr(error));
     throw Error(error);
   }
-  entry.head = std::string();
+  std::string().swap(entry.head);
   entry.samples.clear();
   entry.owned_copy = std::move(copy);
   entry.copy = entry.owned_copy.get();
