@@ -2,6 +2,8 @@
 
 import signal
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 import safetensors.numpy
@@ -20,6 +22,13 @@ def commit(hub):
     return hub.publish(FILES)
 
 
+def sizes_of_parts(program):
+    """While it runs, so any of them may be renamed."""
+    for part in Path(program.variables["XDG_CACHE_HOME"]).rglob("*.part"):
+        with suppress(FileNotFoundError):
+            yield part.stat().st_size
+
+
 def test_a_cut_transfer_resumes(hub):
     hub.files["model.safetensors"].cuts = [150_000, 100_000]
     assert gives(hub.program, NAME, TENSORS)
@@ -31,7 +40,7 @@ def test_an_interrupted_transfer_resumes_in_the_next_run(hub):
     file.cuts, file.stalls = [200_000], True
     process = hub.program.start(*convert(NAME))
     assert hub.store.stalled.wait(PATIENCE)
-    while not any(len(data) == 200_000 for data in cached(hub.program).values()):
+    while 200_000 not in sizes_of_parts(hub.program) and process.poll() is None:
         time.sleep(0.01)
     process.send_signal(signal.SIGINT)
     assert wait_for(process).returncode == -signal.SIGINT and listing() == []
