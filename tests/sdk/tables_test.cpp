@@ -38,6 +38,43 @@ TEST(Tables, GiveEachStageItsOwnDepthAndWidth) {
   EXPECT_THAT(toy(rules).refusal(sample.set("s.1.1", {2})), HasSubstr("'s.1.1' has shape [2]"));
 }
 
+TEST(Tables, StartARuleThatLooksBackAtTheSecondStage) {
+  const Rules rules = rules_of_a();
+  rules.rename("stem", "0", {Dim("C0")});
+  rules.rename("s.{s}.w", "{2s+1}", {Dim("C{s}")});
+  rules.rename("s.{s}.down", "{2s}", {Dim("C{s}"), Dim("C{s-1}")});
+  rules.rename("s.{s}.norm", "norm{s-1}");
+  rules.keep("s.{s>0}.gate");
+  rules.keep("head", {Dim("C{last}")});
+  const kit::Sample sample = sample_of({{"stem", {2}},
+                                        {"s.0.w", {2}},
+                                        {"s.1.down", {4, 2}},
+                                        {"s.1.norm", {1}},
+                                        {"s.1.gate", {1}},
+                                        {"s.1.w", {4}},
+                                        {"head", {4}}});
+  const kit::Sample out = there_and_back(rules, sample);
+  EXPECT_THAT(names_of(out), ElementsAre("a.0", "a.1", "a.2", "a.3", "a.head", "a.norm0", "a.s.1.gate"));
+  EXPECT_EQ(element(out, "a.3", {0}), "s.1.w[0]");
+
+  const kit::Subject plugin = toy(rules);
+  EXPECT_THAT(plugin.refusal(kit::Sample(sample).remove("s.1.down")), HasSubstr("'s.1.down' is missing"));
+  EXPECT_THAT(plugin.refusal(kit::Sample(sample).set("s.0.norm", {1})), HasSubstr("for 's.0.norm'"));
+  EXPECT_THAT(plugin.refusal(kit::Sample(sample).set("s.1.down", {4, 4})), HasSubstr("C{s-1} = 2"));
+  EXPECT_THAT(plugin.refusal(kit::Sample(sample).set("head", {2})), HasSubstr("'head' has shape [2]"));
+}
+
+TEST(Tables, TellAVariantByRankWhereTheNamesAreTheSame) {
+  const Rules rules = rules_of_a();
+  rules.when("conv").keep("w", {F, D, 1, 1}).reshape({F, D});
+  rules.unless("conv").keep("w", {F, D});
+  EXPECT_EQ(element(toy(rules).convert(sample_of({{"w", {3, 2, 1, 1}}})).output, "a.w", {2, 1}),
+            "w[2, 1, 0, 0]");
+  EXPECT_EQ(element(toy(rules).convert(sample_of({{"w", {3, 2}}})).output, "a.w", {2, 1}), "w[2, 1]");
+  EXPECT_THAT([&] { toy(rules).convert(sample_of({{"a.w", {3, 2}}}), {.target = "hub"}); },
+              ThrowsMessage<std::exception>(HasSubstr("cannot tell whether the variant 'conv' is on")));
+}
+
 TEST(Tables, PassASubtreeThroughButPreferAWholeName) {
   const Rules rules = rules_of_a();
   rules.rename("head.{...}", "top.{...}");

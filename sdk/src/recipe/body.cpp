@@ -5,7 +5,7 @@
 #include <functional>
 #include <weightport/sdk/vision.hpp>
 
-#include "tables/sizes.hpp"
+#include "tables/matching.hpp"
 
 namespace weightport::sdk::recipe {
 namespace {
@@ -136,10 +136,27 @@ void complete_folder(const Body& body, const ConfigTable& table, const Input& in
   add_image_processor(table, input, usual, plan);
 }
 
+// A variant that the input cannot tell is off, unless its row's setting or a configuration says otherwise.
+Model read_model(const Body& body, const Input& input, const Tensors& tensors, Given given) {
+  try {
+    return body.tables.read(input, tensors, given);
+  } catch (const detail::UnknownVariant& unknown) {
+    const Configuration& configuration = body.configuration;
+    for (size_t i = 0; i < configuration.facts.size(); ++i) {
+      const std::optional<Fact>& fact = configuration.facts[i].value;
+      const std::string& setting = configuration.table.rows[i].setting;
+      if (!fact || fact->kind != Fact::variant || fact->text != *unknown.variant || setting.empty()) continue;
+      given.variants[fact->text] = stated(configuration.table, input, setting) == true;
+      return read_model(body, input, tensors, given);
+    }
+    throw;
+  }
+}
+
 Plan plan_with(const Body& body, const Input& input, const Given& given) {
   const Spelling& spelling = body.outputs.at(input.source()).spelling;
   const Model model =
-      body.tables.read(input, respelt(spelling, input, body.tables.whole_tensors(input)), given);
+      read_model(body, input, respelt(spelling, input, body.tables.whole_tensors(input)), given);
   Plan plan = body.tables.write(input, model);
   const Output& output = body.outputs.at(input.target());
   plan.folder = output.folder;

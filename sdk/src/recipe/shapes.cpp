@@ -41,7 +41,9 @@ class SizeParser {
 
   std::string_view word() {
     skip_spaces();
-    const std::string_view found = left_.substr(0, left_.find_first_of("+*/ "));
+    size_t end = left_.find_first_of("+*/ {");
+    while (end < left_.size() && left_[end] == '{') end = left_.find_first_of("+*/ {", left_.find('}', end));
+    const std::string_view found = left_.substr(0, end);
     left_.remove_prefix(found.size());
     return found;
   }
@@ -55,10 +57,11 @@ class SizeParser {
   Dim factor() {
     const std::string_view name = word();
     if (name.empty() || !detail::is_letter(name.front())) return number(name);
-    const auto is_plain = [](char c) {
-      return detail::is_letter(c) || detail::is_digit(c) || c == '_' || c == '{' || c == '}';
-    };
-    if (!std::ranges::all_of(name, is_plain)) fail_to_parse();
+    bool in_index = false;  // the rule checks what stands there
+    for (const char c : name) {
+      if (!in_index && !detail::is_letter(c) && !detail::is_digit(c) && c != '_' && c != '{') fail_to_parse();
+      in_index = c == '{' || (in_index && c != '}');
+    }
     const auto substitute = substitutes_.find(name);
     return substitute == substitutes_.end() ? Dim(std::string(name)) : substitute->second;
   }

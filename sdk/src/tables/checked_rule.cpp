@@ -1,9 +1,17 @@
 #include "tables/checked_rule.hpp"
 
+#include "tables/sizes.hpp"
+
 namespace weightport::sdk::detail {
 
 bool CheckedRule::is_one_sided() const {
   return statement.names[hub_side].empty() || statement.names[layout_side].empty();
+}
+
+bool CheckedRule::holds_at(const Place& place) const {
+  // A stack's name lacks an index, which is then -1.
+  return std::ranges::equal(place.indices, first_values,
+                            [](int64_t value, int64_t first) { return value < 0 || value >= first; });
 }
 
 namespace {
@@ -180,8 +188,17 @@ void check_fill(CheckedRule& rule, const Fill& fill) {
   if (indices != rule.indices) misuse("'like' has an index that the rule lacks");
 }
 
+void start_late_enough_for(const Pattern& pattern, CheckedRule& rule) {
+  for (size_t i = 0; i < rule.indices.size(); ++i) {
+    rule.first_values[i] = std::max(rule.first_values[i], pattern.first_value(i));
+    if (rule.first_values[i] > 0 && rule.stacking && rule.stacking->index == i) {
+      misuse("a stack cannot leave out the first values of {", rule.indices[i], "}");
+    }
+  }
+}
+
 // A symbol such as C{s} takes its index from the rule.
-void check_symbols(const CheckedRule& rule) {
+void check_symbols(CheckedRule& rule) {
   const Statement& statement = rule.statement;
   std::vector<Dim> dims = statement.sizes;
   if (rule.stacking) dims.push_back(rule.stacking->count);
@@ -191,9 +208,11 @@ void check_symbols(const CheckedRule& rule) {
   for (const Dim& dim : dims) {
     for (const Term& term : dim.form().terms) {
       for (const std::string& symbol : term.symbols) {
+        if (symbol.ends_with(last_value)) continue;
         std::vector<std::string> indices = rule.indices;
         const Pattern pattern(symbol, indices);
         if (indices != rule.indices) misuse(quote(symbol), " has an index that the rule lacks");
+        start_late_enough_for(pattern, rule);
       }
     }
   }
@@ -225,6 +244,12 @@ CheckedRule checked_rule(const Statement& stated) {
   }
   if (rule.stacking) find_stacked_index(rule, *rule.stacking);
   check_placeholders(rule);
+  rule.first_values.resize(rule.indices.size());
+  for (const std::vector<Piece>& pieces : rule.members.front().pieces) {
+    for (const Piece& piece : pieces) {
+      if (piece.name) start_late_enough_for(*piece.name, rule);
+    }
+  }
   check_symbols(rule);
   if (statement.fill) check_fill(rule, *statement.fill);
   return rule;

@@ -35,12 +35,14 @@ struct Stacking {
 struct CheckedRule {
   Statement statement;
   std::vector<std::string> indices{};  // outermost first
+  Shape first_values{};                // by index: 1 for one that a name or a symbol has as {n>0} or {n-1}
   std::vector<Member> members{};
   std::optional<Pattern> fill_like{};
   bool has_rest = false;
   std::optional<Stacking> stacking{};  // the statement's shape is then that of one slice
 
   bool is_one_sided() const;
+  bool holds_at(const Place& place) const;
   bool is_stacked_on(Side side) const { return stacking && stacking->side == side; }
 };
 

@@ -21,7 +21,12 @@ Matching::Matching(const Table& table, Side side, const Tensors& tensors, const 
   check_stack_heights(hits);
   check_names(strays);
   fit_stack_counts();
-  const std::vector<Check> waiting = fit_shapes(shape_checks());
+  std::vector<Check> early;
+  std::vector<Check> late;
+  for (const Check& check : shape_checks()) (has_a_last_value(*check.shape) ? late : early).push_back(check);
+  std::vector<Check> waiting = fit_shapes(std::move(early));
+  waiting.insert(waiting.end(), late.begin(), late.end());
+  waiting = fit_shapes(std::move(waiting));
   sizes_.adopt(earlier);
   if (const std::vector<Check> untold = fit_shapes(waiting); !untold.empty()) {
     throw UnknownSize("no tensor tells the symbols in the shape of " + quote(untold.front().tensor->name()));
@@ -53,7 +58,8 @@ bool Matching::each_place(const CheckedRule& rule, const std::function<bool(cons
   const size_t depth = place.indices.size();
   if (depth == rule.indices.size()) return visit(place);
   const int64_t end = count(rule, place, depth);
-  for (place.indices.push_back(0); place.indices.back() < end; ++place.indices.back()) {
+  for (place.indices.push_back(rule.first_values[depth]); place.indices.back() < end;
+       ++place.indices.back()) {
     if (!each_place(rule, visit, place)) return false;
   }
   return true;
@@ -82,7 +88,7 @@ void Matching::find_hits_of(size_t rule, size_t member, size_t piece, std::vecto
   for (size_t i = first_from(pattern->head());
        i < tensors_.size() && tensors_[i]->first.starts_with(pattern->head()); ++i) {
     auto place = pattern->match(tensors_[i]->first, table_[rule].indices.size());
-    if (place) hits.push_back({i, rule, member, piece, std::move(*place)});
+    if (place && table_[rule].holds_at(*place)) hits.push_back({i, rule, member, piece, std::move(*place)});
   }
   constexpr size_t most_rules_for_a_name = 16;
   if (hits.size() > most_rules_for_a_name * tensors_.size()) misuse("too many rules match the same names");
@@ -104,10 +110,18 @@ std::vector<Matching::Hit> Matching::find_hits() const {
   return hits;
 }
 
-std::vector<bool> Matching::accounted_for(const std::vector<Hit>& hits, const std::string& variant,
-                                          bool on) const {
+bool Matching::has_its_rank(const Hit& hit) const {
+  const CheckedRule& rule = table_[hit.rule];
+  const Dims& shape = rule.members[hit.member].pieces[side_][hit.piece].shapes.back();
+  return !shape.checked() ||
+         shape.axes().size() + (rule.is_stacked_on(side_) ? 1 : 0) == tensors_[hit.tensor]->second.rank();
+}
+
+std::vector<bool> Matching::accounted_for(const std::vector<Hit>& hits, const std::string& variant, bool on,
+                                          bool by_rank) const {
   std::vector<bool> matched(tensors_.size());
   for (const Hit& hit : hits) {
+    if (by_rank && !has_its_rank(hit)) continue;
     const Variants& conditions = table_[hit.rule].statement.conditions;
     const auto condition = conditions.find(variant);
     if (condition == conditions.end() || condition->second == on) matched[hit.tensor] = true;
@@ -132,10 +146,12 @@ void Matching::choose_variants(const std::vector<Hit>& hits) {
   for (const CheckedRule& rule : table_) {
     for (const auto& [variant, on] : rule.statement.conditions) {
       if (variants_.contains(variant)) continue;
-      const std::vector<bool> with = accounted_for(hits, variant, true);
-      const std::vector<bool> without = accounted_for(hits, variant, false);
+      std::vector<bool> with = accounted_for(hits, variant, true, false);
+      std::vector<bool> without = accounted_for(hits, variant, false, false);
       if (with == without && could_be_on(hits, variant)) {
-        misuse("the names cannot tell whether the variant ", quote(variant), " is on");
+        with = accounted_for(hits, variant, true, true);
+        without = accounted_for(hits, variant, false, true);
+        if (with == without) throw UnknownVariant(variant);
       }
       variants_[variant] =
           std::count(with.begin(), with.end(), true) > std::count(without.begin(), without.end(), true);

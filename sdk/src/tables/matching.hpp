@@ -3,6 +3,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 #include <weightport/sdk/tensors.hpp>
@@ -16,6 +17,16 @@ using Named = std::pair<const std::string, Tensor>;
 
 // The tensors that one rule matched at one place, by member and piece. Null where there is none.
 using Instance = std::vector<std::vector<const Named*>>;
+
+// The input fits a table both with a variant and without it.
+class UnknownVariant : public std::logic_error {
+ public:
+  explicit UnknownVariant(const std::string& name)
+      : std::logic_error("the names cannot tell whether the variant " + quote(name) + " is on"),
+        variant(std::make_shared<const std::string>(name)) {}
+
+  std::shared_ptr<const std::string> variant;  // so that a copy cannot throw
+};
 
 // Tensors laid against one side of a table. It exists only if none is stray, missing or misshapen.
 class Matching {
@@ -66,7 +77,9 @@ class Matching {
 
   // In the order of precedence: whole names before subtrees, and then as the rules were given.
   std::vector<Hit> find_hits() const;
-  std::vector<bool> accounted_for(const std::vector<Hit>& hits, const std::string& variant, bool on) const;
+  bool has_its_rank(const Hit& hit) const;
+  std::vector<bool> accounted_for(const std::vector<Hit>& hits, const std::string& variant, bool on,
+                                  bool by_rank) const;
 
   // Whether the input has names for the variant's rules, and for each one that is required.
   bool could_be_on(const std::vector<Hit>& hits, const std::string& variant) const;

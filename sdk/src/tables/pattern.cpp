@@ -28,6 +28,14 @@ bool Pattern::uses(size_t index) const {
   return std::any_of(slots_.begin(), slots_.end(), [&](const Slot& slot) { return slot.index == index; });
 }
 
+int64_t Pattern::first_value(size_t index) const {
+  int64_t first = 0;
+  for (const Slot& slot : slots_) {
+    if (slot.index == index) first = std::max(first, slot.first);
+  }
+  return first;
+}
+
 std::optional<Place> Pattern::match(std::string_view name, size_t index_count) const {
   if (!has_rest_ && !slots_.empty() && !name.ends_with(slots_.back().after)) return std::nullopt;
   if (!take(name, head_)) return std::nullopt;
@@ -48,7 +56,7 @@ std::string Pattern::format(const Place& place, const std::vector<int64_t>& coun
   for (const Slot& slot : slots_) {
     const int64_t index = place.indices[slot.index];
     const bool bare = slot.may_be_bare && index == 0 && (slot.offset == 0 || counts[slot.index] == 1);
-    if (!bare) name += slot.separator + std::to_string(index + slot.offset);
+    if (!bare) name += slot.separator + std::to_string(index * slot.step + slot.offset);
     name += slot.after;
   }
   return has_rest_ ? name + place.rest : name;
@@ -72,12 +80,21 @@ Pattern::Slot Pattern::parse_slot(std::string_view inside, std::vector<std::stri
   slot.may_be_bare = take(left, "?");
   if (slot.may_be_bare) slot.separator = left.substr(0, left.find_first_not_of("_-./"));
   left.remove_prefix(slot.separator.size());
+  const size_t digits = leading_digits(left);
+  const std::optional<int64_t> step = digits == 0 ? 1 : whole_number(left.substr(0, digits));
+  left.remove_prefix(digits);
   const std::string name(left.begin(), std::find_if_not(left.begin(), left.end(), is_letter));
   left.remove_prefix(name.size());
+  const bool skips_first = take(left, ">0");
   std::optional<int64_t> offset = 0;
-  if (!left.empty()) offset = take(left, "+") ? whole_number(left) : std::nullopt;
-  if (name.empty() || !offset) misuse("{", inside, "} is not one of {n}, {n+1}, {?_n} and a final {...}");
-  slot.offset = *offset;
+  const bool goes_back = left.starts_with('-');
+  if (!left.empty()) offset = take(left, goes_back ? "-" : "+") ? whole_number(left) : std::nullopt;
+  if (name.empty() || !offset || step.value_or(0) < 1 || (slot.may_be_bare && (goes_back || step != 1))) {
+    misuse("{", inside, "} is not one of {n}, {n+1}, {2n-1}, {n>0}, {?_n} and a final {...}");
+  }
+  slot.step = *step;
+  slot.offset = goes_back ? -*offset : *offset;
+  slot.first = std::max<int64_t>(skips_first ? 1 : 0, (slot.step - 1 - slot.offset) / slot.step);
   slot.index = static_cast<size_t>(std::find(indices.begin(), indices.end(), name) - indices.begin());
   if (slot.index == indices.size()) indices.push_back(name);
   return slot;
@@ -89,8 +106,9 @@ std::optional<int64_t> Pattern::take_index(std::string_view& name, const Slot& s
   if (digits == 0) return slot.may_be_bare ? std::optional<int64_t>(0) : std::nullopt;
   const std::optional<int64_t> number = whole_number(left.substr(0, digits));
   if (!number || *number < slot.offset || (slot.may_be_bare && *number == 0)) return std::nullopt;
+  if ((*number - slot.offset) % slot.step != 0) return std::nullopt;
   name = left.substr(digits);
-  return *number - slot.offset;
+  return (*number - slot.offset) / slot.step;
 }
 
 }  // namespace weightport::sdk::detail

@@ -19,7 +19,7 @@ struct Place {
   std::strong_ordering operator<=>(const Place&) const = default;
 };
 
-// A whole name with placeholders: {n}, {n+1}, {?_n} and a final {...} (docs/rules.md).
+// A whole name with placeholders: {n}, {n+1}, {2n-1}, {n>0}, {?_n} and a final {...} (docs/rules.md).
 class Pattern {
  public:
   // `indices` names the indices of the rule that the pattern belongs to, and gains those that are new.
@@ -30,6 +30,10 @@ class Pattern {
   bool has_rest() const { return has_rest_; }
 
   bool uses(size_t index) const;
+
+  // The least value that an index can take in this name: 1 for {n>0} and {n-1}.
+  int64_t first_value(size_t index) const;
+
   std::optional<Place> match(std::string_view name, size_t index_count) const;
 
   // `counts` holds the number of values that each index takes here.
@@ -38,7 +42,9 @@ class Pattern {
  private:
   struct Slot {
     size_t index = 0;
+    int64_t step = 1;
     int64_t offset = 0;
+    int64_t first = 0;
     bool may_be_bare = false;
     std::string separator;
     std::string after;

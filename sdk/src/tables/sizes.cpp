@@ -15,6 +15,17 @@ std::string dim_text(const Dim& dim) {
   return sentence(terms.size() > 1 ? "(" + sum + ")" : sum, "/", dim.form().divisor);
 }
 
+bool has_a_last_value(const Dims& dims) {
+  for (const Dim& dim : dims.axes()) {
+    for (const Term& term : dim.form().terms) {
+      for (const std::string& symbol : term.symbols) {
+        if (symbol.ends_with(last_value)) return true;
+      }
+    }
+  }
+  return false;
+}
+
 Sizes::Sizes(const std::map<std::string, int64_t>& given) {
   for (const auto& [symbol, value] : given) {
     if (value < 1) misuse("the size ", symbol, " cannot be ", value);
@@ -69,7 +80,13 @@ Shape Sizes::shape(const Dims& dims, const Where& where) const {
   return out;
 }
 
-std::string Sizes::spelt(const std::string& symbol, const Where& where) {
+std::string Sizes::spelt(const std::string& symbol, const Where& where) const {
+  if (symbol.ends_with(last_value)) {
+    const std::string stem = symbol.substr(0, symbol.size() - last_value.size());
+    int64_t last = 0;
+    while (values_.contains(sentence(stem, last + 1))) ++last;
+    return sentence(stem, last);
+  }
   if (where.place == nullptr || symbol.find('{') == std::string::npos) return symbol;
   std::vector<std::string> indices = *where.indices;
   const Pattern pattern(symbol, indices);

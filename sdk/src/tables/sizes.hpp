@@ -15,6 +15,10 @@ namespace weightport::sdk::detail {
 
 std::string dim_text(const Dim& dim);
 
+// C{last} is the last of C0, C1 and so on, so it can be told only after they are.
+inline constexpr std::string_view last_value = "{last}";
+bool has_a_last_value(const Dims& dims);
+
 // One tensor of a rule: the names of the rule's indices, and their values.
 struct Where {
   const std::vector<std::string>* indices = nullptr;
@@ -56,7 +60,7 @@ class Sizes {
   enum class Fit : uint8_t { yes, no, unknown };
 
   Fit fit_axis(int64_t size, const Dim& expected, const Tensor& tensor, const Where& where);
-  static std::string spelt(const std::string& symbol, const Where& where);
+  std::string spelt(const std::string& symbol, const Where& where) const;
   std::set<std::string> unknowns(const Polynomial& form, const Where& where) const;
 
   // With `guess` for the symbol that is unknown.
