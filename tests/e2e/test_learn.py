@@ -66,6 +66,25 @@ def fused(depth, width, keys, make=drawn):
     return a, b
 
 
+def alternating(depths):
+    """As in torchvision's ConvNeXt, one list holds the stem, the stages and what stands between them."""
+    rows = [("stem.conv.weight", "features.0.0.weight", drawn(4, 3))]
+    for s, depth in enumerate(depths):
+        if s > 0:
+            rows.append((f"stages.{s}.down.norm.weight", f"features.{2 * s}.0.weight", drawn(4)))
+            rows.append((f"stages.{s}.down.conv.weight", f"features.{2 * s}.1.weight", drawn(4, 4)))
+        for b in range(depth):
+            rows.append(
+                (f"stages.{s}.blocks.{b}.fc.weight", f"features.{2 * s + 1}.{b}.block.weight", drawn(4, 4))
+            )
+    return pair_of(rows)
+
+
+def test_numbers_in_steps_hold_for_more_stages(weightport):
+    assert not learn(weightport, *alternating([1, 2, 3, 1]))["unsettled"]
+    assert_converts(weightport, *alternating([1, 12, 2, 1, 3, 2, 1]))
+
+
 def test_unequal_parts_hold_at_another_ratio(weightport):
     report = learn(weightport, *fused(2, 8, 4))
     assert names(report, "unsettled") == {"blocks.{b}.attn.qkv.weight"}

@@ -19,11 +19,18 @@ struct Numbered {
   Shape place;
 };
 
+// A number that counts along with a site's.
+struct Follower {
+  std::size_t name;
+  std::size_t slot;
+  std::int64_t step;
+};
+
 // The links that differ only in the number at a site, and in the indices before it.
 struct Column {
   std::vector<Numbered*> members;
   std::set<std::int64_t> values;
-  std::vector<std::pair<std::size_t, std::size_t>> followers;  // by name and slot, what counts along with it
+  std::vector<Follower> followers;
 };
 
 bool have_one_form(const Numbered& a, const Numbered& b) {
@@ -64,7 +71,10 @@ class Site {
         return have_one_form(*each, first);
       };
       if (!std::ranges::all_of(column.members, is_alike)) return false;
-      if (column.values.size() > 1 && !follow_values(column)) return false;
+      if (column.values.size() > 2 && !follow_values(column)) return false;
+    }
+    for (auto& [rest, column] : columns_) {
+      if (column.values.size() == 2 && !follow_values(column)) return false;
     }
     if (!repeats()) choose_lone_follower();
     for (auto& [rest, column] : columns_) {
@@ -82,17 +92,17 @@ class Site {
   void bind(const std::string& index) const {
     for (const auto& [rest, column] : columns_) {
       if (column.followers.empty()) continue;
+      const std::int64_t origin = origin_of(column);
       for (Numbered* each : column.members) {
-        const std::int64_t value = value_of(*each);
-        std::int64_t position = value - start_;
-        for (const auto& [name, slot] : column.followers)
-          position = std::min(position, each->names[name].slots[slot].value);
-        const auto bind_slot = [&](Slot& slot) {
+        const std::int64_t position = value_of(*each) - origin;
+        const auto bind_slot = [&](Slot& slot, std::int64_t step) {
           slot.index = index;
-          slot.offset = slot.value - position;
+          slot.step = step;
+          slot.offset = slot.value - step * position;
         };
-        bind_slot(each->names.front().slots[slot_]);
-        for (const auto& [name, slot] : column.followers) bind_slot(each->names[name].slots[slot]);
+        bind_slot(each->names.front().slots[slot_], 1);
+        for (const auto& [name, slot, step] : column.followers)
+          bind_slot(each->names[name].slots[slot], step);
         each->indices.push_back(index);
         each->place.push_back(position);
       }
@@ -104,9 +114,9 @@ class Site {
     return std::ranges::any_of(columns_, [&](const auto& entry) {
       const Numbered& each = *entry.second.members.front();
       auto slots = entry.second.followers;
-      slots.emplace_back(0, slot_);
+      slots.push_back({0, slot_, 1});
       const auto any = [&](bool (Spelling::*test)(std::size_t) const) {
-        return std::ranges::any_of(slots, [&](auto at) { return (each.names[at.first].*test)(at.second); });
+        return std::ranges::any_of(slots, [&](auto at) { return (each.names[at.name].*test)(at.slot); });
       };
       const Spelling& first = each.names.front();
       if (!repeats()) return any(&Spelling::is_set_apart) && first.has_modules(slot_);
@@ -120,21 +130,50 @@ class Site {
  private:
   std::int64_t value_of(const Numbered& each) const { return each.names.front().slots[slot_].value; }
 
-  // Each other name needs a number that keeps its distance from the site's.
+  const Numbered& lowest_of(const Column& column) const {
+    return **std::ranges::min_element(column.members, {},
+                                      [&](const Numbered* each) { return value_of(*each); });
+  }
+
+  // The site's number where the column's index is 0. No offset is then negative, and a list that goes in
+  // steps leaves the number 0 to a stem.
+  std::int64_t origin_of(const Column& column) const {
+    const Numbered& lowest = lowest_of(column);
+    std::int64_t position = value_of(lowest) - start_;
+    for (const auto& [name, slot, step] : column.followers) {
+      const std::int64_t value = lowest.names[name].slots[slot].value;
+      position = std::min(position, step == 1 ? value : (value - 1) / step);
+    }
+    return value_of(lowest) - position;
+  }
+
+  // How far another name's number moves for each of the site's; 0 if it does not follow. Any two numbers lie
+  // on a line, so a step of more than 1 takes three, here or in another column.
+  std::int64_t step_of(const Column& column, std::size_t name, std::size_t slot) const {
+    const Numbered& lowest = lowest_of(column);
+    std::int64_t step = 0;
+    for (const Numbered* each : column.members) {
+      const std::int64_t run = value_of(*each) - value_of(lowest);
+      const std::int64_t rise = each->names[name].slots[slot].value - lowest.names[name].slots[slot].value;
+      if (step == 0 && run > 0) step = std::max<std::int64_t>(rise / run, 1);
+      if (rise != step * run) return 0;
+    }
+    const auto known = following_.find(lowest.names[name].before(slot));
+    const bool is_sure = column.values.size() > 2 || (known != following_.end() && known->second == step);
+    return step == 1 || is_sure ? step : 0;
+  }
+
+  // Each other name needs a number that keeps pace with the site's.
   bool follow_values(Column& column) {
     const Numbered& first = *column.members.front();
     for (std::size_t name = 1; name < first.names.size(); ++name) {
       const std::size_t known = column.followers.size();
       for (std::size_t slot = 0; slot < first.names[name].slots.size(); ++slot) {
-        const auto distance = [&](const Numbered* each) {
-          return each->names[name].slots[slot].value - value_of(*each);
-        };
-        if (!first.names[name].slots[slot].index.empty() ||
-            !std::ranges::all_of(column.members,
-                                 [&](auto* each) { return distance(each) == distance(&first); }))
-          continue;
-        column.followers.emplace_back(name, slot);
-        following_.insert(first.names[name].before(slot));
+        const std::int64_t step =
+            first.names[name].slots[slot].index.empty() ? step_of(column, name, slot) : 0;
+        if (step == 0) continue;
+        column.followers.push_back({name, slot, step});
+        following_.emplace(first.names[name].before(slot), step);
       }
       if (column.followers.size() == known) return false;
     }
@@ -171,7 +210,7 @@ class Site {
       std::erase_if(theirs, [&](std::size_t slot) { return some.slots[slot].value != *values_.begin(); });
       if (theirs.size() > 1) return;
     }
-    if (!theirs.empty()) following_.insert(some.before(theirs.front()));
+    if (!theirs.empty()) following_.emplace(some.before(theirs.front()), 1);
   }
 
   // A tensor of one block, such as a shortcut, is numbered where the rest of its block is.
@@ -188,14 +227,15 @@ class Site {
       std::size_t slot = 0;
       while (slot < spelling.slots.size() && !follows(slot)) ++slot;
       if (slot == spelling.slots.size()) return column.followers.clear();
-      column.followers.emplace_back(name, slot);
+      const auto known = following_.find(spelling.before(slot));
+      column.followers.push_back({name, slot, known == following_.end() ? 1 : known->second});
     }
   }
 
   static bool is_one_rule(const Column& column) {
     const auto outlines = [&](const Numbered* each) {
       std::vector<Spelling> names = each->names;
-      for (const auto& [name, slot] : column.followers) names[name].slots[slot].index = "n";
+      for (const auto& [name, slot, step] : column.followers) names[name].slots[slot].index = "n";
       std::string text;
       for (std::size_t name = 1; name < names.size(); ++name) text += names[name].outline() + '\n';
       return text;
@@ -215,7 +255,7 @@ class Site {
       const Column& column = entry.second;
       const Numbered& each = *column.members.front();
       const auto lags = [&](auto at) {
-        return each.names[at.first].slots[at.second].value < value_of(each) - start_;
+        return each.names[at.name].slots[at.slot].value < value_of(each) - start_;
       };
       return *column.values.begin() > last && std::ranges::any_of(column.followers, lags);
     });
@@ -235,7 +275,8 @@ class Site {
   std::size_t slot_;
   std::map<std::string_view, Column> columns_;
   std::set<std::int64_t> values_;
-  std::set<std::string> following_;  // what stands before each number that counts along
+  std::map<std::string, std::int64_t>
+      following_;  // the step of each number that counts along, by what precedes it
   std::int64_t start_ = INT64_MAX;
 };
 

@@ -43,7 +43,10 @@ std::string Spelling::spelt(std::size_t end, bool with_indices) const {
     const Slot& slot = slots[i];
     if (slot.index.empty()) continue;
     text.append(name.substr(done, slot.start - done)).append("{");
+    if (with_indices && slot.step != 1) text += std::to_string(slot.step);
     if (with_indices) text += slot.offset == 0 ? slot.index : text_of("{}+{}", slot.index, slot.offset);
+    // Odd and even items of one list have nothing in common.
+    if (!with_indices && slot.step != 1) text += text_of("{}%{}", slot.offset % slot.step, slot.step);
     text += '}';
     done = slot.end;
   }

@@ -13,6 +13,7 @@ struct Slot {
   std::size_t end = 0;
   std::int64_t value = 0;
   std::string index;  // empty while it is a plain number
+  std::int64_t step = 1;
   std::int64_t offset = 0;
 };
 
