@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from parity import from_pretrained, hub_model, load, need, randomised, save, torch
+from parity import from_pretrained, hub_model, need, randomised, save, torch
 
 transformers = need("transformers")
 
@@ -100,62 +100,21 @@ def test_a_tiny_pair_teaches_a_deeper_and_wider_model(weightport, build, target,
             )
 
 
-class Bottleneck(torch.nn.Module):
-    """With torchvision's names, and its stride in the 3 x 3 convolution."""
-
-    def __init__(self, inputs, width, stride):
-        super().__init__()
-        nn = torch.nn
-        self.conv1, self.bn1 = nn.Conv2d(inputs, width, 1, bias=False), nn.BatchNorm2d(width)
-        self.conv2, self.bn2 = nn.Conv2d(width, width, 3, stride, 1, bias=False), nn.BatchNorm2d(width)
-        self.conv3, self.bn3 = nn.Conv2d(width, 4 * width, 1, bias=False), nn.BatchNorm2d(4 * width)
-        self.downsample = nn.Identity()
-        if inputs != 4 * width:
-            shortcut = nn.Conv2d(inputs, 4 * width, 1, stride, bias=False)
-            self.downsample = nn.Sequential(shortcut, nn.BatchNorm2d(4 * width))
-
-    def forward(self, x):
-        y = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())).relu()
-        return (self.bn3(self.conv3(y)) + self.downsample(x)).relu()
-
-
-class ResNet(torch.nn.Sequential):
-    def __init__(self, depths, stem, classes):
-        super().__init__()
-        nn = torch.nn
-        self.conv1, self.bn1 = nn.Conv2d(3, stem, 7, 2, 3, bias=False), nn.BatchNorm2d(stem)
-        self.relu, self.maxpool = nn.ReLU(), nn.MaxPool2d(3, 2, 1)
-        inputs = stem
-        for stage, depth in enumerate(depths):
-            width = stem << stage
-            rest = [Bottleneck(4 * width, width, 1) for _ in range(depth - 1)]
-            self.add_module(
-                f"layer{stage + 1}", nn.Sequential(Bottleneck(inputs, width, 1 + (stage > 0)), *rest)
-            )
-            inputs = 4 * width
-        self.avgpool, self.flatten, self.fc = (
-            nn.AdaptiveAvgPool2d(1),
-            nn.Flatten(),
-            nn.Linear(inputs, classes),
-        )
-
-
 @pytest.mark.hub
 def test_two_published_resnets_teach_one_with_other_block_counts(weightport, assert_close):
     pair = [
         f"{hub_model(name)}/model.safetensors" for name in ("timm/resnet50.a1_in1k", "microsoft/resnet-50")
     ]
-    ResNet([3, 4, 6, 3], 64, 1000).load_state_dict(load(pair[0]))
-    report = weightport.report("learn", *pair, "resnet.json", "--layouts=torchvision,transformers")
+    report = weightport.report("learn", *pair, "learnt.json", "--layouts=torchvision,transformers")
     assert report["rules"] < 20
 
-    depths = [1, 2, 12, 4]
-    model, images = randomised(ResNet(depths, 8, 7)), torch.randn(4, 3, 64, 64)
+    depths, resnet = [11, 2, 1, 1], need("torchvision").models.resnet
+    model, images = randomised(resnet.ResNet(resnet.Bottleneck, depths, 7)), torch.randn(4, 3, 32, 32)
     for _ in range(20):  # for the running statistics
         model.train()(images)
     source = save(model.eval().state_dict(), weightport.folder / "deep.pth")
-    folder = weightport.convert(source, "deep/", "--plugins=resnet.json")
-    sizes = {"embedding_size": 8, "hidden_sizes": [32, 64, 128, 256], "depths": depths, "num_labels": 7}
-    transformers.ResNetConfig(**sizes).save_pretrained(folder)
+    folder = weightport.convert(source, "deep/", "--plugins=learnt.json")
+    assert weightport.last["family"] == "learnt"
+    transformers.ResNetConfig(depths=depths, num_labels=7).save_pretrained(folder)
     ported = from_pretrained(transformers.ResNetForImageClassification, folder)
     assert_close(ported(images).logits, model(images), 1e-4)
