@@ -15,6 +15,10 @@ set_property(SOURCE src/base/installation.cpp
 set_property(SOURCE src/kernels/kernels.cpp src/engine/cast.cpp src/arithmetic/affine.cpp
                     src/arithmetic/contractions.cpp src/arithmetic/elementwise.cpp
              PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math -fno-math-errno -ffp-contract=off)
+# Highway marks even NEON's constructors with this extension, so std::array needs it too. No kernel uses it.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  set_property(SOURCE src/kernels/kernels.cpp APPEND PROPERTY COMPILE_OPTIONS -march=armv8-a+crypto)
+endif()
 
 # The library is loaded when it is first needed, from beside the helper programs.
 if(Ggml_FOUND)

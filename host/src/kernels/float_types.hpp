@@ -27,15 +27,20 @@ struct F32 {
   static Bits from_float(float value) { return std::bit_cast<Bits>(value); }
 };
 
-template <class Scalar, std::uint16_t Exponent>
-struct Float16 {
+// Not c10::Half, which on Arm gives NaN other bits.
+struct F16 {
   using Bits = std::uint16_t;
-  static constexpr Bits exponent = Exponent;
-  static float to_float(Bits bits) { return Scalar(bits, Scalar::from_bits()); }
-  static Bits from_float(float value) { return Scalar(value).x; }
+  static constexpr Bits exponent = 0x7c00;
+  static float to_float(Bits bits) { return c10::detail::fp16_ieee_to_fp32_value(bits); }
+  static Bits from_float(float value) { return c10::detail::fp16_ieee_from_fp32_value(value); }
 };
-using F16 = Float16<c10::Half, 0x7c00>;
-using BF16 = Float16<c10::BFloat16, 0x7f80>;
+
+struct BF16 {
+  using Bits = std::uint16_t;
+  static constexpr Bits exponent = 0x7f80;
+  static float to_float(Bits bits) { return c10::BFloat16(bits, c10::BFloat16::from_bits()); }
+  static Bits from_float(float value) { return c10::BFloat16(value).x; }
+};
 
 // By table, since older LibTorch has no fp8.
 template <int MantissaBits, int Bias, std::uint8_t Exponent, std::uint8_t NonFinite = Exponent>

@@ -162,6 +162,9 @@ void fit_with_offsets(const Floats* values, Floats* codes, std::span<Fit> fits) 
 
 constexpr std::size_t centred_length = 16;
 
+// Which ends of the codes' range a value may pass, and so needs clamping to.
+enum class Passes { neither_end, top, both_ends };
+
 // A sub-block of Q3_K or Q6_K, whose codes lie around `Middle`. Each value is weighted by its square.
 template <int Middle>
 struct Centred {
@@ -180,15 +183,19 @@ struct Centred {
   }
 
   // A level is a code less the middle.
+  template <Passes Ends = Passes::both_ends>
   HWY_INLINE Floats level_at(std::size_t i, Floats factor) const {
-    return clamped(rounded(factor * values[i]), -Middle, Middle - 1);
+    const Floats level = rounded(factor * values[i]);
+    if constexpr (Ends == Passes::neither_end) return level;
+    return Ends == Passes::top ? Min(level, floats(Middle - 1)) : clamped(level, -Middle, Middle - 1);
   }
 
+  template <Passes Ends = Passes::both_ends>
   HWY_INLINE Sums sums_for(Floats factor) const {
     Sums sums{floats(0), floats(0)};
 #pragma GCC unroll 4
     for (std::size_t i = 0; i < centred_length; ++i) {
-      const Floats level = level_at(i, factor);
+      const Floats level = level_at<Ends>(i, factor);
       sums.wxl += cubes[i] * level;
       sums.wll += squares[i] * level * level;
     }
@@ -219,7 +226,11 @@ inline void fit_by_stretching(const Floats* values, Floats* codes, std::span<Flo
     for (std::size_t k = 0; k < tenths.size(); ++k)
       factors[k] = floats(-(middle + (0.1F * tenths[k]))) / block.extreme;
 #pragma GCC unroll 1
-    for (std::size_t k = 0; k < tenths.size(); ++k) trials[k] = block.sums_for(factors[k]);
+    for (std::size_t k = 0; k < tenths.size(); ++k) {
+      trials[k] = tenths[k] < -5  ? block.sums_for<Passes::neither_end>(factors[k])
+                  : tenths[k] < 5 ? block.sums_for<Passes::top>(factors[k])
+                                  : block.sums_for<Passes::both_ends>(factors[k]);
+    }
     Floats best_factor = factors[0];
     Floats best_scale = IfThenZeroElse(trials[0].wll == floats(0), trials[0].wxl / trials[0].wll);
     Floats best_gain = best_scale * trials[0].wxl;

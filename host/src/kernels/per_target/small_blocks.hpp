@@ -93,6 +93,17 @@ HWY_INLINE Line line_through(const Floats* values, std::size_t count, float step
   return {IfThenElse(is_zero, scale, edge / edge_code), IfThenZeroElse(is_zero, edge)};
 }
 
+// Where the processor fuses, one correction by the exact remainder gives the very result of a division,
+// sooner.
+HWY_INLINE Floats quotient_of(Floats value, Floats divisor, [[maybe_unused]] Floats inverse) {
+#if HWY_NATIVE_FMA && HWY_TARGET != HWY_SCALAR
+  const Floats estimate = value * inverse;
+  return MulAdd(NegMulAdd(estimate, divisor, value), inverse, estimate);
+#else
+  return value / divisor;
+#endif
+}
+
 // Codes fill words from the lowest bit on.
 inline void encode_group(Affine scheme, AffineResult result, const Floats* values, BlockWriter& out) {
   const auto bits = static_cast<int>(scheme.bits);
@@ -101,11 +112,13 @@ inline void encode_group(Affine scheme, AffineResult result, const Floats* value
   if (result != AffineResult::codes)
     return out.put(bits_of(result == AffineResult::scales ? line.scale : line.bias));
   std::array<Ints, Affine::largest_group / 4> words;
+  const Floats inverse = floats(1) / line.scale;
   std::size_t count = 0;
   Ints word = ints(0);
   int filled = 0;
   for (std::int64_t i = 0; i < scheme.group; ++i) {
-    const Ints code = rounded_ints(clamped((values[i] - line.bias) / line.scale, 0, steps));
+    const Ints code =
+        rounded_ints(clamped(quotient_of(values[i] - line.bias, line.scale, inverse), 0, steps));
     word |= ShiftLeftSame(code, filled);
     filled += bits;
     if (filled < 32) continue;

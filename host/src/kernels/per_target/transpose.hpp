@@ -6,8 +6,9 @@ template <class Tag, class Row, std::size_t Side>
 HWY_INLINE void transpose_square(Tag tag, std::array<Row, Side>& rows) {
   constexpr std::size_t small = std::min(Side, 16 / sizeof(hn::TFromD<Tag>));
   if constexpr (small > 1) {
+    constexpr int rounds = std::countr_zero(small);
 #pragma GCC unroll 4
-    for (int round = 0; round < std::countr_zero(small); ++round) {
+    for (int round = 0; round < rounds; ++round) {
       std::array<Row, Side> mixed;
 #pragma GCC unroll 8
       for (std::size_t pair = 0; pair < Side; pair += 2) {
