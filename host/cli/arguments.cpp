@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
 #include "commands.hpp"
 #include "help.hpp"
@@ -20,7 +21,6 @@ struct Arguments {
   std::string out_dir;
   Setup setup;
   OpenOptions open_b;
-  CompareOptions compare;
   LearnOptions learn;
   unsigned seconds_per_step = CheckPlugin().seconds_per_step;
   Style style;
@@ -140,6 +140,16 @@ void add_convert(CLI::App& program, Arguments& arguments) {
   add_style(app, arguments);
 }
 
+void add_average(CLI::App& program, Arguments& arguments) {
+  CLI::App& app = add_command(program, "average", "Write the weighted mean of several models", help::average);
+  add_paths(app, "A[:WEIGHT] B[:WEIGHT]... --to OUTPUT", arguments);
+  add_text(app, "--to", "OUTPUT", "The output, as for convert", arguments.to);
+  add_job_options(app, arguments, Step::open, Step::share);
+  // Its paths stand for these.
+  for (const char* flag : {"--average", "--input-weight"}) app.remove_option(app.get_option(flag));
+  add_style(app, arguments);
+}
+
 void add_verify(CLI::App& program, Arguments& arguments) {
   CLI::App& app =
       add_command(program, "verify", "Check that OUTPUT is exactly what INPUT converts to", help::verify);
@@ -181,14 +191,9 @@ void add_learn(CLI::App& program, Arguments& arguments) {
 void add_diff(CLI::App& program, Arguments& arguments) {
   CLI::App& app = add_command(program, "diff", "Compare two checkpoints, in any formats", help::diff);
   add_paths(app, "A B", arguments);
-  // A range lets NaN through.
-  const CLI::Validator tolerance =
-      (CLI::Range(0.0, 1e300) & !CLI::IsMember({"nan", "+nan", "-nan"}, CLI::ignore_case)).description("");
-  app.add_option("--atol", arguments.compare.atol, "Absolute tolerance")->type_name("X")->check(tolerance);
-  app.add_option("--rtol", arguments.compare.rtol, "Tolerance relative to B")
-      ->type_name("X")
-      ->check(tolerance);
+  add_job_options(app, arguments, Step::compare, Step::compare);
   add_selections(app, arguments);
+  add_plugin_paths(app, arguments);
   add_style(app, arguments);
 }
 
@@ -200,6 +205,7 @@ void add_readers(CLI::App& program, Arguments& arguments) {
     return app;
   };
   CLI::App& inspect = add_reader("inspect", "Say what a file is, and show its tensors", help::inspect);
+  add_job_options(inspect, arguments, Step::inspect, Step::inspect);
   add_job_options(inspect, arguments, Step::open, Step::open);
   add_job_options(add_reader("detect", "Name a checkpoint's family and layout", help::detect), arguments,
                   Step::open, Step::detect);
@@ -282,6 +288,30 @@ Command convert_command(const CLI::App& app, const Arguments& arguments) {
   return Convert{paths[0], {}, arguments.setup, arguments.style};
 }
 
+Command average_command(Arguments arguments) {
+  constexpr const char* usage = "average A[:WEIGHT] B[:WEIGHT]... --to OUTPUT";
+  // By its place, an output could be taken for one more model.
+  if (arguments.to.empty()) refuse(text_of("--to is missing. Usage: weightport {}", usage));
+  const std::string output = std::exchange(arguments.to, {});
+  const std::string input = set_average(arguments.setup.job, paths_of(arguments, 2, SIZE_MAX, usage));
+  return Convert{input, output, arguments.setup, arguments.style};
+}
+
+CommandSyntax syntax_of(const CLI::App& app) {
+  CommandSyntax syntax{.name = app.get_name(), .summary = app.get_description()};
+  for (const CLI::App* command : app.get_subcommands({})) syntax.commands.push_back(syntax_of(*command));
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_positional()) syntax.paths = option->get_description();
+    if (option->get_group().empty()) continue;
+    Lines flags{"--" + option->get_lnames()[0]};
+    if (!option->get_snames().empty()) flags.insert(flags.begin(), "-" + option->get_snames()[0]);
+    syntax.options.push_back({flags, option->get_expected_min() > 0 ? option->get_type_name() : "",
+                              option->get_description(),
+                              option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll});
+  }
+  return syntax;
+}
+
 Command command_of(const CLI::App& app, Arguments arguments) {
   const std::string& name = app.get_name();
   if (has_option(app, "--half")) {
@@ -290,6 +320,7 @@ Command command_of(const CLI::App& app, Arguments arguments) {
     dtype = DType::f16;
   }
   if (name == "convert") return convert_command(app, arguments);
+  if (name == "average") return average_command(arguments);
   if (name == "inspect")
     return Inspect{paths_of(arguments, 1, 1, "inspect INPUT")[0], arguments.setup, arguments.style};
   if (name == "detect")
@@ -302,8 +333,13 @@ Command command_of(const CLI::App& app, Arguments arguments) {
   }
   if (name == "diff") {
     const Lines paths = paths_of(arguments, 2, 2, "diff A B");
-    return Diff{paths[0],         paths[1],          arguments.setup.job.open,
-                arguments.open_b, arguments.compare, arguments.style};
+    return Diff{paths[0],
+                paths[1],
+                arguments.setup.job.open,
+                arguments.open_b,
+                arguments.setup.job.compare,
+                arguments.setup.host,
+                arguments.style};
   }
   if (name == "learn") {
     const Lines paths = paths_of(arguments, 3, 3, "learn A B RECIPE.json");
@@ -317,9 +353,15 @@ Command command_of(const CLI::App& app, Arguments arguments) {
     return CheckPlugin{paths[0], Lines(paths.begin() + 1, paths.end()), arguments.setup.job,
                        arguments.seconds_per_step, arguments.style};
   }
-  refuse(
-      "give a command: convert, inspect, detect, plan, verify, diff, learn or plugins. See weightport "
-      "--help");
+  if (name == "completion") {
+    const std::string shell = paths_of(arguments, 1, 1, "completion bash|zsh")[0];
+    if (shell != "bash" && shell != "zsh")
+      refuse(text_of("completion is for bash or zsh, not {}", quote(shell)));
+    return Completion{shell, syntax_of(*app.get_parent())};
+  }
+  Lines commands;
+  for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
+  refuse(text_of("give a command: {}. See weightport --help", join(commands)));
 }
 
 const CLI::App& chosen_command(const CLI::App& program) {
@@ -335,19 +377,17 @@ std::string full_name(const CLI::App& app) {
 
 // CLI11's own layout differs among its versions, and wraps the examples as if they were prose.
 std::string help_text(const CLI::App& app) {
+  const CommandSyntax syntax = syntax_of(app);
   Lines commands;
-  for (const CLI::App* command : app.get_subcommands({})) {
-    commands.push_back(text_of("  {}\t{}", command->get_name(), command->get_description()));
-  }
-  std::string usage = app.get_parent() == nullptr ? "COMMAND" : "[COMMAND]";
+  for (const CommandSyntax& command : syntax.commands)
+    commands.push_back(text_of("  {}\t{}", command.name, command.summary));
+  const std::string usage = app.get_parent() == nullptr ? "COMMAND"
+                            : syntax.paths.empty()      ? "[COMMAND]"
+                                                        : syntax.paths;
   Lines options;
-  for (const CLI::Option* option : app.get_options()) {
-    if (option->get_positional()) usage = option->get_description();
-    if (option->get_group().empty()) continue;
-    const std::string letter = option->get_snames().empty() ? "   " : "-" + option->get_snames()[0] + ",";
-    const std::string value = option->get_expected_min() > 0 ? option->get_type_name() : "";
-    options.push_back(
-        text_of("  {} --{} {}\t{}", letter, option->get_lnames()[0], value, option->get_description()));
+  for (const OptionSyntax& option : syntax.options) {
+    const std::string letter = option.flags.size() > 1 ? option.flags.front() + "," : "   ";
+    options.push_back(text_of("  {} {} {}\t{}", letter, option.flags.back(), option.value, option.help));
   }
   const auto section = [](const char* title, const Lines& rows) {
     return rows.empty() ? "" : text_of("{}:\n{}", title, join(align_columns(rows), "\n"));
@@ -374,17 +414,23 @@ Command parse_arguments(int count, const char* const* words) {
   program.footer(help::program)->require_subcommand(0, 1);
   program.set_version_flag("--version", "weightport " + std::string(version()), "Print the version and exit");
   add_convert(program, arguments);
+  add_average(program, arguments);
   add_readers(program, arguments);
   add_verify(program, arguments);
   add_diff(program, arguments);
   add_learn(program, arguments);
   add_plugins(program, arguments);
+  add_paths(add_command(program, "completion", "Print a script with which a shell completes this command",
+                        help::completion),
+            "bash|zsh", arguments);
   const auto refuse_words = [&](const std::string& why) {
     refuse(text_of("{}. See {} --help", printable(without_credentials(why)),
                    full_name(chosen_command(program))));
   };
+  // CLI11 would hand what follows "--" back to the program, once the command has a path.
+  const auto* const dashes = std::find(words, words + count, std::string_view("--"));
   try {
-    program.parse(count, words);
+    program.parse(static_cast<int>(dashes - words), words);
   } catch (const CLI::CallForHelp&) {
     return Print{help_text(chosen_command(program))};
   } catch (const CLI::CallForVersion& request) {
@@ -395,7 +441,11 @@ Command parse_arguments(int count, const char* const* words) {
   } catch (const CLI::ParseError& error) {
     refuse_words(error.what());
   }
-  return command_of(chosen_command(program), arguments);
+  const CLI::App& command = chosen_command(program);
+  if (dashes != words + count) arguments.paths.insert(arguments.paths.end(), dashes + 1, words + count);
+  if (!arguments.paths.empty() && syntax_of(command).paths.empty())
+    refuse_words(text_of("nothing takes {} after --", quote(arguments.paths.front())));
+  return command_of(command, arguments);
 }
 
 }  // namespace weightport::cli

@@ -81,6 +81,7 @@ struct Diff {
   OpenOptions open_a;
   OpenOptions open_b;
   CompareOptions compare;
+  HostOptions host;
   Style style;
 };
 
@@ -111,13 +112,33 @@ struct CheckPlugin {
   Style style;
 };
 
+struct OptionSyntax {
+  std::vector<std::string> flags;  // the long one last
+  std::string value;               // as in --help; empty for a switch
+  std::string help;
+  bool repeats = false;
+};
+
+struct CommandSyntax {
+  std::string name;
+  std::string summary;
+  std::string paths;  // as in --help
+  std::vector<OptionSyntax> options;
+  std::vector<CommandSyntax> commands;
+};
+
+struct Completion {
+  std::string shell;
+  CommandSyntax program;
+};
+
 // --help and --version.
 struct Print {
   std::string text;
 };
 
 using Command = std::variant<Print, Convert, ConvertMany, Finish, Inspect, Detect, Plan, Verify, Diff, Learn,
-                             ListPlugins, NewPlugin, CheckPlugin>;
+                             ListPlugins, NewPlugin, CheckPlugin, Completion>;
 
 // Throws Failure::usage.
 Command parse_arguments(int count, const char* const* words);
@@ -135,5 +156,6 @@ int run(const Learn& command);
 int run(const ListPlugins& command);
 int run(const NewPlugin& command);
 int run(const CheckPlugin& command);
+int run(const Completion& command);
 
 }  // namespace weightport::cli

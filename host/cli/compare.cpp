@@ -1,4 +1,7 @@
 // diff and verify
+#include <algorithm>
+
+#include "changes.hpp"
 #include "commands.hpp"
 #include "console.hpp"
 #include "folding.hpp"
@@ -19,6 +22,7 @@ struct Sides {
 constexpr Sides diff_sides{"Only in A", "Only in B", "in A", "in B"};
 constexpr Sides verify_sides{"Missing", "Unexpected", "expected", "found"};
 constexpr std::size_t most_named = 20;
+constexpr std::size_t most_detailed = 5;
 
 std::string error_text(const Json& object) {
   const auto figure = [&](const char* key) {
@@ -52,9 +56,51 @@ Lines file_lines(const Json& files) {
   return first_few(lines, most_named);
 }
 
+Lines dtype_lines(const Json& different, const Sides& sides) {
+  std::map<std::string, std::uint64_t> counts;
+  for (const Json& item : different) {
+    if (item.at("kind") != "dtype") continue;
+    ++counts[text_of("{} {}, {} {}", shown(item.at("a"), "dtype"), sides.a, shown(item.at("b"), "dtype"),
+                     sides.b)];
+  }
+  Lines lines;
+  lines.reserve(counts.size());
+  for (const auto& [dtypes, count] : counts) lines.push_back(dtypes + ": " + count_text(count, "tensor"));
+  return lines;
+}
+
+Lines most_changed(const Json& different) {
+  std::vector<const Json*> items;
+  for (const Json& item : different) {
+    if (member(item, "change").is_number()) items.push_back(&item);
+  }
+  std::ranges::stable_sort(items, std::greater(),
+                           [](const Json* item) { return item->at("change").get<double>(); });
+  items.resize(std::min(items.size(), most_detailed));
+  Lines rows;
+  rows.reserve(items.size());
+  for (const Json* item : items) rows.push_back(shown(*item, "name") + "\t" + change_text(*item));
+  return align_columns(rows);
+}
+
+// Where `diff` finds many, only those that no figure stands for are listed one by one.
+void print_different(const Json& report, const Sides& sides) {
+  const Json& items = report.at("different");
+  const bool is_folded = report.contains("blocks") && items.size() > most_detailed;
+  Lines lines;
+  for (const Json& item : items) {
+    if (!is_folded || (member(item, "elements") != 0 && !member(item, "change").is_number()))
+      lines.push_back(difference_text(item, sides));
+  }
+  print_changes(report);
+  if (is_folded) {
+    print_list("Most", most_changed(items));
+    print_list("Dtypes", dtype_lines(items, sides));
+  }
+  print_list("Different", first_few(lines, most_named));
+}
+
 void print_findings(const Json& report, const Sides& sides) {
-  Lines different;
-  for (const Json& item : report.at("different")) different.push_back(difference_text(item, sides));
   Lines renamed;
   for (const Json& pair : report.at("renamed")) {
     renamed.push_back(text_of("{} {} equals {} {}", shown(pair, "a"), sides.a, shown(pair, "b"), sides.b));
@@ -64,7 +110,7 @@ void print_findings(const Json& report, const Sides& sides) {
     non_finite.push_back(text_of("{}: {} NaN, {} infinite {}", shown(item, "name"), shown(item, "nan"),
                                  shown(item, "inf"), item.at("in") == "a" ? sides.a : sides.b));
   }
-  print_list("Different", first_few(different, most_named));
+  print_different(report, sides);
   print_list(sides.only_in_a, some_of(shown_items(report.at("only_in_a"))));
   print_list(sides.only_in_b, some_of(shown_items(report.at("only_in_b"))));
   print_list("Renamed", some_of(renamed));
@@ -121,10 +167,11 @@ std::string written_as(const std::string& output) {
 }
 
 Comparison compare(const Diff& command) {
+  const Host host = load_host(command.host, command.style);
   const Checkpoint a = open_showing_progress(written_as(command.a), command.open_a, command.style);
   const Checkpoint b = open_showing_progress(written_as(command.b), command.open_b, command.style);
   ProgressBar bar(command.style);
-  return diff(a, b, bar.watching(command.compare));
+  return host.diff(a, b, bar.watching(command.compare));
 }
 
 Comparison compare(const Verify& command) {

@@ -160,11 +160,15 @@ Lines fold_rows(const Lines& rows) {
   return fold_once(fold_once(rows, 1), 2);
 }
 
-Lines as_tree(Lines rows) {
+Lines in_natural_order(Lines rows) {
   std::ranges::stable_sort(
       rows, [](const std::string& a, const std::string& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  return rows;
+}
+
+Lines as_tree(Lines rows) {
   Lines tree;
-  add_branches(rows, 0, 0, tree);
+  add_branches(in_natural_order(std::move(rows)), 0, 0, tree);
   return tree;
 }
 

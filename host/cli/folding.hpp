@@ -12,6 +12,9 @@ namespace weightport::cli {
 // A number in the first cell leads the count. A joined row stands where the first of its rows stood.
 Lines fold_rows(const Lines& rows);
 
+// With layers.2 before layers.10.
+Lines in_natural_order(Lines rows);
+
 // Rows that start with a name, sorted and indented as a tree on the names' "." and "/".
 Lines as_tree(Lines rows);
 

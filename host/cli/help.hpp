@@ -27,16 +27,32 @@ Examples:
   weightport convert model.pth out/ --target transformers --set heads=6
   weightport convert whisper.pt out/ --base whisper-tiny/
   weightport convert last.ckpt ema.safetensors --target as-is --select ema
+  weightport convert gpt2/ out/ --half --keep-dtype '*.ln_*'
+  weightport convert last.ckpt out/ --drop 'head.*' --rename backbone.=
   weightport convert llama/ tuned.gguf --lora adapter/ --quantize q4_k_m
   weightport convert --out-dir converted runs/*/model.pth
   weightport convert llama/ out/ --part 2/4
   weightport convert llama/ out/ --finish)";
 }
 
+inline constexpr const char* average =
+    R"(Each weight is divided by their sum. The mean is computed in F32 and has A's dtype. Integer tensors,
+the configuration and the other files come from A.
+
+Examples:
+  weightport average epoch-8.pth epoch-9.pth epoch-10.pth --to mean.safetensors
+  weightport average base/:0.3 tuned/:0.7 --to mixed.gguf --quantize q4_k_m)";
+
+inline constexpr const char* completion = R"(Examples, for ~/.bashrc and for ~/.zshrc after compinit:
+  source <(weightport completion bash)
+  source <(weightport completion zsh))";
+
 inline constexpr const char* inspect = R"(INPUT is a file, a folder, a shard index, a URL or hf://OWNER/NAME.
 
 Examples:
   weightport inspect model.pth
+  weightport inspect model.pth --stats
+  weightport inspect model.pth --show norm.weight
   weightport inspect last.ckpt --select . --json)";
 
 inline constexpr const char* detect = R"(Examples:
@@ -56,10 +72,13 @@ Examples:
   weightport verify last.ckpt out/ --select ema)";
 
 inline constexpr const char* diff =
-    R"(Values agree where |a - b| <= atol + rtol * |b|. With neither given, their bytes must be equal.
+    R"(Values agree where |a - b| <= atol + rtol * |b|. With neither given, dtypes and bytes must be equal.
+Changes are relative to B, so give the base or the original last.
 
 Examples:
   weightport diff model.pth model.safetensors
+  weightport diff tuned/ base/
+  weightport diff model-q4_k_m.gguf model/
   weightport diff before.safetensors after.safetensors --atol 1e-5 --json)";
 
 inline constexpr const char* learn =

@@ -1,8 +1,10 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "folding.hpp"
+#include "progress.hpp"
 #include "report.hpp"
 #include "setup.hpp"
+#include "values.hpp"
 
 namespace weightport::cli {
 namespace {
@@ -78,13 +80,24 @@ Checkpoint open_for_showing(const Inspect& command) {
   }
 }
 
+std::string inspect(const Inspect& command) {
+  const Host host = load_host(command.setup, command.style);
+  const Checkpoint input = open_for_showing(command);
+  ProgressBar bar(command.style);
+  return host.inspect(input, bar.watching(command.setup.job.inspect));
+}
+
 }  // namespace
 
 int run(const Inspect& command) {
-  const Host host = load_host(command.setup, command.style);
-  const Json report = Json::parse(host.inspect(open_for_showing(command)));
+  const InspectOptions& options = command.setup.job.inspect;
+  const Json report = Json::parse(inspect(command));
   if (command.style.json) {
     print_json(report);
+    return exit_success;
+  }
+  if (!options.show.empty()) {
+    print_values(report.at("tensors"));
     return exit_success;
   }
   const std::size_t files = member(report, "files").size();
@@ -95,12 +108,13 @@ int run(const Inspect& command) {
   print_field("Found under", shown(report, "found_under"));
   print_family(report);
   print_amounts(report);
+  if (options.stats) print_range(report);
   print_field("Left out", left_out_text(member(report, "left_out")));
   print_list("Values", entry_lines(member(report, "values"), 12));
   print_list("Metadata", entry_lines(member(report, "metadata"), 80));
   print_list("Globals", first_few(shown_items(member(report, "globals")), 40));
   print();
-  print_tensors(report.at("tensors"));
+  (options.stats ? print_statistics : print_tensors)(report.at("tensors"));
   return exit_success;
 }
 

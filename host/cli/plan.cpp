@@ -106,6 +106,7 @@ int run(const Plan& command) {
   if (!shown(plan, "family").empty()) print_field("Detected", family_text(plan, "source"));
   print_field("Target", join({shown(plan, "target"), count_text(conversion.tensors().size(), "tensor"),
                               size_text(bytes)}));
+  print_list("Averaged", averaged_lines(plan));
   print_list("Merged", merged_lines(plan));
   print_list("Dropped", brief_reasons(member(plan, "dropped")));
   print_list("Inexact", shown_items(member(plan, "inexact")));

@@ -31,6 +31,7 @@ void print_conversion(const Json& report) {
     print_field("Read", text_of("{} ({})", shown(report, "input"), format));
   }
   if (!shown(report, "family").empty()) print_field("Detected", family_text(report, "source"));
+  print_list("Averaged", averaged_lines(report));
   print_list("Merged", merged_lines(report));
 
   const Json& part = member(report, "part");
@@ -45,6 +46,7 @@ void print_conversion(const Json& report) {
     print_field("Files", join(first_few(file_names(files), 4)));
   print_field("Kept", join(first_few(file_names(member(report, "kept")), 4)));
   print_list("Not copied", brief_reasons(member(report, "not_copied")));
+  print_field("Same dtype", join(brief_names(shown_items(member(report, "kept_dtype")))));
 
   print_list("Dropped", brief_reasons(member(report, "dropped")));
   print_field("Left out", left_out_text(member(report, "left_out")));
@@ -74,6 +76,14 @@ void print_pipeline(const Json& report) {
 }
 
 }  // namespace
+
+Lines averaged_lines(const Json& report) {
+  Lines lines;
+  for (const Json& model : member(report, "average"))
+    lines.push_back(
+        text_of("{} at a weight of {:.4g}", shown(model, "source"), model.at("weight").get<double>()));
+  return lines;
+}
 
 Lines merged_lines(const Json& report) {
   Lines lines;

@@ -5,8 +5,9 @@
 
 namespace weightport::cli {
 
-// A line for each adapter of a report or a plan.
+// A line for each adapter, and for each averaged model, of a report or a plan.
 Lines merged_lines(const Json& report);
+Lines averaged_lines(const Json& report);
 
 void print_warnings(const Json& report, const Style& style);
 

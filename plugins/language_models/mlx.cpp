@@ -21,6 +21,7 @@ void cast_for_mlx(Job& job) {
     if (own.starts_with("F8") && asked.empty())
       refuse(quote(tensor.name()), " is ", own,
              " without a scale. If it needs none, give --dtype f16, bf16 or f32");
+    if (job.input.keeps_dtype(name) && !own.starts_with("F8")) continue;
     const bool was_widened = job.input.source() == "gguf" || name.ends_with("_proj.weight");
     const bool narrows = asked.empty() && was_widened && own == "F32" && usual.ends_with("F16");
     narrowed += narrows ? 1 : 0;
@@ -36,7 +37,7 @@ void quantise_for_mlx(Job& job, int64_t bits) {
   const std::string_view finer = job.architecture.mlx_eight_bits;
   size_t left = 0;
   for (const auto& [name, tensor] : Tensors(job.tensors)) {
-    if (tensor.rank() < 2 || !name.ends_with(weight_ending)) continue;
+    if (tensor.rank() < 2 || !name.ends_with(weight_ending) || job.input.keeps_dtype(name)) continue;
     if (tensor.shape().back() % group_size != 0) {
       ++left;
       continue;

@@ -132,13 +132,20 @@ Tensor as_type(const Tensor& tensor, std::string_view type) {
                          : cast(dequantize(tensor), std::string(type));
 }
 
+// What --keep-dtype spares keeps a type that llama.cpp can compute with.
+Tensor as_chosen(const Job& job, const std::string& name, const Tensor& tensor, std::string_view type) {
+  if (!job.input.keeps_dtype(name)) return as_type(tensor, type);
+  const bool is_usable = is_packed(tensor.dtype()) || tensor.dtype() == "F16" || tensor.dtype() == "BF16";
+  return is_usable && !is_always_f32(name, tensor) ? tensor : as_type(tensor, "F32");
+}
+
 void quantise_all(Job& job, const Mix& mix) {
   std::vector<std::pair<int64_t, std::string>> matrices;
   for (const auto& [name, tensor] : job.tensors) {
     if (!is_never_quantised(name, tensor)) {
       matrices.emplace_back(block_of_name(name), name);
     } else if (job.input.source() != "gguf") {
-      job.tensors.set(name, as_type(tensor, "F32"));
+      job.tensors.set(name, as_chosen(job, name, tensor, "F32"));
     }
   }
   std::ranges::sort(matrices);
@@ -148,8 +155,9 @@ void quantise_all(Job& job, const Mix& mix) {
   for (const auto& [block, name] : matrices) {
     const Tensor tensor = job.tensors.require(name);
     const std::string_view wanted = mixer.type_of(name);
-    const Tensor result = as_type(tensor, fitting(wanted, tensor.shape().back()));
-    fallbacks += result.dtype() != wanted && result.dtype() != "MXFP4" ? 1 : 0;
+    const std::string_view type = fitting(wanted, tensor.shape().back());
+    const Tensor result = as_chosen(job, name, tensor, type);
+    fallbacks += type != wanted && result.dtype() == type ? 1 : 0;
     requantised += is_packed(tensor.dtype()) && result.dtype() != tensor.dtype() ? 1 : 0;
     job.tensors.set(name, result);
   }
@@ -197,7 +205,7 @@ void choose_types(Job& job) {
     quantise_all(job, *mix);
   } else {
     for (const auto& [name, tensor] : job.tensors)
-      job.tensors.set(name, as_type(tensor, is_always_f32(name, tensor) ? "F32" : mix->type));
+      job.tensors.set(name, as_chosen(job, name, tensor, is_always_f32(name, tensor) ? "F32" : mix->type));
   }
   if (std::ranges::any_of(job.tensors, [](const auto& each) { return each.second.dtype() == "MXFP4"; }))
     job.plan.notes.emplace_back("tensors in MXFP4 keep that type. --dequantize lets them take another");

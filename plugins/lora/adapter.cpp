@@ -67,7 +67,8 @@ Adapter read_adapter(const Input& input, Plan& plan) {
   }
   if (!updates.others.empty()) {
     refuse("no rule accounts for ", quote(updates.others.front().name()),
-           ": it does not end as a LoRA's matrices do, such as in '.lora_down.weight' or '.lora_A.weight'");
+           ": it does not end as a LoRA's matrices do, such as in '.lora_down.weight' or '.lora_A.weight'",
+           ". --drop PATTERN leaves out what is no part of the adapter");
   }
   Adapter adapter;
   for (const Update& update : updates.modules)

@@ -87,7 +87,8 @@ Models with_every_module(const Models& models, const std::vector<Entry>& entries
                             : nearest->is_transformer()    ? nearest->name()
                                                            : "Stable Diffusion";
   refuse("no rule accounts for ", quote(stray.update.name()),
-         ": it is in no linear or convolutional layer of ", model);
+         ": it is in no linear or convolutional layer of ", model,
+         ". --drop PATTERN converts the adapter without it");
 }
 
 // Nothing if it has another symbol, or may be any size.

@@ -56,11 +56,12 @@ def test_integers_beyond_a_double_are_told_apart(weightport, dtype, value):
     assert diff(weightport, a, b, "--atol", "0.5")["max_abs"] == 1
 
 
-def test_a_difference_in_dtype_alone_is_called_so(weightport):
-    diff(weightport, {"w": floats(0.1)}, {"w": np.float16([0.1])}, "--atol", "0.001")
-    assert "1 different in dtype alone" in weightport(
-        "diff", "a.safetensors", "b.npz", "--atol", "0.001", status=1
-    )
+def test_another_dtype_alone_is_a_difference_only_without_a_tolerance(weightport):
+    rounded = {"w": floats(0.1)}, {"w": np.float16([0.1])}
+    assert diff(weightport, *rounded, "--atol", "0.001", status=0)["different"] == []
+    assert diff(weightport, *rounded, "--atol", "1e-6")["different"][0]["elements"] == 1
+    diff(weightport, {"w": floats(0.5)}, {"w": np.float16([0.5])})
+    assert "1 different in dtype alone" in weightport("diff", "a.safetensors", "b.npz", status=1)
 
 
 def test_nan_and_infinity(weightport):

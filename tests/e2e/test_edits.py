@@ -1,10 +1,13 @@
-"""--drop."""
+"""--drop, --rename and --keep-dtype, and the layout that an edit or a cast keeps."""
 
 import json
+import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
-from samples import dinov2, holds, metadata_of, plain, save
+from program import contents
+from samples import dinov2, holds, load, metadata_of, plain, save
 
 HEADS = ("--set", "heads=2")
 STRAYS = {"probe.weight": plain()["layer.0.weight"], "steps[0]": plain()["layer.1.weight"]}
@@ -78,3 +81,132 @@ def test_a_pipeline_loses_them_in_every_component_or_in_one(weightport):
     Path("plan.json").write_text(weightport("plan", "pipe", "--json", *drops))
     weightport("verify", "pipe", "out", "--plan", "plan.json")
     assert "matches no tensor" in weightport.refusal("convert", "pipe", "other/", "--drop", "c/*")
+
+
+def renamed(tensors, old, new):
+    return {new + name[len(old) :] if name.startswith(old) else name: each for name, each in tensors.items()}
+
+
+def halved(tensors, *spared):
+    return {name: each if name in spared else each.astype(np.float16) for name, each in tensors.items()}
+
+
+@pytest.mark.parametrize(
+    ("rules", "names"),
+    [
+        (["layer.=block."], ["block.0.weight", "block.1.weight"]),
+        (["layer.0.="], ["weight", "layer.1.weight"]),
+        (["=model."], ["model.layer.0.weight", "model.layer.1.weight"]),
+        (["layer.0.=layer.1.", "layer.1.=layer.0."], ["layer.1.weight", "layer.0.weight"]),
+        (["layer.0=first", "layer=other"], ["first.weight", "other.1.weight"]),
+        (["layer.*.wei=h.*.li"], ["h.0.light", "h.1.light"]),
+        (["*.1.*=*_last/*=x"], ["layer.0.weight", "layer_last/weight=x"]),
+    ],
+)
+def test_a_rename_replaces_the_start_of_names(weightport, rules, names):
+    tensors = save("in.safetensors", plain(2))
+    weightport("convert", "in.safetensors", "out.safetensors", *(f"--rename={rule}" for rule in rules))
+    assert holds("out.safetensors", dict(zip(names, tensors.values(), strict=True)))
+    weightport("verify", "in.safetensors", "out.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("options", "words", "status"),
+    [
+        ("--rename weight=w", "matches no tensor", 1),
+        ("--rename layer.0=x --drop layer.0.*", "matches no tensor", 1),
+        ("--rename layer.=x. --drop x.*", "matches no tensor", 1),
+        ("--rename layer.0=layer.1", "both 'layer.0.weight' and 'layer.1.weight'", 1),
+        ("--rename layer.0.weight=", "without a name", 1),
+        ("--rename layer", "OLD=NEW", 2),
+        ("--rename layer=*", "stands for none", 2),
+        ("--half --keep-dtype layer.0", "matches no tensor", 1),
+        ("--rename layer=x --half --keep-dtype layer.*", "matches no tensor", 1),
+    ],
+)
+def test_an_edit_that_misses_or_would_lose_a_tensor_is_refused(weightport, options, words, status):
+    save("in.safetensors", plain())
+    assert words in weightport.refusal(
+        "convert", "in.safetensors", "out.npz", *options.split(), status=status
+    )
+
+
+@pytest.mark.parametrize("wrapper", ["", "module."])
+def test_a_family_is_detected_after_the_edits_which_a_plan_remembers(weightport, wrapper):
+    save("clean.safetensors", dinov2())
+    model = renamed(renamed(dinov2(), "blocks.", "stages."), "norm.", "new_norm.")
+    save("in.safetensors", renamed(model | {"norm.bias": np.ones(3)}, "", wrapper))
+    edits = ("--rename", "stages.=blocks.", "--rename", "new_norm.=norm.", "--drop", "norm.*")
+    assert weightport.json("detect", "in.safetensors", *edits)["family"] == "dinov2"
+    weightport("convert", "clean.safetensors", "expected.safetensors", *HEADS)
+    weightport("convert", "in.safetensors", "out.safetensors", *HEADS, *edits)
+    assert holds("out.safetensors", load("expected.safetensors"))
+    weightport("verify", "in.safetensors", "out.safetensors")
+    Path("plan.json").write_text(weightport("plan", "in.safetensors", "--json", *HEADS, *edits))
+    weightport("convert", "in.safetensors", "again.safetensors", "--plan", "plan.json")
+    assert Path("again.safetensors").read_bytes() == Path("out.safetensors").read_bytes()
+
+
+def test_a_shared_tensor_stays_shared_under_new_names(weightport):
+    save("in.safetensors", plain(1), {"layer.twin": "layer.0.weight"})
+    weightport("convert", "in.safetensors", "out.safetensors", "--rename", "layer.=x.", "--half")
+    assert holds("out.safetensors", halved(renamed(plain(1), "layer.", "x.")))
+    assert {key: value for key, value in metadata_of("out.safetensors").items() if "twin" in key} == {
+        "x.twin": "x.0.weight"
+    }
+
+
+def test_a_cast_with_nowhere_to_go_keeps_the_layout_and_the_folder(weightport):
+    tensors = save("in/model.safetensors", plain() | {"steps": np.array([70_000])})
+    Path("in/config.json").write_text('{"torch_dtype": "float32"}')
+    options = ("--half", "--keep-dtype", "*.2.*")
+    report = weightport.json("convert", "in", *options)
+    assert (report["output"], report["kept_dtype"]) == ("in.as-is/", ["layer.2.weight"])
+    assert holds("in.as-is/model.safetensors", halved(tensors, "layer.2.weight", "steps"))
+    assert json.loads(Path("in.as-is/config.json").read_text()) == {"torch_dtype": "float16"}
+    weightport("verify", "in", "in.as-is")
+    Path("plan.json").write_text(weightport("plan", "in", "--json", *options))
+    weightport("convert", "in", "again/", "--plan", "plan.json")
+    assert contents("again") == contents("in.as-is")
+
+
+def test_a_cast_takes_the_default_route_or_its_refusal_and_otherwise_stays(weightport):
+    save("in.safetensors", dinov2())
+    assert weightport.json("convert", "in.safetensors", "a.npz", "--half")["target"] == "refiners"
+    save("stray.safetensors", dinov2() | STRAYS)
+    assert "probe.weight" in weightport.refusal("convert", "stray.safetensors", "b.npz", "--half")
+    weightport("convert", "in.safetensors", "hub/", "--target", "transformers", *HEADS)
+    assert "--target" in weightport.refusal("convert", "hub", "c.npz")
+    weightport("convert", "hub", "c.npz", "--half")
+    assert holds("c.npz", halved(load("hub/model.safetensors")))
+
+
+def test_an_overflow_names_the_outputs_to_spare(weightport):
+    model = dinov2()
+    model["blocks.1.attn.qkv.bias"][70] = 1e6
+    save("in.safetensors", model)
+    command = ("convert", "in.safetensors", "out.safetensors", "--target", "transformers")
+    weightport(*command)
+    exact = load("out.safetensors")
+    advice = shlex.split(weightport.refusal(*command, "--half", "-f").rpartition("give")[2])
+    assert advice[::2] == ["--keep-dtype"] * 3 and all(name.endswith(".bias") for name in advice[1::2])
+    weightport(*command, "--half", "-f", *advice)
+    assert holds("out.safetensors", halved(exact, *advice))
+    weightport("verify", "in.safetensors", "out.safetensors")
+
+
+def test_sparing_from_nothing_warns(weightport):
+    save("in.safetensors", plain())
+    report = weightport.json("convert", "in.safetensors", "out.npz", "--target", "as-is", "--keep-dtype", "*")
+    assert report["warnings"] == ["--keep-dtype has no effect: nothing is cast or quantised"]
+
+
+def test_a_pipeline_is_renamed_and_spared_in_every_component_or_in_one(weightport):
+    for name in "ab":
+        save(f"pipe/{name}/model.safetensors", plain(2))
+    Path("pipe/model_index.json").write_text(json.dumps({"a": ["x", "A"], "b": ["x", "B"]}))
+    edits = ("--rename", "b/layer.0=b/x", "--keep-dtype", "b/layer.1.*", "--keep-dtype", "layer.0.weight")
+    weightport("convert", "pipe", "out/", "--half", *edits)
+    assert holds("out/a/model.safetensors", halved(plain(2), "layer.0.weight"))
+    assert holds("out/b/model.safetensors", halved(renamed(plain(2), "layer.0", "x"), "layer.1.weight"))
+    weightport("verify", "pipe", "out")

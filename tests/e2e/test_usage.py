@@ -2,11 +2,12 @@ import re
 import shlex
 
 import pytest
-from samples import dinov2, save
+from samples import dinov2, plain, save
 
 COMMANDS = [
     "",
     "convert",
+    "average",
     "inspect",
     "detect",
     "plan",
@@ -26,6 +27,21 @@ def test_help_has_examples_that_are_no_usage_errors(weightport, command):
     assert examples and f"Usage: weightport {command}" in text
     for example in examples:
         assert weightport.run(*shlex.split(example)).returncode in (0, 1), example
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "diff a.npz -- -b.npz",
+        "diff -- -b.npz a.npz",
+        "diff a.npz ./-b.npz --",
+        "learn a.npz -- -b.npz c.json",
+    ],
+)
+def test_all_that_follows_two_dashes_is_a_path(weightport, arguments):
+    for name in ("a.npz", "-b.npz"):
+        save(name, plain())
+    weightport(*arguments.split())
 
 
 def test_the_version(weightport):
@@ -61,6 +77,13 @@ def test_the_version(weightport):
         ("convert vit.safetensors --part 1/4", "folder"),
         ("convert vit.safetensors --out-dir out --to a.pth", "--out-dir"),
         ("convert --to out.safetensors", "input"),
+        ("convert vit.safetensors --input-weight 2", "--average"),
+        ("average vit.safetensors vit.safetensors out.npz", "--to"),
+        ("average vit.safetensors --to out.npz", "too few"),
+        ("average vit.safetensors:1 vit.safetensors:-1 --to out.npz", "above 0"),
+        ("average vit.safetensors:nan vit.safetensors --to out.npz", "MODEL:WEIGHT"),
+        ("completion fish", "bash or zsh"),
+        ("plugins -- new", "nothing takes 'new'"),
         ("diff vit.safetensors", "A B"),
         ("diff a b --atol -1", "--atol"),
         ("diff a b --rtol nan", "--rtol"),

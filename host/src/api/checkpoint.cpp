@@ -1,7 +1,7 @@
 #include <unordered_set>
 
 #include "base/lazy_memory.hpp"
-#include "convert/comparison.hpp"
+#include "convert/diffing.hpp"
 #include "convert/opening.hpp"
 #include "formats/described_tree.hpp"
 
@@ -73,14 +73,7 @@ std::vector<TensorInfo> Checkpoint::tensors() const {
 }
 
 Comparison diff(const Checkpoint& a, const Checkpoint& b, const CompareOptions& options) {
-  if (!(options.atol >= 0) || !(options.rtol >= 0))
-    fail(Failure::usage, "a tolerance cannot be negative or NaN");
-  Differences found;
-  compare_tensors(plan_as_is(Access::model(a)), *Access::model(b), {options.atol, options.rtol},
-                  options.monitor, found);
-  Json report = differences_json(found);
-  report["notes"] = notes_on_metadata(Access::model(a)->weights, Access::model(b)->weights);
-  return {found.same(), json_text(report)};
+  return diff_models(std::make_shared<const Registry>(), Access::model(a), Access::model(b), options);
 }
 
 }  // namespace weightport

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <weightport/command.hpp>
 
+#include "convert/types.hpp"
 #include "convert/verification.hpp"
 #include "convert/writing.hpp"
 #include "engine/stream.hpp"
@@ -57,8 +58,7 @@ InputFiles files_under(const Plan& plan) {
     files.insert(files.end(), model.weights.files.begin(), model.weights.files.end());
   };
   if (plan.base) add(*plan.base);
-  for (const Adapter& adapter : plan.adapters) add(*adapter.model);
-  for (const Averaged& other : plan.averaged) add(*other.model);
+  for (const auto& input : merged_inputs(plan)) add(*input.second);
   return files;
 }
 
@@ -81,8 +81,11 @@ void read_value(const Plan& plan, std::string_view name, const Expression& expre
   download_sources(expression, monitor);
   Workers workers(threads_for(value), monitor);
   workers.begin("convert", out.size());
-  stream_values(value, workers, [&](auto /*index*/, std::uint64_t offset, std::span<const std::byte> bytes) {
-    std::ranges::copy(bytes, out.subspan(offset).begin());
+  making(plan, [&] {
+    stream_values(value, workers,
+                  [&](auto /*index*/, std::uint64_t offset, std::span<const std::byte> bytes) {
+                    std::ranges::copy(bytes, out.subspan(offset).begin());
+                  });
   });
   check_input(files_under(plan), value, workers);
   workers.report();

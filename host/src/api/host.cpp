@@ -3,6 +3,7 @@
 #include "api/conversion.hpp"
 #include "base/installation.hpp"
 #include "convert/batch.hpp"
+#include "convert/diffing.hpp"
 #include "convert/editing.hpp"
 #include "convert/recognition.hpp"
 #include "convert/reports.hpp"
@@ -43,18 +44,20 @@ std::vector<std::string> Host::warnings() const {
   return sentences;
 }
 
-std::string Host::inspect(const Checkpoint& input, const InspectOptions& /*options*/) const {
+std::string Host::inspect(const Checkpoint& input, const InspectOptions& options) const {
   const ModelPtr model = Access::model(input);
-  return about(model->label(), [&] { return inspection_report(*state_, *model); });
+  return about(model->label(), [&] { return inspection_report(*state_, *model, options); });
 }
 
 Comparison Host::diff(const Checkpoint& a, const Checkpoint& b, const CompareOptions& options) const {
-  return weightport::diff(a, b, options);
+  return diff_models(state_, Access::model(a), Access::model(b), options);
 }
 
 Detection Host::detect(const Checkpoint& input, const Request& request) const {
   return about(Access::model(input)->label(), [&] {
-    const ModelPtr model = without_tensors(Access::model(input), request.drop);
+    const ModelPtr whole = Access::model(input);
+    refuse_idle_edits({&whole, 1}, edits_in(request));
+    const ModelPtr model = edited(whole, edits_in(request));
     Configs configs(model->weights.source, open_base(request.base));
     return recognise(*state_, *model, request, survey_model(*state_, *model, request, configs));
   });

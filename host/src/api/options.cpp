@@ -64,6 +64,7 @@ struct FieldReader {
   void read(double& field) const {
     const auto number = number_in<double>(std::string_view(text).substr(text.starts_with('+') ? 1 : 0));
     if (!number || !std::isfinite(*number)) refuse("a number");
+    if (row.step == detail::Step::compare && *number < 0) refuse("a number that is not negative");
     field = *number;
   }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.hpp"
 #include "engine/cast.hpp"
+#include "engine/overflow.hpp"
 
 namespace weightport {
 namespace {
@@ -39,12 +39,12 @@ void place_blocks(const std::byte* made, Box blocks, std::int64_t block_bytes, c
   float largest = 0;
   for (const double value : values) {
     if (!std::isfinite(value)) {
-      fail(Failure::misfit, "{} holds {}, which cannot be quantised", quote(name),
-           std::isnan(value) ? "NaN" : "infinity");
+      throw Overflow(name,
+                     text_of("holds {}, which cannot be quantised", std::isnan(value) ? "NaN" : "infinity"));
     }
     largest = std::max(largest, static_cast<float>(std::abs(value)));
   }
-  fail(Failure::misfit, "{} holds {}, which is too large {}", quote(name), largest, purpose);
+  throw Overflow(name, text_of("holds {}, which is too large {}", largest, purpose));
 }
 
 }  // namespace

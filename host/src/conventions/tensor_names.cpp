@@ -31,6 +31,18 @@ std::optional<std::string> without_inner_wrappers(std::string_view name) {
   return plain.size() == name.size() ? std::nullopt : std::optional(plain);
 }
 
+std::string_view block_of_tensor(std::string_view name) {
+  std::size_t module_end = name.npos;
+  for (std::size_t start = 0, end = 0; (end = name.find_first_of("./", start)) != name.npos;
+       start = end + 1) {
+    const std::string_view step = name.substr(start, end - start);
+    const std::string_view number = step.substr(step.find_last_of('_') + 1);
+    if (end > 0) module_end = end;
+    if (!number.empty() && number.find_first_not_of("0123456789") == number.npos) break;
+  }
+  return name.substr(0, module_end);
+}
+
 bool is_adapter_tensor(std::string_view name) {
   return contains_any(name, {"lora_", "lora.", "lycoris_", "hada_w", "lokr_w"});
 }

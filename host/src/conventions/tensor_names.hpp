@@ -13,6 +13,9 @@ std::string_view leading_wrapper(std::string_view name);
 // The name without the wrappers that may stand anywhere in it, if it has any.
 std::optional<std::string> without_inner_wrappers(std::string_view name);
 
+// The start of the name up to its first number, as "layers.3" or "encoder/block_3"; otherwise its module.
+std::string_view block_of_tensor(std::string_view name);
+
 bool is_adapter_tensor(std::string_view name);
 
 // What a loader takes from this entry of a header, if the tensors mean something else without it.

@@ -10,6 +10,7 @@
 #include "convert/metadata.hpp"
 #include "formats/limits.hpp"
 #include "formats/table.hpp"
+#include "plan/expression_json.hpp"
 
 namespace weightport {
 namespace {
@@ -97,16 +98,19 @@ void refuse_narrowed_vectors(const Plan& plan) {
 
 // A shared tensor that the input's header noted is noted again, and not written twice.
 void note_aliases(const Plan& plan, Shard& only_shard, std::map<std::string, std::string>& metadata) {
-  const auto read_whole = [&](std::size_t i) {
-    const Expression& value = is_cast(plan.values[i]) ? plan.values[i].operands[0] : plan.values[i];
-    return value.source != nullptr && value.source->name == plan.tensors[i].name;
+  const auto making_of = [&](std::size_t i) {
+    return expression_text(plan.values[i], [](const Tensor& tensor) {
+      return text_of("{} {} {} {} {}", static_cast<const void*>(tensor.storage.get()), tensor.offset,
+                     name_of(tensor.dtype), shape_text(tensor.shape), shape_text(tensor.strides));
+    });
   };
   for (; only_shard.count > 0; --only_shard.count) {
     const TensorInfo& last = plan.tensors[only_shard.count - 1];
     const auto alias = plan.model->aliases.find(last.name);
-    if (alias == plan.model->aliases.end() || !read_whole(only_shard.count - 1)) return;
+    if (alias == plan.model->aliases.end()) return;
     const auto twin = std::ranges::find(plan.tensors, alias->second, &TensorInfo::name);
-    if (twin == plan.tensors.end() || twin->dtype != last.dtype || !read_whole(twin - plan.tensors.begin()))
+    if (twin == plan.tensors.end() ||
+        making_of(twin - plan.tensors.begin()) != making_of(only_shard.count - 1))
       return;
     metadata.insert(*alias);
   }
@@ -118,7 +122,7 @@ PlannedFolder usual_folder(const Job& job, const Plan& plan) {
   if (!plan.route.family.empty() || files.empty()) return {.weights = "model" + usual_extension(job, plan)};
   if (!plan.model->weights.typed_metadata.empty()) return {.weights = "model." + plan.model->weights.format};
   const std::string name = files.front()->path().filename();
-  if (only_edits(plan) && is_metas_weights(name)) return {.weights = name, .shards = false};
+  if (only_edits(job.planning, plan) && is_metas_weights(name)) return {.weights = name, .shards = false};
   const UsualWeights usual = usual_weights_for(name);
   return {.weights = std::string(usual.name), .shards = usual.shards && !is_adapter(*plan.model)};
 }
@@ -183,8 +187,10 @@ class BlueprintBuilder {
     for (const ModelPtr& model : {plan.model, plan.base}) {
       if (model) std::ranges::copy(model->weights.files, std::back_inserter(drawing_.blueprint.inputs));
     }
-    for (const Adapter& adapter : plan.name.empty() ? plan.adapters : std::vector<Adapter>())
-      std::ranges::copy(adapter.model->weights.files, std::back_inserter(drawing_.blueprint.inputs));
+    for (const auto& input : merged_inputs(plan)) {
+      if (plan.name.empty())
+        std::ranges::copy(input.second->weights.files, std::back_inserter(drawing_.blueprint.inputs));
+    }
     if (!plan.tensors.empty()) draw_weights(plan, folder.shards, place, outcome);
     if (is_folder_) {
       ask_for(folder.needs, plan, "the folder's configuration");

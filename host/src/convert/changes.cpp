@@ -10,19 +10,6 @@
 namespace weightport {
 namespace {
 
-template <class... Operands>
-Expression made_by(std::string_view operation, const Json& arguments, Operands... operands) {
-  Expression node;
-  (node.operands.push_back(std::move(operands)), ...);
-  if (!node.operands.empty()) {
-    node.dtype = node.operands.front().dtype;
-    node.shape = node.operands.front().shape;
-  }
-  Fields fields(arguments, Failure::bad_plan);
-  node.operation = operation_named(operation).read(fields, node, {});
-  return node;
-}
-
 Json arguments_of(const Expression& node) { return Json::parse("{" + node.operation->arguments(node) + "}"); }
 
 // With zeros around it, where the slice has cut something away.

@@ -6,8 +6,8 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "arithmetic/ggml.hpp"
 #include "arithmetic/packed.hpp"
+#include "convert/values.hpp"
 #include "engine/digests.hpp"
 #include "output/write.hpp"
 #include "remote/inputs.hpp"
@@ -46,8 +46,7 @@ std::vector<Discrepancy> compare_chosen(std::span<Expression> a, std::span<Expre
   std::vector<Discrepancy> errors = compare_values(a, b, tolerance, workers);
   for (std::size_t i = 0; i < a.size(); ++i) {
     const DType dtype = a[i].dtype;
-    if (errors[i].elements == 0 || !is_decodable(dtype) || (is_decoded_by_ggml(dtype) && !has_ggml()))
-      continue;
+    if (errors[i].elements == 0 || !is_packed(dtype) || !gives_numbers(dtype)) continue;
     const Expression ours = as_numbers(a[i]);
     const Expression theirs = as_numbers(b[i]);
     errors[i] = compare_values({&ours, 1}, {&theirs, 1}, tolerance, workers).front();
@@ -61,7 +60,7 @@ Differences::Pair pair_of(const std::string& prefix, TensorInfo a, const TensorI
   return {std::move(a), b};
 }
 
-void add_values(const Chosen& a, const Chosen& b, const std::vector<Discrepancy>& errors,
+void add_values(const Chosen& a, const Chosen& b, const std::vector<Discrepancy>& errors, Tolerance tolerance,
                 const std::string& prefix, Differences& found) {
   for (std::size_t i = 0; i < errors.size(); ++i) {
     const Discrepancy& error = errors[i];
@@ -71,7 +70,8 @@ void add_values(const Chosen& a, const Chosen& b, const std::vector<Discrepancy>
       list.emplace_back(pair_of(prefix, *a.infos[i], *b.infos[i])).values = error;
     };
     if (has_any(error.in_a) || has_any(error.in_b)) add_to(found.non_finite);
-    if (error.elements > 0 || a.infos[i]->dtype != b.infos[i]->dtype) add_to(found.different);
+    if (error.elements > 0 || (tolerance.is_exact() && a.infos[i]->dtype != b.infos[i]->dtype))
+      add_to(found.different);
   }
 }
 
@@ -162,11 +162,11 @@ std::vector<std::string> notes_on_metadata(const Weights& a, const Weights& b) {
   return {"their metadata differs in " + quote_some({keys.begin(), keys.end()}, 20)};
 }
 
-void compare_tensors(const Plan& a, const Model& b, Tolerance tolerance, const Monitor& monitor,
+void compare_tensors(const Plan& a, const Plan& b, Tolerance tolerance, const Monitor& monitor,
                      Differences& found) {
   const std::string prefix = a.name.empty() ? "" : a.name + "/";
-  std::unordered_map<std::string_view, const Tensor*> unpaired;
-  for (const Tensor& tensor : b.weights.tensors) unpaired.emplace(tensor.name, &tensor);
+  std::unordered_map<std::string_view, std::size_t> unpaired;
+  for (std::size_t j = 0; j < b.tensors.size(); ++j) unpaired.emplace(b.tensors[j].name, j);
   Chosen both_a;
   Chosen both_b;
   Chosen only_a;
@@ -176,28 +176,29 @@ void compare_tensors(const Plan& a, const Model& b, Tolerance tolerance, const M
     const auto match = unpaired.extract(ours.name);
     if (!match) {
       only_a.add(ours, a.values[i]);
-    } else if (const Tensor& theirs = *match.mapped();
+    } else if (const TensorInfo& theirs = b.tensors[match.mapped()];
                theirs.shape != ours.shape || !are_comparable(ours.dtype, theirs.dtype)) {
       found.different.push_back(pair_of(prefix, ours, theirs));
     } else {
       both_a.add(ours, a.values[i]);
-      both_b.add(theirs, source_of(theirs));
+      both_b.add(theirs, b.values[match.mapped()]);
     }
   }
-  for (const Tensor& tensor : b.weights.tensors) {
-    if (unpaired.contains(tensor.name)) only_b.add(tensor, source_of(tensor));
+  for (std::size_t j = 0; j < b.tensors.size(); ++j) {
+    if (unpaired.contains(b.tensors[j].name)) only_b.add(b.tensors[j], b.values[j]);
   }
   found.compared += a.tensors.size() - only_a.infos.size();
 
   download_files(a.model->weights.files, monitor);
-  download_files(b.weights.files, monitor);
+  download_files(b.model->weights.files, monitor);
   Workers workers(threads_for(a.values), monitor);
   workers.begin("compare", total_bytes(both_a.values));
-  add_values(both_a, both_b, compare_chosen(both_a.values, both_b.values, tolerance, workers), prefix, found);
+  add_values(both_a, both_b, compare_chosen(both_a.values, both_b.values, tolerance, workers), tolerance,
+             prefix, found);
   add_unmatched(only_a, only_b, prefix, workers, found);
   // Where bytes differ, the tensors that hold them say more than a wrong checksum would.
   check_input(a.model->weights.files, found.same() ? both_a.values : std::span<const Expression>(), workers);
-  check_input(b.weights.files, found.same() ? both_b.values : std::span<const Expression>(), workers);
+  check_input(b.model->weights.files, found.same() ? both_b.values : std::span<const Expression>(), workers);
   workers.report();
 }
 

@@ -38,8 +38,8 @@ Json differences_json(const Differences& found);
 // Where both have typed metadata, the keys that make them run otherwise with the same tensors.
 std::vector<std::string> notes_on_metadata(const Weights& a, const Weights& b);
 
-// Adds how the plan's tensors differ from the model's. A plan that is an output puts its name before theirs.
-void compare_tensors(const Plan& a, const Model& b, Tolerance tolerance, const Monitor& monitor,
+// Adds how their tensors differ. Where A is one of a plan's outputs, its name stands before theirs.
+void compare_tensors(const Plan& a, const Plan& b, Tolerance tolerance, const Monitor& monitor,
                      Differences& found);
 
 }  // namespace weightport

@@ -66,4 +66,10 @@ std::optional<Plan> plan_dequantising(const ModelPtr& model, const TensorIndex& 
   }
 }
 
+bool has_scales(const Plan& plan, Configs& configs) {
+  return find_quantisation_scale(plan.tensors) != nullptr ||
+         (plan.model->weights.typed_metadata.empty() &&
+          is_quantised_by(configs.find("config.json", false, Configs::Broken::skip), plan.tensors));
+}
+
 }  // namespace weightport

@@ -18,4 +18,7 @@ enum class Unwanted : std::uint8_t { scaled_fp8, fp8 };
 std::optional<Plan> plan_dequantising(const ModelPtr& model, const TensorIndex& inputs, Configs& configs,
                                       const Request& request, Unwanted unwanted);
 
+// Whether the plan gives codes whose scales are other tensors, by their names or by its configuration.
+bool has_scales(const Plan& plan, Configs& configs);
+
 }  // namespace weightport

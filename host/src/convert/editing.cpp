@@ -1,7 +1,10 @@
 #include "convert/editing.hpp"
 
 #include <algorithm>
+#include <set>
+#include <unordered_map>
 
+#include "base/pattern.hpp"
 #include "conventions/model_folders.hpp"
 #include "conventions/tensor_names.hpp"
 #include "convert/configs.hpp"
@@ -10,77 +13,102 @@
 namespace weightport {
 namespace {
 
-// Only "*" is special, since names hold brackets. The first place for each piece is as good as any later one.
-bool matches_pattern(std::string_view pattern, std::string_view name) {
-  const std::size_t first = pattern.find('*');
-  if (first == pattern.npos) return pattern == name;
-  if (!name.starts_with(pattern.substr(0, first))) return false;
-  name.remove_prefix(first);
-  pattern.remove_prefix(first + 1);
-  for (std::size_t star = 0; (star = pattern.find('*')) != pattern.npos; pattern.remove_prefix(star + 1)) {
-    const std::size_t found = name.find(pattern.substr(0, star));
-    if (found == name.npos) return false;
-    name.remove_prefix(found + star);
-  }
-  return name.ends_with(pattern);
+std::pair<std::string_view, std::string_view> sides_of(std::string_view rule) {
+  const std::size_t equals = rule.find('=');
+  if (equals == rule.npos || rule.size() == 1 || !is_utf8(rule))
+    fail(Failure::usage, "--rename takes OLD=NEW, such as backbone.=encoder., not {}", quote(rule));
+  const std::pair sides(rule.substr(0, equals), rule.substr(equals + 1));
+  if (std::ranges::count(sides.second, '*') > std::ranges::count(sides.first, '*'))
+    fail(Failure::usage, "--rename {} has a * in NEW that stands for none in OLD", quote(rule));
+  return sides;
 }
 
 // A tensor is meant by its name in the file, or by any that a message or a plan may have shown for it.
-bool is_meant(const std::string& pattern, const std::string& name, const Model& model, std::size_t wrapped) {
-  const std::string& path = model.selection.path;
-  const std::string& prefix = model.selection.prefix;
-  const std::string plain = name.substr(wrapped);
-  return matches_pattern(pattern, name) ||
-         matches_pattern(pattern, without_inner_wrappers(plain).value_or(plain)) ||
-         (!prefix.empty() && matches_pattern(pattern, prefix + name)) ||
-         (!path.empty() && pattern.find('/') != pattern.npos && matches_pattern(pattern, path + "/" + name));
-}
+class NameEditor {
+ public:
+  struct Renamed {
+    std::string name;
+    const std::string* rule = nullptr;  // null where the name stays
+  };
 
-void forget_matched(std::vector<std::string>& patterns, const Model& model) {
-  const std::size_t wrapped = training_prefix(model.weights.tensors).size();
-  std::erase_if(patterns, [&](const std::string& pattern) {
-    return std::ranges::any_of(model.weights.tensors, [&](const Tensor& tensor) {
-      return is_meant(pattern, tensor.name, model, wrapped);
-    });
-  });
-}
+  NameEditor(const Model& model, const Selection& edits)
+      : edits_(edits),
+        folder_(model.selection.path.empty() ? "" : model.selection.path + "/"),
+        prefix_(model.selection.prefix),
+        wrapper_(training_prefix(model.weights.tensors)),
+        has_parts_(model.weights.parts > 0) {}
 
-void forget_matched_in_components(std::vector<std::string>& patterns, const Model& pipeline) {
-  for (const std::string& name : model_components(pipeline)) {
-    if (!drops_component(patterns, name)) forget_matched(patterns, *open_subfolder(pipeline, {.path = name}));
+  bool drops(const std::string& pattern, const std::string& name) const {
+    const std::string plain = name.substr(lead_of(name));
+    return matches_pattern(pattern, name) ||
+           matches_pattern(pattern, without_inner_wrappers(plain).value_or(plain)) ||
+           (!prefix_.empty() && matches_pattern(pattern, prefix_ + name)) ||
+           (!folder_.empty() && pattern.find('/') != pattern.npos &&
+            matches_pattern(pattern, folder_ + name));
   }
-  for (const auto& component : pipeline_components(read_config(*pipeline.weights.source, pipeline_index)))
-    std::erase(patterns, component.name + "/*");
-}
 
-}  // namespace
-
-bool drops_component(const std::vector<std::string>& patterns, const std::string& component) {
-  return std::ranges::count(patterns, component + "/*") > 0;
-}
-
-ModelPtr without_tensors(const ModelPtr& model, const std::vector<std::string>& patterns) {
-  if (patterns == model->selection.drop) return model;
-  std::vector<std::string> unmatched = patterns;
-  forget_matched(unmatched, *model);
-  if (is_pipeline(*model)) forget_matched_in_components(unmatched, *model);
-  if (!unmatched.empty()) {
-    fail(Failure::misfit, "--drop {} matches no tensor. A pattern is a whole name, in which * is any text",
-         quote(unmatched.front()));
+  // By the first rule that matches, so that two names can be swapped.
+  Renamed renamed(const std::string& name) const {
+    for (const std::string& rule : edits_.rename) {
+      auto [from, to] = sides_of(rule);
+      if (from.starts_with(folder_)) {
+        from.remove_prefix(folder_.size());
+        if (to.starts_with(folder_)) to.remove_prefix(folder_.size());
+      }
+      for (const std::size_t lead : {has_parts_ ? lead_of(name) : 0, lead_of(name)}) {
+        if (const auto rest = with_start_replaced(from, to, std::string_view(name).substr(lead)))
+          return {name.substr(0, lead) + *rest, &rule};
+      }
+    }
+    return {name};
   }
-  Model edited = *model;
-  drop_tensors(edited, patterns);
-  return std::make_shared<const Model>(std::move(edited));
+
+ private:
+  // The length of a model-parallel part's "part.K.", or of the training wrappers that every name has.
+  std::size_t lead_of(const std::string& name) const {
+    if (has_parts_) return name.find('.', name.find('.') + 1) + 1;
+    return name.starts_with(wrapper_) ? wrapper_.size() : 0;
+  }
+
+  const Selection& edits_;
+  std::string folder_;
+  std::string prefix_;
+  std::string wrapper_;
+  bool has_parts_;
+};
+
+struct IdleEdits {
+  std::set<std::string> drop;
+  std::set<std::string> rename;
+};
+
+void forget_matched(IdleEdits& idle, const Model& model, const Selection& edits) {
+  const NameEditor editor(model, edits);
+  for (const Tensor& tensor : model.weights.tensors) {
+    bool is_dropped = false;
+    for (const std::string& pattern : edits.drop) {
+      if (!editor.drops(pattern, tensor.name)) continue;
+      idle.drop.erase(pattern);
+      is_dropped = true;
+    }
+    if (const std::string* rule = is_dropped ? nullptr : editor.renamed(tensor.name).rule)
+      idle.rename.erase(*rule);
+  }
+  if (!is_pipeline(model)) return;
+  for (const std::string& name : model_components(model)) {
+    if (!drops_component(edits.drop, name))
+      forget_matched(idle, *open_subfolder(model, {.path = name}), edits);
+  }
+  for (const auto& component : pipeline_components(read_config(*model.weights.source, pipeline_index)))
+    idle.drop.erase(component.name + "/*");
 }
 
-void drop_tensors(Model& model, const std::vector<std::string>& patterns) {
-  model.selection.drop = patterns;
-  if (patterns.empty() || is_pipeline(model)) return;
+void drop_tensors(Model& model, const NameEditor& editor) {
   Weights& weights = model.weights;
-  const std::size_t wrapped = training_prefix(weights.tensors).size();
+  const std::vector<std::string>& patterns = model.selection.drop;
   for (const Tensor& tensor : weights.tensors) {
     const auto pattern = std::ranges::find_if(
-        patterns, [&](const std::string& each) { return is_meant(each, tensor.name, model, wrapped); });
+        patterns, [&](const std::string& each) { return editor.drops(each, tensor.name); });
     if (pattern != patterns.end()) model.dropped.emplace(tensor.name, *pattern);
   }
   std::erase_if(weights.tensors, [&](const Tensor& tensor) { return model.dropped.contains(tensor.name); });
@@ -90,6 +118,81 @@ void drop_tensors(Model& model, const std::vector<std::string>& patterns) {
     if (is_gone) weights.metadata.erase(alias.first);
     return is_gone;
   });
+}
+
+// Without its entry, PyTorch would take a module for one of its first version.
+Json renamed_modules(const Json& modules, const NameEditor& editor) {
+  Json result = modules;
+  for (const auto& entry : modules.items()) {
+    std::string name = editor.renamed(entry.key().empty() ? "" : entry.key() + '.').name;
+    if (name.ends_with('.')) name.pop_back();
+    if (name != entry.key()) result[name] = entry.value();
+  }
+  return result;
+}
+
+void rename_tensors(Model& model, const NameEditor& editor) {
+  Weights& weights = model.weights;
+  std::unordered_map<std::string, std::string> old_names;
+  for (Tensor& tensor : weights.tensors) {
+    std::string name = editor.renamed(tensor.name).name;
+    if (name.empty() && !tensor.name.empty())
+      fail(Failure::misfit, "--rename leaves {} without a name", quote(tensor.name));
+    if (const auto [other, is_new] = old_names.try_emplace(name, tensor.name); !is_new) {
+      fail(Failure::misfit, "--rename gives both {} and {} the name {}. Leave one out with --drop",
+           quote(other->second), quote(tensor.name), quote(name));
+    }
+    tensor.name = std::move(name);
+  }
+  for (const auto& [alias, name] : std::exchange(model.aliases, {})) {
+    weights.metadata.erase(alias);
+    model.aliases[editor.renamed(alias).name] = editor.renamed(name).name;
+  }
+  weights.module_metadata = renamed_modules(weights.module_metadata, editor);
+}
+
+bool has_edits(const Selection& edits) { return !edits.drop.empty() || !edits.rename.empty(); }
+
+}  // namespace
+
+Selection edits_in(const Request& request) {
+  for (const std::string& rule : request.rename) sides_of(rule);
+  return {.drop = request.drop, .rename = request.rename};
+}
+
+void refuse_idle_edits(std::span<const ModelPtr> models, const Selection& edits) {
+  if (!has_edits(edits)) return;
+  IdleEdits idle{{edits.drop.begin(), edits.drop.end()}, {edits.rename.begin(), edits.rename.end()}};
+  for (const ModelPtr& model : models) forget_matched(idle, *model, edits);
+  if (!idle.drop.empty())
+    fail(Failure::misfit, "--drop {} matches no tensor. {}", quote(*idle.drop.begin()), pattern_advice);
+  if (!idle.rename.empty()) {
+    fail(Failure::misfit,
+         "--rename {} matches no tensor. OLD is the start of a name in the input, which is neither dropped "
+         "nor "
+         "renamed by an earlier rule",
+         quote(*idle.rename.begin()));
+  }
+}
+
+ModelPtr edited(const ModelPtr& model, const Selection& edits) {
+  if (!has_edits(edits)) return model;
+  Model copy = *model;
+  edit_in_place(copy, edits);
+  return std::make_shared<const Model>(std::move(copy));
+}
+
+void edit_in_place(Model& model, const Selection& edits) {
+  model.selection.drop = edits.drop;
+  model.selection.rename = edits.rename;
+  if (!has_edits(edits) || is_pipeline(model)) return;
+  const NameEditor editor(model, edits);
+  drop_tensors(model, editor);
+  if (!edits.rename.empty()) rename_tensors(model, editor);
+}
+
+bool drops_component(const std::vector<std::string>& patterns, const std::string& component) {
+  return std::ranges::count(patterns, component + "/*") > 0;
 }
 
 void list_dropped(Plan& plan) {

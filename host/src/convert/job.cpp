@@ -4,12 +4,15 @@
 #include <array>
 #include <fstream>
 
+#include "convert/averaging.hpp"
 #include "convert/blueprint.hpp"
+#include "convert/changes.hpp"
 #include "convert/editing.hpp"
 #include "convert/merging.hpp"
 #include "convert/recognition.hpp"
 #include "convert/settings.hpp"
 #include "convert/single_file.hpp"
+#include "convert/types.hpp"
 #include "formats/table.hpp"
 #include "plan/plan_json.hpp"
 #include "registry/family.hpp"
@@ -31,13 +34,14 @@ void check_combination(const Request& request) {
   }
   if (!request.plan.empty() &&
       (names_route || !request.target.empty() || request.dtype || !request.settings.empty() ||
-       !request.quantize.empty() || request.dequantize || !request.drop.empty())) {
-    fail(
-        Failure::usage,
-        "--target, --family, --source, --half, --dtype, --quantize, --dequantize, --drop, --template and "
-        "--set "
-        "cannot go with --plan: the plan has settled them. Give them to 'weightport plan', or edit the plan");
+       !request.quantize.empty() || request.dequantize || !request.keep_dtype.empty() ||
+       !request.drop.empty() || !request.rename.empty())) {
+    fail(Failure::usage,
+         "--target, --family, --source, --half, --dtype, --quantize, --dequantize, --keep-dtype, --drop, "
+         "--rename, --template and --set cannot go with --plan: the plan has settled them. Give them to "
+         "'weightport plan', or edit the plan");
   }
+  edits_in(request);
 }
 
 // Read as a stream, since a plan may come through a pipe.
@@ -130,23 +134,36 @@ bool has_default_route(const Registry& registry, const Model& model, const Reque
       return has_default_route(registry, *open_subfolder(model, {.path = name}), {});
     });
   }
-  const std::optional<Detection> match = detect_or_nothing(registry, model, request);
-  // What was insisted on is then refused as usual.
-  if (!match) return !request.family.empty() || !request.source.empty();
-  const std::vector<std::string>& route = find_plugin(registry, match->family)->default_route;
-  return !route.empty() && route.front() == match->layout;
+  const auto starts_one = [&](const Detection& match) {
+    const std::vector<std::string>& route = find_plugin(registry, match.family)->default_route;
+    return !route.empty() && route.front() == match.layout;
+  };
+  if (!request.family.empty() || !request.source.empty()) {
+    const std::optional<Detection> match = detect_or_nothing(registry, model, request);
+    // What was insisted on is then refused as usual.
+    return !match || starts_one(*match);
+  }
+  // Several families may claim it, which does not matter if none would take it anywhere.
+  Configs configs(model.weights.source, open_base(request.base));
+  return std::ranges::any_of(survey_model(registry, model, request, configs).candidates,
+                             [&](const Detection& each) { return is_claim(each) && starts_one(each); });
 }
 
-// Where no target is given or implied, a merge keeps the layout, and so does an edit that has nowhere to go.
+// Where no target is given or implied, a merge keeps the layout, and so does a cast or an edit that has
+// nowhere to go.
 std::string kept_target(const Registry& registry, const Model& model, const Request& request) {
   if (!request.target.empty() || !request.quantize.empty() || request.template_checkpoint)
     return request.target;
-  if (request.lora.empty() && (request.drop.empty() || has_default_route(registry, model, request)))
+  if (!changes_tensors(request) || (!merges(request) && has_default_route(registry, model, request)))
     return "";
-  // Only its family can join its parts, or write the wrapper that its own code reads.
-  if (model.weights.parts > 0 || !model.weights.found_under.empty()) {
+  // Only its family can follow a setting, or knows which of a GGUF file's tensors may be cast.
+  const Weights& weights = model.weights;
+  const bool needs_family = (!request.settings.empty() && request.lora.empty()) ||
+                            (request.dtype && !weights.typed_metadata.empty());
+  // Or can join its parts, or write the wrapper that its own code reads.
+  if (!is_pipeline(model) && (needs_family || weights.parts > 0 || !weights.found_under.empty())) {
     const std::optional<Detection> match = detect_or_nothing(registry, model, request);
-    if (match && !layout_for_adapters(registry, *match).empty()) return match->layout;
+    if (match && (needs_family || !layout_for_adapters(registry, *match).empty())) return match->layout;
   }
   return std::string(as_is);
 }
@@ -155,6 +172,7 @@ std::string kept_target(const Registry& registry, const Model& model, const Requ
 void account_for_edits(Job& job) {
   const auto add_to = [&](Plan& plan) {
     plan.adapters = job.planning.adapters;
+    plan.averaged = job.planning.averaged;
     if (plan.name.empty() || plan.model != job.plan.model) list_dropped(plan);
   };
   add_to(job.plan);
@@ -165,13 +183,15 @@ Job planned(Job job, const ModelPtr& whole, const Monitor& monitor = {},
             const std::filesystem::path& output = {}) {
   Request& request = job.planning.request;
   about(whole->label(), [&] {
-    const ModelPtr model = without_tensors(whole, request.drop);
-    request.target = implied_target(*model, request, output);
+    const ModelPtr model = edit_inputs(job.planning, whole, edits_in(request), monitor);
+    const std::string named = request.target = implied_target(*model, request, output);
     request.target = kept_target(*job.planning.registry, *model, request);
+    job.planning.keeps_its_kind = request.target != named;
     open_adapters(job.planning, monitor);
     job.plan = plan_input(job.planning, model);
     refuse_what_is_open(job.plan, job.planning.request.inexact, output);
     refuse_unknown_settings(job);
+    check_spared(request, job.plan);
     account_for_edits(job);
     refuse_idle_adapters(job.plan);
     if (job.planning.request.dequantize &&
@@ -198,6 +218,21 @@ std::vector<Lora> adapters_to_follow(const std::vector<Adapter>& saved, std::vec
   return given;
 }
 
+// The plan's arithmetic holds the weights.
+void follow_average(const std::vector<Averaged>& saved, Request& request) {
+  if (request.average.size() != saved.size()) {
+    std::string flags;
+    for (const Averaged& model : saved) flags += " --average " + quote(model.source);
+    if (saved.empty()) fail(Failure::usage, "it averages nothing. Give --average to 'weightport plan' too");
+    fail(Failure::usage, "it was made with{}. Give the same beside --plan", flags);
+  }
+  if (request.input_weight != 1 ||
+      std::ranges::count(request.average, 1.0, &Weighted::weight) != std::ssize(saved))
+    fail(Failure::usage, "it has settled the weights of its average. Give the models without any");
+  for (std::size_t i = 0; i < saved.size(); ++i)
+    request.input_weight -= request.average[i].weight = saved[i].share;
+}
+
 // Whoever saved an inexact plan has allowed that.
 Job loaded(Job job, const ModelPtr& model, const Json& saved, const Monitor& monitor = {}) {
   job.is_saved = true;
@@ -205,8 +240,10 @@ Job loaded(Job job, const ModelPtr& model, const Json& saved, const Monitor& mon
     return about(model->label(), [&] {
       job.planning.request.lora = adapters_to_follow(adapters_in(saved), job.planning.request.lora);
       open_adapters(job.planning, monitor);
-      const ModelPtr edited = without_tensors(model, selection_in(saved, UnknownFields::refuse).drop);
-      return load_plan(job.planning, input_of_saved_plan(edited, saved), saved);
+      follow_average(averaged_in(saved), job.planning.request);
+      const ModelPtr input =
+          edit_inputs(job.planning, model, selection_in(saved, UnknownFields::refuse), monitor);
+      return load_plan(job.planning, input_of_saved_plan(input, saved), saved);
     });
   });
   account_for_edits(job);
@@ -253,11 +290,14 @@ Job load_job(std::shared_ptr<const Registry> registry, const ModelPtr& model, st
 std::optional<DType> dtype_of(const Job& job, const Plan& plan) {
   if (plan.fixes_types) return plan.dtype;
   if (!job.is_saved) return job.planning.request.dtype;
-  const auto cast = std::ranges::find_if(
-      plan.values, [&](const Expression& value) { return is_cast(value) && !is_merged(value, plan); });
+  const auto cast = std::ranges::find_if(plan.values, [&](const Expression& value) {
+    if (!is_merged(value, plan)) return is_cast(value);
+    return !plan.averaged.empty() && !plan.is_dequantised && value.dtype != stored_as(value);
+  });
   if (cast == plan.values.end() || !is_requestable(cast->dtype)) return std::nullopt;
   const bool covers_all = std::ranges::all_of(plan.tensors, [&](const TensorInfo& tensor) {
-    return !is_floating(tensor.dtype) || tensor.dtype == cast->dtype;
+    return !is_floating(tensor.dtype) || tensor.dtype == cast->dtype ||
+           is_spared(plan.keep_dtype, plan.name, tensor.name);
   });
   return covers_all ? std::optional(cast->dtype) : std::nullopt;
 }

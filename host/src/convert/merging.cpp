@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "conventions/quantisation.hpp"
 #include "conventions/vocabulary.hpp"
 #include "convert/changes.hpp"
+#include "convert/dequantising.hpp"
 #include "convert/recognition.hpp"
 #include "engine/compare.hpp"
 #include "plan/expression_json.hpp"
@@ -310,10 +310,7 @@ std::string layout_for_adapters(const Registry& registry, const Detection& match
 
 void merge_adapters(Plan& plan, Planning& planning, Configs& configs, const Detection& match,
                     const Viewer& viewer) {
-  const bool is_quantised =
-      find_quantisation_scale(plan.tensors) != nullptr ||
-      (plan.model->weights.typed_metadata.empty() &&
-       is_quantised_by(configs.find("config.json", false, Configs::Broken::skip), plan.tensors));
+  const bool is_quantised = has_scales(plan, configs);
   const char* advice = "it is quantised, and an adapter is added to plain weights. Add --dequantize";
   plan.adapters = planning.adapters;
   Merged merged;
@@ -350,8 +347,8 @@ FileSourcePtr folder_of_new_tokenizer(const Plan& plan, const Json& own_config) 
 }
 
 bool is_merged(const Expression& value, const Plan& plan) {
-  return std::ranges::any_of(plan.adapters,
-                             [&](const Adapter& adapter) { return reads(value, *adapter.model); });
+  const auto is_read = [&](const auto& input) { return reads(value, *input.model); };
+  return std::ranges::any_of(plan.adapters, is_read) || std::ranges::any_of(plan.averaged, is_read);
 }
 
 std::size_t count_merged(const Plan& plan, const Adapter& adapter) {

@@ -29,6 +29,7 @@ void round_merges_once(Plan& plan);
 // The folder of the adapter that has given the model another vocabulary than `own_config` states, or null.
 FileSourcePtr folder_of_new_tokenizer(const Plan& plan, const Json& own_config);
 
+// Whether it reads an adapter or an averaged model.
 bool is_merged(const Expression& value, const Plan& plan);
 
 // How many tensors of the plan and of its outputs the adapter reaches.

@@ -5,6 +5,7 @@
 #include "base/installation.hpp"
 #include "conventions/quantisation.hpp"
 #include "conventions/scaled_fp8.hpp"
+#include "convert/averaging.hpp"
 
 namespace weightport {
 
@@ -28,6 +29,9 @@ std::map<std::string, std::string> output_metadata(const Plan& plan, const Forma
   record("quantize", plan.quantize);
   record("dtype", plan.dtype ? name_of(*plan.dtype) : "");
   record("drop", plan.input.drop.empty() ? "" : json_text(plan.input.drop));
+  record("rename", plan.input.rename.empty() ? "" : json_text(plan.input.rename));
+  record("keep_dtype", plan.keep_dtype.empty() ? "" : json_text(plan.keep_dtype));
+  record("average", plan.averaged.empty() ? "" : json_text(shares_of(plan)));
   Json scales;
   for (const Adapter& adapter : plan.adapters) scales.push_back(adapter.scale);
   record("lora", scales.empty() ? "" : json_text(scales));

@@ -136,7 +136,7 @@ ModelPtr open_subfolder(const Model& pipeline, const Selection& selection) {
   if (!pipeline.weights.source) fail(Failure::bad_plan, "the input has no folder {}", quote(selection.path));
   const FileSourcePtr folder = pipeline.weights.source->subfolder(selection.path);
   Model model = read_model(folder->path(), selection, [&] { return read_weights(folder, selection.select); });
-  about(model.label(), [&] { drop_tensors(model, pipeline.selection.drop); });
+  about(model.label(), [&] { edit_in_place(model, pipeline.selection); });
   return std::make_shared<const Model>(std::move(model));
 }
 

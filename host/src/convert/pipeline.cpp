@@ -59,7 +59,7 @@ Plan plan_pipeline(Planning& planning, const ModelPtr& pipeline) {
             .route = {.target = request.target},
             .folder = PlannedFolder{.config_file = std::string(pipeline_index),
                                     .config = read_config(folder, pipeline_index)}};
-  plan.input.drop = pipeline->selection.drop;
+  plan.input = pipeline->selection;
   planning.components = model_components(*pipeline);
   planning.paths_read.push_back(folder.path_of(pipeline_index));
 

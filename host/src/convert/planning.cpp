@@ -1,10 +1,11 @@
 #include "convert/planning.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "conventions/scaled_fp8.hpp"
 #include "conventions/tensor_names.hpp"
-#include "convert/dequantising.hpp"
+#include "convert/averaging.hpp"
 #include "convert/merging.hpp"
 #include "convert/recognition.hpp"
 #include "plan/plan_json.hpp"
@@ -27,17 +28,19 @@ StepRunner runner_of(const Plugin* plugin, const std::string& name) {
 }
 
 // Reads a plan whose expressions may name the tensors of --base, which is opened only then. A saved one may
-// name the adapters' too.
+// name those of the adapters and the averaged models too.
 Plan read_with_base(const Planning& planning, const Json& json, const ModelPtr& model,
                     const TensorIndex& inputs, Scope scope, const OpenSubfolder& open = {}) {
   ModelPtr base;
   std::optional<TensorIndex> base_index;
-  std::map<std::string, TensorIndex> adapters;
-  for (const Adapter& adapter :
-       scope.unknown == UnknownFields::refuse ? planning.adapters : std::vector<Adapter>())
-    adapters.try_emplace(text_of("{}{}", adapter_input, adapters.size()), adapter.model->weights.tensors);
+  std::map<std::string, TensorIndex> merged;
+  if (scope.unknown == UnknownFields::refuse) {
+    for (const auto& [name, input] :
+         merged_inputs({.adapters = planning.adapters, .averaged = planning.averaged}))
+      merged.try_emplace(name, input->weights.tensors);
+  }
   scope.named = [&](const std::string& input) -> const TensorIndex* {
-    if (const auto adapter = adapters.find(input); adapter != adapters.end()) return &adapter->second;
+    if (const auto found = merged.find(input); found != merged.end()) return &found->second;
     if (input != "base") return nullptr;
     if (!planning.base) fail(Failure::bad_plan, "it reads a tensor of the base model. Give --base");
     if (!base) {
@@ -97,10 +100,25 @@ class HopPlanner {
 
     for (const Hop& hop : hops)
       plan = plan ? continued(std::move(*plan), hop) : plan_hop(hop, inputs, nullptr);
+    if (plan->fixes_types) require_spared(*plan);
     return std::move(*plan);
   }
 
  private:
+  bool spares(const std::string& name) const {
+    return is_spared(planning_.request.keep_dtype, planning_.component, name);
+  }
+
+  // A plugin that has not asked about an output cannot have spared it.
+  void require_spared(const Plan& plan) const {
+    for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
+      const std::string& name = plan.tensors[i].name;
+      if (plan.values[i].source != nullptr || !spares(name) || asked_about_.contains(name)) continue;
+      fail(Failure::misfit, "the layout '{}' chooses the type of {} itself, and --keep-dtype cannot spare it",
+           last_->target, quote(name));
+    }
+  }
+
   Plan continued(Plan first, const Hop& hop) {
     if (!first.needs.empty()) return first;
     if (!first.outputs.empty()) {
@@ -127,6 +145,7 @@ class HopPlanner {
     if (&hop == last_ && request.dtype) context["request"]["dtype"] = name_of(*request.dtype);
     if (&hop == last_ && !request.quantize.empty())
       context["request"]["quantize"] = lower_case(request.quantize);
+    if (&hop == last_ && !request.keep_dtype.empty()) context["request"]["keep_dtype"] = true;
     if (earlier == nullptr || earlier->route.source.empty()) return context;
     context["parts"] = 0;
     if (earlier->wrapper) context["values"].update(earlier->wrapper->beside);
@@ -140,7 +159,10 @@ class HopPlanner {
       return configs_.read_bytes(name, in_base);
     };
     shown.about_values = [&](const Json& question) -> Json {
-      if (Fields fields(question, Failure::plugin); fields.text("ask") == "metadata") {
+      Fields fields(question, Failure::plugin);
+      if (fields.text("ask") == "keeps_dtype")
+        return {{"keeps_dtype", spares(*asked_about_.insert(fields.text("name")).first)}};
+      if (fields.text("ask") == "metadata") {
         const TypedMetadata& entries = model_->weights.typed_metadata;
         const auto found = entries.find(fields.text("key"));
         return {{"metadata", found == entries.end() ? Json() : whole_value(found->first, found->second)}};
@@ -177,7 +199,8 @@ class HopPlanner {
   ModelPtr model_;
   Configs& configs_;
   const Hop* last_ = nullptr;
-  bool was_extension_ = false;  // whether the hop before wrote a layout that is another plugin's
+  std::set<std::string> asked_about_;  // the outputs of which the plugin asked whether they keep their dtype
+  bool was_extension_ = false;         // whether the hop before wrote a layout that is another plugin's
 };
 
 // What an adapter's plugin sees of a model whose layout is not one that adapters are made for.
@@ -206,10 +229,11 @@ Detection match_for_merging(const Planning& planning, const Model& model, Config
 Plan plan_format_change(Planning& planning, const ModelPtr& model, Configs& configs) {
   const Request& request = planning.request;
   std::optional<Plan> plain;
-  if (request.dequantize || !planning.adapters.empty())
+  if (request.dequantize || merges(request))
     plain =
         plan_dequantising(model, TensorIndex(model->weights.tensors), configs, request, Unwanted::scaled_fp8);
   Plan plan = plain ? std::move(*plain) : plan_as_is(model);
+  if (!planning.averaged.empty()) average_models(plan, planning, configs, Unwanted::scaled_fp8);
   if (!planning.adapters.empty()) {
     const Detection match = match_for_merging(planning, *model, configs);
     merge_adapters(plan, planning, configs, match, viewer_of(planning, model, configs, match));
@@ -219,15 +243,6 @@ Plan plan_format_change(Planning& planning, const ModelPtr& model, Configs& conf
     if (const std::string_view use = use_of_metadata(entry.first); !use.empty() && !request.inexact) {
       plan.metadata_needed = {entry.first, text_of("{}, and only --inexact leaves it out", use)};
     }
-  }
-  return plan;
-}
-
-Plan plan_unchanged(const ModelPtr& model, const TensorIndex& inputs) {
-  Plan plan{.model = model, .input = {.removed_prefix = inputs.removed_prefix()}};
-  for (const TensorIndex::Entry& entry : inputs.sorted()) {
-    plan.tensors.emplace_back(*entry.info).name = entry.name;
-    plan.values.push_back(entry.value());
   }
   return plan;
 }
@@ -243,12 +258,12 @@ Plan plan_by_family(Planning& planning, const ModelPtr& model, Configs& configs)
   // A layout with quantisations of its own has no place for another's scales.
   const bool quantises =
       !find_layout(*plugin_of_layout(registry, match.family, target), target)->quantizations.empty();
-  std::optional<Plan> before =
-      plan_dequantising(model, inputs, configs, request, quantises ? Unwanted::fp8 : Unwanted::scaled_fp8);
-  if (!planning.adapters.empty()) {
-    if (!before) before = plan_unchanged(model, inputs);
+  const Unwanted unwanted = quantises ? Unwanted::fp8 : Unwanted::scaled_fp8;
+  std::optional<Plan> before = plan_dequantising(model, inputs, configs, request, unwanted);
+  if (!before && merges(request)) before = plan_unchanged(model, inputs);
+  if (!planning.averaged.empty()) average_models(*before, planning, configs, unwanted);
+  if (!planning.adapters.empty())
     merge_adapters(*before, planning, configs, match, viewer_of(planning, model, configs, match));
-  }
   Plan plan =
       HopPlanner(planning, model, configs)
           .plan(hops_between(registry, match.family, match.layout, target), inputs, std::move(before));
@@ -272,6 +287,15 @@ Plan plan_by_family(Planning& planning, const ModelPtr& model, Configs& configs)
 
 }  // namespace
 
+Plan plan_unchanged(const ModelPtr& model, const TensorIndex& inputs) {
+  Plan plan{.model = model, .input = {.removed_prefix = inputs.removed_prefix()}};
+  for (const TensorIndex::Entry& entry : inputs.sorted()) {
+    plan.tensors.emplace_back(*entry.info).name = entry.name;
+    plan.values.push_back(entry.value());
+  }
+  return plan;
+}
+
 Plan plan_model(Planning& planning, const ModelPtr& model) {
   const Request& request = planning.request;
   require_whole(model->weights);
@@ -286,8 +310,6 @@ Plan plan_model(Planning& planning, const ModelPtr& model) {
          "it is quantised, as its config.json says, and a cast would give other values than the model's. Add "
          "--dequantize, or convert without a cast");
   }
-  if (request.dtype) cast_outputs(plan, *request.dtype);
-  round_merges_once(plan);
   return plan;
 }
 

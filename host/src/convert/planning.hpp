@@ -1,4 +1,4 @@
-// From one model and a request to a checked plan, through every stage.
+// From one model and a request to a checked plan.
 #pragma once
 
 #include "convert/opening.hpp"
@@ -13,6 +13,8 @@ struct Planning {
   Request request;
   FileSourcePtr base;
   std::vector<Adapter> adapters;
+  std::vector<Averaged> averaged;
+  bool keeps_its_kind = false;          // no target was named or is usual, so a folder gives a folder
   std::string component;                // of a pipeline, if that is what is being planned
   std::vector<std::string> components;  // all the models of that pipeline
   bool sees_configs = true;
@@ -21,17 +23,24 @@ struct Planning {
   std::map<std::string, Json> answers;
 };
 
+inline bool merges(const Request& request) { return !request.lora.empty() || !request.average.empty(); }
+
 // Whether a model's tensors may change though its layout stays.
 inline bool changes_tensors(const Request& request) {
-  return request.dtype || !request.drop.empty() || !request.lora.empty();
+  return request.dtype || request.dequantize || !request.drop.empty() || !request.rename.empty() ||
+         merges(request);
 }
 
-// Whether it merges or drops, and no family has a say.
-inline bool only_edits(const Plan& plan) {
-  return plan.route.family.empty() && (!plan.adapters.empty() || !plan.input.drop.empty());
+// Whether it merges, edits or casts where there is nowhere to go, and no family has a say.
+inline bool only_edits(const Planning& planning, const Plan& plan) {
+  return plan.route.family.empty() && (planning.keeps_its_kind || !merged_inputs(plan).empty() ||
+                                       !plan.input.drop.empty() || !plan.input.rename.empty());
 }
 
-// The plan may have `needs`, and be inexact. Settings that it has no use for are ignored.
+// Every one of `inputs` under its name there.
+Plan plan_unchanged(const ModelPtr& model, const TensorIndex& inputs);
+
+// Up to its layout. The plan may have `needs`, and be inexact. Settings that it has no use for are ignored.
 Plan plan_model(Planning& planning, const ModelPtr& model);
 
 // A plan with an output for each component that can be converted. The others are copied.

@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "base/checked.hpp"
+#include "convert/averaging.hpp"
 #include "convert/merging.hpp"
 #include "convert/recognition.hpp"
+#include "convert/types.hpp"
+#include "convert/values.hpp"
 #include "engine/stream.hpp"
 #include "plan/plan_json.hpp"
 #include "registry/family.hpp"
@@ -131,6 +134,12 @@ Json outcome_json(const Job& job, const PlanOutcome& outcome) {
                               {"scale", adapter.scale},
                               {"tensors", count_merged(plan, adapter)}});
   }
+  const std::vector<double> shares = shares_of(plan);
+  for (std::size_t i = 0; shares.size() > 1 && i < shares.size(); ++i) {
+    report["average"].push_back(
+        {{"source", i == 0 ? job.label() : without_credentials(plan.averaged[i - 1].source)},
+         {"weight", shares[i]}});
+  }
   if (is_pipeline(*plan.model)) return report;
   report.update({{"format", plan.model->weights.format},
                  {"family", plan.route.family},
@@ -145,6 +154,7 @@ Json outcome_json(const Job& job, const PlanOutcome& outcome) {
        {"bytes", total_bytes(plan.values)},
        {"dtype", dtype ? Json(name_of(*dtype)) : Json()},
        {"quantize", plan.quantize.empty() ? Json() : Json(plan.quantize)},
+       {"kept_dtype", spared_names(plan)},
        {"dequantized", plan.is_dequantised},
        {"assumed", plan.folder && names_folder(outcome.output) ? assumed_json(*plan.folder) : Json::array()},
        {"build", plan.build.empty() ? Json() : Json(plan.build)}});
@@ -174,7 +184,7 @@ Json plugins_report(const Registry& registry) {
   return report;
 }
 
-std::string inspection_report(const Registry& registry, const Model& model) {
+std::string inspection_report(const Registry& registry, const Model& model, const InspectOptions& options) {
   const Weights& weights = model.weights;
   Json report{{"input", model.label()},
               {"format", weights.format},
@@ -188,12 +198,16 @@ std::string inspection_report(const Registry& registry, const Model& model) {
   for (const auto& file : weights.files) report["files"].push_back(file->path().string());
   add_family(registry, model, report);
   add_totals(weights, report);
+  const ValuesSeen seen = look_at_values(model, options);
+  report.update(seen.of_model);
   std::string text = json_text(report);
   text.back() = ',';
   text += R"("tensors":[)";
   for (const Tensor& tensor : weights.tensors) {
-    text += text_of(R"({{"name":{},"dtype":"{}","shape":{}}},)", json_text(tensor.name),
-                    name_of(tensor.dtype), shape_text(tensor.shape));
+    const auto more = seen.of_tensors.find(&tensor - weights.tensors.data());
+    text +=
+        text_of(R"({{"name":{},"dtype":"{}","shape":{}{}}},)", json_text(tensor.name), name_of(tensor.dtype),
+                shape_text(tensor.shape), more == seen.of_tensors.end() ? "" : more->second);
   }
   text.back() = ']';
   return text + "}";

@@ -7,7 +7,7 @@ namespace weightport {
 
 Json plugins_report(const Registry& registry);
 // As text, since a tree would take a kilobyte for each tensor.
-std::string inspection_report(const Registry& registry, const Model& model);
+std::string inspection_report(const Registry& registry, const Model& model, const InspectOptions& options);
 Json detection_json(const Detection& detection);
 
 Json conversion_report(const Job& job, const Drawing& drawing);

@@ -8,6 +8,7 @@
 #include "convert/components.hpp"
 #include "convert/recognition.hpp"
 #include "convert/settings.hpp"
+#include "convert/types.hpp"
 #include "registry/family.hpp"
 
 namespace weightport {
@@ -16,6 +17,7 @@ namespace {
 // For tensors that the stages before the layout have been through.
 Planning for_layout_alone(Planning planning) {
   planning.adapters.clear();
+  planning.averaged.clear();
   Request& request = planning.request;
   request = {
       .target = request.target, .dtype = request.dtype, .settings = request.settings, .base = request.base};
@@ -223,9 +225,7 @@ void join_again(Planning& planning, Plan& plan) {
   add_dropped(plan, dropped);
 }
 
-}  // namespace
-
-Plan plan_input(Planning& planning, const ModelPtr& input) {
+Plan plan_layout(Planning& planning, const ModelPtr& input) {
   if (is_pipeline(*input) || input->weights.format == pipeline_format)
     return planning.request.target == single_file_layout ? plan_join(planning, input)
                                                          : plan_pipeline(planning, input);
@@ -243,10 +243,20 @@ Plan plan_input(Planning& planning, const ModelPtr& input) {
   return plan;
 }
 
+}  // namespace
+
+Plan plan_input(Planning& planning, const ModelPtr& input) {
+  Plan plan = plan_layout(planning, input);
+  settle_types(planning, plan);
+  return plan;
+}
+
+ModelPtr as_one_model(const Model& pipeline) { return gather_pipeline(pipeline).whole; }
+
 ModelPtr input_of_saved_plan(const ModelPtr& input, const Json& saved) {
   return is_pipeline(*input) && !saved.contains("outputs") &&
                  saved.value("target", Json()) == single_file_layout
-             ? gather_pipeline(*input).whole
+             ? as_one_model(*input)
              : input;
 }
 

@@ -15,4 +15,7 @@ ModelPtr input_of_saved_plan(const ModelPtr& input, const Json& saved);
 // Whether it makes a pipeline's folder of one file.
 bool is_split(const Plan& plan);
 
+// All the tensors of a pipeline's folder, as COMPONENT/NAME.
+ModelPtr as_one_model(const Model& pipeline);
+
 }  // namespace weightport

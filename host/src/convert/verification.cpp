@@ -58,10 +58,13 @@ void add_recorded_settings(const Model& output, Request& request) {
   }
 }
 
-void add_recorded_drops(const Model& output, Request& request) {
-  const Json patterns = Json::parse(recorded(output, "drop"), nullptr, false);
-  if (request.drop.empty() && patterns.is_array() && std::ranges::all_of(patterns, &Json::is_string))
-    request.drop = patterns.get<std::vector<std::string>>();
+void add_recorded_edits(const Model& output, Request& request) {
+  for (const auto& [key, list] :
+       {std::pair{"drop", &request.drop}, {"rename", &request.rename}, {"keep_dtype", &request.keep_dtype}}) {
+    const Json patterns = Json::parse(recorded(output, key), nullptr, false);
+    if (list->empty() && patterns.is_array() && std::ranges::all_of(patterns, &Json::is_string))
+      *list = patterns.get<std::vector<std::string>>();
+  }
 }
 
 void add_recorded_types(const Model& output, Request& request) {
@@ -73,15 +76,17 @@ void add_recorded_types(const Model& output, Request& request) {
 
 // The dtype of all the output's floating-point tensors, if a cast is what would give them that.
 template <class Tensors>
-std::optional<DType> infer_dtype(const Tensors& planned, const Model& output) {
+std::optional<DType> infer_dtype(const Tensors& planned, const Model& output, const Request& request) {
+  const auto takes_cast = [&](const TensorInfo& tensor) {
+    return is_floating(tensor.dtype) && !is_spared(request.keep_dtype, output.selection.path, tensor.name);
+  };
   std::set<DType> found;
   for (const Tensor& tensor : output.weights.tensors) {
-    if (is_floating(tensor.dtype)) found.insert(tensor.dtype);
+    if (takes_cast(tensor)) found.insert(tensor.dtype);
   }
   if (found.size() != 1 || !is_requestable(*found.begin())) return std::nullopt;
-  const bool needs_cast = std::ranges::any_of(planned, [&](const TensorInfo& tensor) {
-    return is_floating(tensor.dtype) && !found.contains(tensor.dtype);
-  });
+  const bool needs_cast = std::ranges::any_of(
+      planned, [&](const TensorInfo& tensor) { return takes_cast(tensor) && !found.contains(tensor.dtype); });
   return needs_cast ? std::optional(*found.begin()) : std::nullopt;
 }
 
@@ -211,10 +216,10 @@ Job job_for_output(const std::shared_ptr<const Registry>& registry, ModelPtr inp
   if (!request.plan.empty()) return plan_job(registry, input, request);
   const std::vector<std::string> written =
       is_pipeline(output) ? model_components(output) : std::vector<std::string>();
-  add_recorded_drops(output, request);
+  add_recorded_edits(output, request);
   for (const std::string& name : written)
-    add_recorded_drops(*open_subfolder(output, {.path = name}), request);
-  input = without_tensors(input, request.drop);
+    add_recorded_edits(*open_subfolder(output, {.path = name}), request);
+  const ModelPtr whole = std::exchange(input, edited(input, edits_in(request)));
   const std::vector<Counterparts> pairs = counterparts_of(input, output);
   for (const Counterparts& pair : pairs) add_recorded_types(*pair.output, request);
   if (request.target.empty() && is_pipeline(*input) && !is_pipeline(output))
@@ -237,11 +242,11 @@ Job job_for_output(const std::shared_ptr<const Registry>& registry, ModelPtr inp
   // Nothing is merged into FP8 without a cast.
   for (const Counterparts& pair : pairs) {
     const std::vector<Tensor>& tensors = pair.input->weights.tensors;
-    if (!request.lora.empty() && !request.dtype && request.quantize.empty() &&
+    if (merges(request) && !request.dtype && request.quantize.empty() &&
         std::ranges::any_of(tensors, is_eight_bits, &Tensor::dtype))
-      request.dtype = infer_dtype(tensors, *pair.output);
+      request.dtype = infer_dtype(tensors, *pair.output, request);
   }
-  Job job = plan_job(registry, input, request);
+  Job job = plan_job(registry, whole, request);
   if (job.plan.outputs.empty() && is_pipeline(output)) {
     fail(Failure::misfit, "{} is a pipeline of several models, and {} is not", escape(output.label()),
          escape(input->label()));
@@ -252,9 +257,9 @@ Job job_for_output(const std::shared_ptr<const Registry>& registry, ModelPtr inp
     const auto plan =
         std::ranges::find(plans, pair.output->selection.path, [](const Plan* each) { return each->name; });
     if (plan == plans.end() && pair.input == input) continue;  // it is a copy of the base's
-    request.dtype = plan == plans.end() ? infer_dtype(pair.input->weights.tensors, *pair.output)
-                                        : infer_dtype((*plan)->tensors, *pair.output);
-    if (request.dtype) return plan_job(registry, input, request);
+    request.dtype = plan == plans.end() ? infer_dtype(pair.input->weights.tensors, *pair.output, request)
+                                        : infer_dtype((*plan)->tensors, *pair.output, request);
+    if (request.dtype) return plan_job(registry, whole, request);
   }
   return job;
 }
@@ -264,9 +269,10 @@ Comparison verify_job(const Job& job, const Model& output, const Monitor& monito
   const bool is_folder = output.weights.source && output.weights.source->is_given_as(output.path);
   if (!job.plan.outputs.empty() && !is_folder)
     fail(Failure::misfit, "it gives several models, so the output must be their folder");
-  if (!job.plan.tensors.empty()) compare_tensors(job.plan, output, {}, monitor, found);
+  if (!job.plan.tensors.empty())
+    compare_tensors(job.plan, plan_as_is(ModelPtr(ModelPtr(), &output)), {}, monitor, found);
   for (const Plan& plan : job.plan.outputs) {
-    compare_tensors(plan, *open_subfolder(output, {.path = plan.name}), {}, monitor, found);
+    compare_tensors(plan, plan_as_is(open_subfolder(output, {.path = plan.name})), {}, monitor, found);
     compare_side_files(job, plan, *output.weights.source, monitor, found);
   }
   if (!output.weights.typed_metadata.empty() || !job.plan.typed_metadata.empty())
@@ -290,6 +296,12 @@ Comparison verify_job(const Job& job, const Model& output, const Monitor& monito
   }
   if (!found.same() && job.plan.adapters.empty() && !recorded(output, "lora").empty())
     report["notes"].push_back("the output has adapters merged into it. Give the same --lora here");
+  if (!found.same() && job.plan.averaged.empty() && !recorded(output, "average").empty()) {
+    report["notes"].push_back(text_of(
+        "the output is an average with the weights {}. Give the other models with --average, and the input's "
+        "weight with --input-weight",
+        recorded(output, "average")));
+  }
   return {found.same(), json_text(report)};
 }
 

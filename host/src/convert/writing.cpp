@@ -8,6 +8,7 @@
 #include "convert/earlier_output.hpp"
 #include "convert/reports.hpp"
 #include "convert/settings.hpp"
+#include "convert/types.hpp"
 #include "engine/gather.hpp"
 #include "engine/stream.hpp"
 #include "formats/archives/names.hpp"
@@ -37,6 +38,7 @@ void require_folder(const fs::path& output) {
 
 Plan without_paths(Plan plan) {
   for (Adapter& adapter : plan.adapters) adapter.source.clear();
+  for (Averaged& model : plan.averaged) model.source.clear();
   for (Plan& output : plan.outputs) output = without_paths(std::move(output));
   return plan;
 }
@@ -46,14 +48,14 @@ Plan without_paths(Plan plan) {
 std::string fingerprint_of(const Job& job, const Blueprint& blueprint) {
   std::uint32_t crc = 0;
   const auto add = [&](const std::string& text) { crc = crc_of(std::as_bytes(std::span(text)), crc); };
-  add(job.plan.adapters.empty() ? plan_text(job.plan) : plan_text(without_paths(job.plan)));
+  add(merged_inputs(job.plan).empty() ? plan_text(job.plan) : plan_text(without_paths(job.plan)));
   for (const TextFile& file : blueprint.texts) add(file.name + file.text);
   for (const DataFile& file : blueprint.files) add(text_of("{} {}", file.name, file.values.size()));
   std::uint32_t samples = 0;
   std::array<std::byte, 1024> buffer{};
   std::vector<const Weights*> inputs;
   for (const Plan* plan : plans_with_tensors(job.plan)) inputs.push_back(&plan->model->weights);
-  for (const Adapter& adapter : job.plan.adapters) inputs.push_back(&adapter.model->weights);
+  for (const auto& input : merged_inputs(job.plan)) inputs.push_back(&input.second->weights);
   for (const Weights* weights : inputs) {
     add(json_text(weights->metadata));
     for (const auto& [key, value] : weights->typed_metadata) add(key + value.encoded());
@@ -66,9 +68,10 @@ std::string fingerprint_of(const Job& job, const Blueprint& blueprint) {
   return text_of("{:08x}{:08x}", crc, samples);
 }
 
-// A model that is only merged into or dropped from stays the kind of thing that it was.
-std::string ending_if_edited(const Plan& plan) {
-  if (!only_edits(plan)) return "";
+// A model that is only merged into or edited stays the kind of thing that it was.
+std::string ending_if_edited(const Job& job) {
+  const Plan& plan = job.plan;
+  if (!only_edits(job.planning, plan)) return "";
   const Weights& weights = plan.model->weights;
   if (!weights.typed_metadata.empty()) return "." + weights.format;
   return weights.source && weights.source->is_given_as(plan.model->path) ? "/" : "";
@@ -146,7 +149,7 @@ std::string stem_of(const fs::path& input) {
 fs::path default_output(const Job& job, const fs::path& folder) {
   const Model& input = *job.plan.model;
   const std::string stem = stem_of(input.path);
-  std::string ending = ending_if_edited(job.plan);
+  std::string ending = ending_if_edited(job);
   if (ending.empty()) ending = is_folder_by_default(job) ? "/" : usual_extension(job, job.plan);
   const fs::path usual = folder / (stem + ending);
   std::vector<fs::path> paths = paths_read(input.weights);
@@ -157,7 +160,7 @@ fs::path default_output(const Job& job, const fs::path& folder) {
   });
   // A saved plan may say anything for its target.
   const std::string layout =
-      job.plan.adapters.empty() ? fs::path(job.plan.route.target).filename() : "merged";
+      merged_inputs(job.plan).empty() ? fs::path(job.plan.route.target).filename() : "merged";
   return names_input ? folder / (stem + "." + (layout.empty() ? "converted" : layout) + ending) : usual;
 }
 
@@ -191,11 +194,13 @@ Json write_job(const Job& job, const fs::path& output, const WriteOptions& optio
   for (const DataFile& file : blueprint.files) threads = std::max(threads, threads_for(file.values));
   Workers workers(options.threads == 0 ? threads : options.threads, options.monitor);
   if (!options.part && !options.finish) {
-    add_warnings(report, write_whole(blueprint, dropped_inputs(job.plan), rules, workers).warnings());
+    add_warnings(report, making(job.plan, [&] {
+                   return write_whole(blueprint, dropped_inputs(job.plan), rules, workers).warnings();
+                 }));
     return report;
   }
   const WholeOutput whole{blueprint, fingerprint_of(job, blueprint), std::move(report)};
-  return options.part ? write_share(whole, *options.part, rules, workers)
+  return options.part ? making(job.plan, [&] { return write_share(whole, *options.part, rules, workers); })
                       : finish_whole(whole, output, options.sync, workers);
 }
 

@@ -68,6 +68,7 @@ bool weigh(double a, double b, double error, Tolerance tolerance, Discrepancy& f
   count_non_finite(b, found.in_b);
   if (!std::isfinite(a) || !std::isfinite(b)) return a == b || (std::isnan(a) && std::isnan(b));
   found.max_abs = std::max(found.max_abs, error);
+  found.squared_error += error * error;
   if (b != 0) found.max_rel = std::max(found.max_rel, error / std::abs(b));
   return error <= tolerance.absolute + (tolerance.relative * std::abs(b));
 }
@@ -95,6 +96,7 @@ void merge(Discrepancy& total, const Discrepancy& part) {
   total.first = std::min(total.first, part.first);
   total.max_abs = std::max(total.max_abs, part.max_abs);
   total.max_rel = std::max(total.max_rel, part.max_rel);
+  total.squared_error += part.squared_error;
   for (const auto side : {&Discrepancy::in_a, &Discrepancy::in_b}) {
     (total.*side).nans += (part.*side).nans;
     (total.*side).infinities += (part.*side).infinities;

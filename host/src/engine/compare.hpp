@@ -28,6 +28,7 @@ struct Discrepancy {
   std::uint64_t first = std::numeric_limits<std::uint64_t>::max();  // the row-major index of the first
   double max_abs = 0;                                               // over the pairs that are finite
   double max_rel = 0;                                               // the same, where b is not 0
+  double squared_error = 0;                                         // the sum, over the same pairs as max_abs
   NonFinite in_a;
   NonFinite in_b;
 };

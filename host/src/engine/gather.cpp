@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "engine/cast.hpp"
 #include "engine/computation.hpp"
+#include "engine/overflow.hpp"
 #include "engine/strided_copy.hpp"
 #include "engine/tiling.hpp"
 
@@ -175,10 +176,10 @@ class PieceReader {
   }
 
   [[noreturn]] void fail_overflow(DType dtype) const {
-    fail(Failure::misfit, "{} has a finite value that would become infinite in {}. {}",
-         piece_.name.empty() ? "a computed tensor" : quote(piece_.name), name_of(dtype),
-         dtype == DType::f16 ? "Use --dtype bf16, which has a wider range, or no cast"
-                             : "Convert without a cast");
+    throw Overflow(piece_.name,
+                   text_of("has a finite value that would become infinite in {}. {}", name_of(dtype),
+                           dtype == DType::f16 ? "Use --dtype bf16, which has a wider range, or no cast"
+                                               : "Convert without a cast"));
   }
 
   const Piece& piece_;

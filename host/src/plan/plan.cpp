@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.hpp"
+#include "base/pattern.hpp"
 #include "conventions/model_folders.hpp"
 #include "conventions/quantisation.hpp"
 
@@ -43,6 +44,17 @@ std::vector<Expression> sources_of(std::span<const Tensor> tensors) {
   values.reserve(tensors.size());
   for (const Tensor& tensor : tensors) values.push_back(source_of(tensor));
   return values;
+}
+
+std::vector<std::pair<std::string, const Model*>> merged_inputs(const Plan& plan) {
+  std::vector<std::pair<std::string, const Model*>> inputs;
+  const auto add = [&](std::string_view kind, const auto& list) {
+    for (std::size_t i = 0; i < list.size(); ++i)
+      inputs.emplace_back(text_of("{}{}", kind, i), list[i].model.get());
+  };
+  add(adapter_input, plan.adapters);
+  add("average.", plan.averaged);
+  return inputs;
 }
 
 bool holds(const Model& model, const Tensor& tensor) {
@@ -91,6 +103,13 @@ Plan compose(Plan first, Plan second) {
   return second;
 }
 
+bool is_spared(std::span<const std::string> patterns, const std::string& component, const std::string& name) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return matches_pattern(pattern, name) || (!component.empty() && pattern.find('/') != pattern.npos &&
+                                              matches_pattern(pattern, component + "/" + name));
+  });
+}
+
 void cast_outputs(Plan& plan, DType dtype) {
   if (plan.folder && plan.folder->config.is_object()) set_config_dtype(plan.folder->config, dtype);
   if (plan.fixes_types) return;
@@ -107,11 +126,12 @@ void cast_outputs(Plan& plan, DType dtype) {
   }
   for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
     TensorInfo& tensor = plan.tensors[i];
-    if (!is_floating(tensor.dtype) || tensor.dtype == dtype) continue;
+    if (!is_floating(tensor.dtype) || tensor.dtype == dtype ||
+        is_spared(plan.keep_dtype, plan.name, tensor.name))
+      continue;
     tensor.dtype = dtype;
     plan.values[i] = cast_expression(std::move(plan.values[i]), dtype);
   }
-  for (Plan& output : plan.outputs) cast_outputs(output, dtype);
 }
 
 }  // namespace weightport

@@ -14,8 +14,9 @@ Json plan_json(std::string_view text, std::string_view what, Failure kind);
 // The plan's `input`.
 Selection selection_in(const Json& plan, UnknownFields unknown);
 
-// The plan's `lora`, not yet opened.
+// The plan's `lora` and `average`, not yet opened.
 std::vector<Adapter> adapters_in(const Json& plan);
+std::vector<Averaged> averaged_in(const Json& plan);
 
 // Opens the input of one of a plan's `outputs`.
 using OpenSubfolder = std::function<std::shared_ptr<const Model>(const Selection&)>;

@@ -48,6 +48,9 @@ Json all_but_tensors(const Plan& plan) {
   put_unless_empty(json, "name", plan.name);
   put_unless_empty(json["input"], "path", plan.input.path);
   put_unless_empty(json["input"], "drop", plan.input.drop);
+  put_unless_empty(json["input"], "rename", plan.input.rename);
+  for (const Averaged& model : plan.averaged)
+    json["average"].push_back({{"source", without_credentials(model.source)}, {"weight", model.share}});
   for (const Adapter& adapter : plan.adapters)
     json["lora"].push_back({{"source", without_credentials(adapter.source)}, {"scale", adapter.scale}});
   put_unless_empty(json, "settings", plan.settings);
@@ -56,6 +59,7 @@ Json all_but_tensors(const Plan& plan) {
   put_unless_empty(json, "warnings", plan.warnings);
   put_unless_empty(json, "metadata", plan.metadata);
   put_unless_empty(json, "quantize", plan.quantize);
+  put_unless_empty(json, "keep_dtype", plan.keep_dtype);
   if (plan.dtype) json["dtype"] = name_of(*plan.dtype);
   if (plan.fixes_types) json["fixes_types"] = true;
   if (plan.is_dequantised) json["dequantized"] = true;
@@ -77,8 +81,8 @@ std::string source_fields(const Plan& plan, const Tensor& tensor) {
   if (holds(*plan.model, tensor))
     return R"("name": )" + json_text(tensor.name.substr(plan.input.removed_prefix.size()));
   std::string input = "base";
-  for (std::size_t i = 0; i < plan.adapters.size(); ++i) {
-    if (holds(*plan.adapters[i].model, tensor)) input = text_of("{}{}", adapter_input, i);
+  for (const auto& [name, model] : merged_inputs(plan)) {
+    if (holds(*model, tensor)) input = name;
   }
   return text_of(R"("input": "{}", "name": {})", input, json_text(tensor.name));
 }

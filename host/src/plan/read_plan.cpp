@@ -108,6 +108,7 @@ Plan read_all_but_tensors(Fields& fields, UnknownFields unknown) {
       .fixes_types = fields.flag_or("fixes_types", false),
       .dtype = fields.find("dtype") == nullptr ? std::nullopt : std::optional(fields.dtype("dtype")),
       .quantize = fields.text_or("quantize", ""),
+      .keep_dtype = fields.texts("keep_dtype"),
       .dropped = read_reasons(fields, "dropped", "name", unknown),
       .needs = read_reasons(fields, "needs", "setting", unknown),
       .inexact = fields.texts("inexact"),
@@ -119,7 +120,7 @@ Plan read_all_but_tensors(Fields& fields, UnknownFields unknown) {
   const auto read_optional = [&](auto& member, const char* key, const auto& read) {
     if (const Json* json = fields.find(key)) member = read_object(*json, quote(key), unknown, read);
   };
-  fields.find("lora");  // which the caller has opened
+  for (const char* opened_by_the_caller : {"lora", "average"}) fields.find(opened_by_the_caller);
   const bool has_tensors = !fields.list("tensors").empty();
   read_optional(plan.wrapper, "wrapper", [&](Fields& found) { return read_wrapper(found, unknown); });
   read_optional(plan.folder, "folder",
@@ -193,7 +194,10 @@ void account_for_inputs(Plan& plan, const TensorIndex& inputs, std::vector<bool>
   }
   for (const Reasoned& dropped : std::exchange(plan.dropped, {})) {
     const TensorIndex::Entry* entry = inputs.find(dropped.name);
-    if (entry == nullptr && plan.model->dropped.contains(dropped.name)) continue;
+    // --rename may have given the name to another tensor since.
+    if ((entry == nullptr || dropped.reason.starts_with("--drop")) &&
+        plan.model->dropped.contains(dropped.name))
+      continue;
     if (entry == nullptr) fail(Failure::bad_plan, "it drops {}, which the input lacks", quote(dropped.name));
     auto is_accounted = accounted[entry - inputs.sorted().data()];
     if (is_accounted) {
@@ -308,8 +312,9 @@ Selection selection_in(const Json& plan, UnknownFields unknown) {
   if (input == nullptr) return {};
   return read_object(*input, "'input'", unknown, [](Fields& found) {
     const std::string path = found.text_or("path", "");
-    return Selection{path.empty() ? path : plain_file_name(path), found.text_or("select", ""),
-                     found.text_or("prefix", ""), found.text_or("removed_prefix", ""), found.texts("drop")};
+    return Selection{
+        path.empty() ? path : plain_file_name(path), found.text_or("select", ""), found.text_or("prefix", ""),
+        found.text_or("removed_prefix", ""),         found.texts("drop"),         found.texts("rename")};
   });
 }
 
@@ -317,6 +322,13 @@ std::vector<Adapter> adapters_in(const Json& plan) {
   Fields fields(plan, Failure::bad_plan);
   return read_objects(fields, "lora", UnknownFields::refuse, [](Fields& found) {
     return Adapter{.source = found.text("source"), .scale = found.number_or("scale", 1)};
+  });
+}
+
+std::vector<Averaged> averaged_in(const Json& plan) {
+  Fields fields(plan, Failure::bad_plan);
+  return read_objects(fields, "average", UnknownFields::refuse, [](Fields& found) {
+    return Averaged{.source = found.text("source"), .share = found.number_or("weight", 0)};
   });
 }
 
