@@ -1,7 +1,5 @@
 // The only file that includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
-#include <charconv>
-#include <cmath>
 #include <utility>
 
 #include "commands.hpp"
@@ -76,22 +74,6 @@ void add_plugin_paths(CLI::App& app, Arguments& arguments) {
                  [&arguments](const std::string& path) { arguments.setup.host.plugins.emplace_back(path); });
 }
 
-// CLI11 knows the units, but takes no fraction of one.
-std::uint64_t bytes_in(const char* flag, const std::string& size) {
-  const std::size_t digits = std::min(size.find_first_not_of("0123456789."), size.size());
-  std::string unit = "1" + size.substr(digits);
-  double number = 0;
-  const bool is_number =
-      std::from_chars(size.data(), size.data() + digits, number).ptr == size.data() + digits;
-  try {
-    CLI::AsSizeValue(/*kb_is_1000=*/true)(unit);
-    const double bytes = std::round(number * std::stod(unit));
-    if (is_number && bytes >= 1 && bytes <= 0x1p62) return static_cast<std::uint64_t>(bytes);
-  } catch (const CLI::ValidationError&) {  // NOLINT(bugprone-empty-catch): refused below, in our words
-  }
-  refuse(text_of("{} takes a size such as 5GB or 500MiB, not {}", flag, quote(size)));
-}
-
 template <class Field>
 void add_job_option(CLI::App& app, const detail::OptionRow& row, Field& field, Setup& setup) {
   const Setter set = [row, &setup](const std::string& text) { setup.job.set(row.name, text); };
@@ -100,8 +82,10 @@ void add_job_option(CLI::App& app, const detail::OptionRow& row, Field& field, S
   } else if constexpr (std::is_same_v<Field, unsigned>) {
     add_value(app, row.flag, row.value, row.help, set)->check(CLI::Range(1, 1024).description(""));
   } else if constexpr (std::is_same_v<Field, std::uint64_t>) {
-    add_value(app, row.flag, row.value, row.help,
-              [row, &field](const auto& text) { field = bytes_in(row.flag, text); });
+    add_value(app, row.flag, row.value, row.help, [row, set, &field](const auto& text) {
+      set(text);
+      if (field == 0) refuse(text_of("{} takes a size such as 5GB or 500MiB, not 0", row.flag));
+    });
   } else if constexpr (std::is_same_v<Field, std::optional<Checkpoint>>) {
     add_text(app, row.flag, row.value, row.help,
              [row, &setup](const auto& text) { setup.checkpoints[row.name] = text; });

@@ -136,7 +136,7 @@ std::string verdict_text(const Json& report) {
                member(report, "different_files").empty() ? "" : "other files differ"});
 }
 
-int conclude(const Comparison& comparison, const Sides& sides, const Style& style) {
+int conclude(const detail::Outcome& comparison, const Sides& sides, const Style& style) {
   const Json report = Json::parse(comparison.report);
   if (style.json) {
     print_json(report);
@@ -147,38 +147,25 @@ int conclude(const Comparison& comparison, const Sides& sides, const Style& styl
     print_list("Notes", shown_items(member(report, "notes")));
     print_field("Result", verdict_text(report));
   }
-  return comparison.same ? exit_success : exit_refusal;
+  return comparison.is_success ? exit_success : exit_refusal;
 }
 
-// An output that --max-shard-size cut up is found by its index, or else by its first split.
-std::string written_as(const std::string& output) {
-  namespace fs = std::filesystem;
-  const fs::path path(output);
-  std::error_code absent;
-  if (fs::exists(path, absent)) return output;
-  if (fs::exists(output + ".index.json", absent)) return output + ".index.json";
-  for (const auto& entry : fs::directory_iterator(path.parent_path() / ".", absent)) {
-    const fs::path name = entry.path().filename();
-    if (name.extension() == path.extension() &&
-        name.native().starts_with(path.stem().native() + "-00001-of-"))
-      return path.parent_path() / name;
-  }
-  return output;
-}
-
-Comparison compare(const Diff& command) {
+detail::Outcome compare(const Diff& command) {
   const Host host = load_host(command.host, command.style);
-  const Checkpoint a = open_showing_progress(written_as(command.a), command.open_a, command.style);
-  const Checkpoint b = open_showing_progress(written_as(command.b), command.open_b, command.style);
   ProgressBar bar(command.style);
-  return host.diff(a, b, bar.watching(command.compare));
+  detail::Invocation call{.command = "diff",
+                          .operands = {{command.a}, {command.b}},
+                          .job = {.open = command.open_a, .compare = command.compare},
+                          .open_b = command.open_b};
+  call.watch(bar.monitor());
+  return detail::run(host, call);
 }
 
-Comparison compare(const Verify& command) {
+detail::Outcome compare(const Verify& command) {
   const Host host = load_host(command.setup, command.style);
   ProgressBar bar(command.style);
-  const JobOptions options = job_options(command.setup, bar.monitor());
-  return host.verify(command.input, written_as(command.output), options.request, bar.monitor(), options.open);
+  return detail::run(
+      host, invocation_of("verify", {{command.input}, {command.output}}, command.setup, bar.monitor()));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "progress.hpp"
 #include "report.hpp"
 #include "setup.hpp"
+#include "summary.hpp"
 #include "values.hpp"
 
 namespace weightport::cli {
@@ -65,26 +66,10 @@ void print_tensors(const Json& tensors) {
   for (const std::string& line : align_columns(as_tree(fold_rows(rows)))) print(line);
 }
 
-// Whoever has to choose among several sets of weights needs to see them first.
-Checkpoint open_for_showing(const Inspect& command) {
-  OpenOptions options = command.setup.job.open;
-  options.headers_only = !command.setup.job.inspect.stats && command.setup.job.inspect.show.empty();
-  try {
-    return open_showing_progress(command.input, options, command.style);
-  } catch (const Error& error) {
-    if (error.kind() != Failure::ambiguous || !options.select.empty()) throw;
-    options.select = ".";
-    Checkpoint whole = open_showing_progress(command.input, options, command.style);
-    if (!command.style.quiet) print_warning(error.what());
-    return whole;
-  }
-}
-
 std::string inspect(const Inspect& command) {
   const Host host = load_host(command.setup, command.style);
-  const Checkpoint input = open_for_showing(command);
   ProgressBar bar(command.style);
-  return host.inspect(input, bar.watching(command.setup.job.inspect));
+  return detail::run(host, invocation_of("inspect", {{command.input}}, command.setup, bar.monitor())).report;
 }
 
 }  // namespace
@@ -92,6 +77,7 @@ std::string inspect(const Inspect& command) {
 int run(const Inspect& command) {
   const InspectOptions& options = command.setup.job.inspect;
   const Json report = Json::parse(inspect(command));
+  print_warnings(report, command.style);
   if (command.style.json) {
     print_json(report);
     return exit_success;

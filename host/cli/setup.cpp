@@ -31,4 +31,11 @@ JobOptions job_options(const Setup& setup, const Monitor& monitor) {
   return options;
 }
 
+detail::Invocation invocation_of(std::string command, std::vector<detail::Operand> operands,
+                                 const Setup& setup, const Monitor& monitor) {
+  detail::Invocation call{std::move(command), std::move(operands), job_options(setup, monitor)};
+  call.watch(monitor);
+  return call;
+}
+
 }  // namespace weightport::cli

@@ -1,6 +1,8 @@
 // From a command's options to the embedding API's values.
 #pragma once
 
+#include <weightport/command.hpp>
+
 #include "commands.hpp"
 
 namespace weightport::cli {
@@ -14,5 +16,8 @@ Checkpoint open_showing_progress(const std::string& source, const OpenOptions& o
 
 // The job's options, with its template opened, and with all progress told to `monitor`.
 JobOptions job_options(const Setup& setup, const Monitor& monitor);
+
+detail::Invocation invocation_of(std::string command, std::vector<detail::Operand> operands,
+                                 const Setup& setup, const Monitor& monitor);
 
 }  // namespace weightport::cli
