@@ -254,3 +254,14 @@ def test_a_beit_with_the_tensors_of_eva_must_be_named(weightport, tmp_path, imag
     assert "--family beit" in weightport.refusal("convert", "timm", "there/", "--target", "transformers")
     folder = weightport.convert("timm", "there/", "--target", "transformers", "--family", "beit")
     assert_close(result(opened(folder), image), model(image), 2e-5)
+
+
+@pytest.mark.parametrize("architecture", [VIT, DEIT, BEIT])
+def test_a_bare_file_gets_the_statistics_of_its_releases(weightport, tmp_path, architecture):
+    model = timm.create_model(architecture, **SIZES)
+    bare = save(model.state_dict(), tmp_path / "bare.pth")
+    folder = weightport.convert(bare, "model/", "--target", "transformers", "--set", "heads=3")
+    processor = read_json(folder / "preprocessor_config.json")
+    assert (*processor["image_mean"], *processor["image_std"]) == model.pretrained_cfg[
+        "mean"
+    ] + model.pretrained_cfg["std"]

@@ -26,6 +26,9 @@ constexpr std::array common_timm_arguments{
 
 // Those of the entries that match, the least specific first.
 std::vector<const Json*> entries_for(const Json& architectures, const std::string& architecture) {
+  // Matching backtracks, and the name comes from a stranger's file.
+  constexpr size_t longest = 200;
+  if (architecture.size() > longest) return {};
   std::multimap<size_t, const Json*> by_length;
   for (const auto& [names, entry] : architectures.get_ref<const Json::object_t&>()) {
     for (const auto word : std::views::split(names, ' ')) {

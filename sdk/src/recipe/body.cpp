@@ -79,17 +79,22 @@ Tie read_tie(const Json& json) {
   return tie;
 }
 
-Json read_images(const Json& json) {
+Json read_images(const Json& json, const std::set<std::string>& variants) {
   constexpr std::array<std::string_view, 7> keys{"mean",      "std",  "crop_pct", "interpolation",
                                                  "crop_mode", "size", "processor"};
-  Fields(json).refuse_unknown(keys);
+  Fields fields(json);
+  for (const auto& [variant, own] : fields.object("when")) {
+    if (!variants.contains(variant)) misuse(excerpt(variant), " is not a variant of any rule");
+    Fields(own).refuse_unknown(keys);
+  }
+  fields.refuse_unknown(keys);
   return json;
 }
 
-Output read_output(Fields& fields) {
+Output read_output(Fields& fields, const std::set<std::string>& variants) {
   Output output{.build = fields.text_or("build", ""), .notes = fields.texts("notes")};
   if (const Json* json = fields.find("images"))
-    output.images = within("'images'", [&] { return read_images(*json); });
+    output.images = within("'images'", [&] { return read_images(*json, variants); });
   if (const Json* json = fields.find("folder"))
     output.folder = within("'folder'", [&] { return read_folder(*json); });
   if (const Json* json = fields.find("wrapper"))
@@ -133,6 +138,9 @@ void complete_folder(const Body& body, const ConfigTable& table, const Input& in
   if (output.images.is_null()) return;
   Json usual = output.images;
   if (const Json& own = body.outputs.at(input.source()).images; !own.is_null()) usual.update(own);
+  for (const auto& [variant, own] : member(output.images, "when").items()) {
+    if (model.is(variant)) usual.update(own);
+  }
   add_image_processor(table, input, usual, plan);
 }
 
@@ -190,7 +198,7 @@ Body read_body(const Json& recipe, const Outline& outline, std::span<const detai
       body.tables.optional_prefix(name, layout.text("optional_prefix"));
     const LayoutMarks& marks = outline.marks[place_of_layout(outline, name)];
     if (!marks.same_as.empty()) body.tables.same_as(name, marks.same_as);
-    Output& output = body.outputs[name] = read_output(layout);
+    Output& output = body.outputs[name] = read_output(layout, reader.variants());
     output.spelling = marks.spelling;
     ConfigColumn column = within("'config'", [&] { return read_column(name, layout.find("config")); });
     column.untold = layout.text_or("untold", "");
