@@ -148,9 +148,10 @@ inline void plan_folder(const ConfigTable& table, const Input& input, const Mode
   Config& config = *plan.config;
   // The mask token is always written.
   if (config.values().contains("use_mask_token")) config.put("use_mask_token", true);
+  // Among timm's models, such a ratio shows a look-alike.
   if (const Json& ratio = member(config.values(), "mlp_ratio"); ratio.is_number_float())
-    plan.notes.push_back(
-        sentence("mlp_ratio is ", ratio.dump(), ", and transformers 5 takes only a whole number"));
+    (input.source() == "timm" ? plan.inexact : plan.notes)
+        .push_back(sentence("mlp_ratio is ", ratio.dump(), ", and transformers 5 takes only a whole number"));
   plan.folder.emplace();
   if (model.is("classifier")) keep_labels(table, input, model.size(classes), plan);
   if (!input.config_value("config.json", "pretrained_cfg").is_null()) {

@@ -321,3 +321,8 @@ def test_the_linear_classifier(weightport, tmp_path, name, assert_close):
     assert opened(back).config.id2label == labels
     for target in ("timm", "refiners"):
         assert "classifier.weight" in weightport.refusal("convert", "model", "no.pth", "--target", target)
+
+
+def test_timms_model_with_a_ratio_that_transformers_rejects_is_inexact(weightport, tmp_path):
+    saved_by_timm(tmp_path / "timm", "vit_small_patch14_reg4_dinov2", mlp_ratio=2.5)
+    assert "mlp_ratio is 2.5" in weightport.inexact("timm", "model/", "--target", "transformers")
