@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "engine/cast.hpp"
 #include "engine/overflow.hpp"
@@ -65,9 +66,13 @@ Mosaic blockwise(DType dtype, Block block, const Mosaic& operand, std::int64_t p
     for (std::int64_t first = bytes.start.back() / block.bytes; first < end; first += widest) {
       strip.start.back() = first;
       strip.size.back() = std::min(widest, end - first);
+      // A box may also start or end within a block.
+      const bool fills_box =
+          first * block.bytes == bytes.start.back() && strip.size.back() * block.bytes == bytes.size.back();
       for_each_part(strip, values_at_once / block.elements, [&](const Box& blocks) {
-        // A box may start at any byte, and an encoder needs its blocks aligned.
-        std::byte* made = scratch.operands[2].with_room_for(element_count(blocks.size) * block.bytes);
+        const std::size_t made_bytes = element_count(blocks.size) * block.bytes;
+        if (fills_box) return fill(blocks, std::exchange(out, out + made_bytes), scratch);
+        std::byte* made = scratch.operands[2].with_room_for(made_bytes);
         fill(blocks, made, scratch);
         place_blocks(made, blocks, block.bytes, bytes, out);
       });

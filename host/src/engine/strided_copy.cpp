@@ -18,6 +18,18 @@ bool extend_run(CopyAxes& run, std::int64_t& length, CopyAxes& rest, std::int64_
   return true;
 }
 
+// One side's offset of every position, the last axis varying fastest.
+std::vector<std::int64_t> offsets_along(const CopyAxes& axes, std::int64_t CopyAxis::* side) {
+  std::vector<std::int64_t> offsets{0};
+  for (std::size_t axis = axes.size(); axis-- > 0;) {
+    const std::size_t inner = offsets.size();
+    const std::int64_t stride = axes[axis].*side;
+    offsets.resize(inner * axes[axis].length);
+    for (std::size_t i = inner; i < offsets.size(); ++i) offsets[i] = offsets[i - inner] + stride;
+  }
+  return offsets;
+}
+
 template <class Element>
 void copy_elements(const std::byte* from, std::byte* to, CopyAxes axes, const Kernels& kernels) {
   constexpr std::int64_t size = sizeof(Element);
@@ -49,12 +61,8 @@ void copy_elements(const std::byte* from, std::byte* to, CopyAxes axes, const Ke
   while (from_length < to_length ? extend_from() || extend_to() : extend_to() || extend_from()) {
   }
 
-  std::vector<std::int64_t> from_rows;
-  std::vector<std::int64_t> to_rows;
-  from_rows.reserve(static_cast<std::size_t>(to_length));
-  to_rows.reserve(static_cast<std::size_t>(from_length));
-  for_each_position(to_run, [&](auto in, auto /*out*/) { from_rows.push_back(in); });
-  for_each_position(from_run, [&](auto /*in*/, auto out) { to_rows.push_back(out); });
+  const std::vector<std::int64_t> from_rows = offsets_along(to_run, &CopyAxis::from);
+  const std::vector<std::int64_t> to_rows = offsets_along(from_run, &CopyAxis::to);
   for_each_position(axes, [&](auto in, auto out) {
     kernels.transpose(size, from + (in * size), to + (out * size), {from_rows, to_rows});
   });
