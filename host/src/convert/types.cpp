@@ -24,6 +24,16 @@ bool is_scale_of_codes(const Expression& value) {
   return inner.operation && inner.operation->name() == "quantize_affine" && inner.dtype != DType::u32;
 }
 
+// A plugin fills a constant in its neighbours' dtype, which would round it before the cast does.
+void round_constants_once(Plan& plan) {
+  for (Expression& value : plan.values) {
+    if (!is_cast(value)) continue;
+    Expression constant = {
+        .operation = value.operands.front().operation, .dtype = value.dtype, .shape = value.shape};
+    if (constant.operation && constant.operation->name() == "fill") value = std::move(constant);
+  }
+}
+
 }  // namespace
 
 void settle_types(const Planning& planning, Plan& plan) {
@@ -35,6 +45,7 @@ void settle_types(const Planning& planning, Plan& plan) {
     if (request.dtype && (&each == &plan || !plan.fixes_types))
       about(each.model->label(), [&] { cast_outputs(each, *request.dtype); });
     round_merges_once(each);
+    round_constants_once(each);
   };
   settle(plan);
   std::ranges::for_each(plan.outputs, settle);

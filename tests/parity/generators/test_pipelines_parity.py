@@ -279,6 +279,31 @@ def test_a_controlnet_in_a_checkpoint_joins_the_pipeline(weightport, tmp_path):
     assert_same_tensors(load(weightport.convert(folder, "back.safetensors", *TO_FILE)), load(path))
 
 
+def test_what_is_spared_has_its_name_in_the_output_both_ways(weightport):
+    path = single_file(weightport, tiny.pipeline("sd1"))
+    route = (*TO_FOLDER, "--base", "source")
+    exact = weightport.convert(path, "exact/", *route)
+    folder = weightport.convert(path, "out/", *route, "--half", "--keep-dtype", "vae/*")
+    for component, dtype in (("vae", torch.float32), ("unet", torch.float16)):
+        name = f"{component}/diffusion_pytorch_model.safetensors"
+        assert_same_tensors(
+            load(folder / name), {key: each.to(dtype) for key, each in load(exact / name).items()}
+        )
+    back = weightport.convert(
+        exact, "back.safetensors", *TO_FILE, "--half", "--keep-dtype", "first_stage_model.*"
+    )
+    halved = {
+        name: each if name.startswith("first_stage_model.") else each.half()
+        for name, each in load(path).items()
+    }
+    assert_same_tensors(load(back), halved)
+    assert weightport.report("verify", exact, back)["same"]
+    weightport.report("average", exact, exact, "--to", "mean.safetensors", *TO_FILE)
+    weightport.report("average", path, path, "--to", "mean/", *route)
+    assert_same_tensors(load(weightport.folder / "mean.safetensors"), load(path))
+    assert_same_tensors(load(weightport.folder / "mean" / name), load(exact / name))
+
+
 def test_saved_plans_parts_and_casts_hold_both_ways(weightport, tmp_path):
     path = single_file(weightport, tiny.pipeline("sdxl"))
     route = (*TO_FOLDER, "--half", "--base", "source")
