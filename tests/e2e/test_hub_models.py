@@ -198,6 +198,17 @@ def test_a_name_is_an_input_anywhere(hub):
     assert np.array_equal(load("merged.safetensors")[layer + ".weight"], before + np.float32(0.5))
 
 
+def test_an_average_and_a_look_at_values(hub):
+    hub.publish(in_shards(TENSORS), revision="old")
+    hub.publish({"model.safetensors": NEWER_BODY})
+    hub.program("average", NAME + "@old:3", NAME, "--to", "mean.npz")
+    for name, mean in load("mean.npz").items():
+        assert np.allclose(mean, 0.75 * TENSORS[name] + 0.25 * NEWER[name], atol=1e-6)
+    hub.publish(in_shards(BIG))
+    tensors = hub.program.json("inspect", NAME, "--stats")["tensors"]
+    assert [tensor["max"] for tensor in tensors] == pytest.approx([values.max() for values in BIG.values()])
+
+
 def test_a_template_gives_its_header_alone(hub):
     weight = BIG["layer.0.weight"].reshape(250, 1000)
     save("linear.safetensors", {"fc.weight": weight})
