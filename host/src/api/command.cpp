@@ -213,6 +213,7 @@ const CommandRow& command_named(std::string_view name) {
   const auto* const found = std::ranges::find(command_rows, name, &CommandRow::name);
   if (found != command_rows.end()) return *found;
   Names names;
+  names.reserve(command_rows.size());
   for (const CommandRow& row : command_rows) names.emplace_back(row.name);
   fail(Failure::usage, "there is no command {}, only {}", quote(name), quote_some(names, names.size()));
 }

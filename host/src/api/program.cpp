@@ -8,7 +8,7 @@ namespace weightport::detail {
 
 Outcome run_program(const std::vector<std::string>& arguments, const Monitor& monitor) {
   ChildProcess program(installation_folder().parent_path().parent_path() / "bin/weightport", arguments, [&] {
-    if (monitor && !monitor({.stage = "check"})) fail(Failure::cancelled, "cancelled");
+    if (monitor && !monitor({.stage = "compare"})) fail(Failure::cancelled, "cancelled");
   });
   ChildProcess::Ending ending = program.await_exit();
   if (ending.status == 0 || !ending.output.empty()) return {ending.status == 0, std::move(ending.output)};
