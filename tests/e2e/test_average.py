@@ -72,6 +72,15 @@ def test_it_keeps_the_layout_unless_a_target_follows(weightport):
     assert holds("hub.npz", load("expected.npz"))
 
 
+def test_a_family_that_is_named_checks_the_models_in_their_own_layout(weightport):
+    save("a.npz", dinov2())
+    command = ("average", "a.npz", "a.npz", "--to", "out.npz", "--family")
+    assert "llama" in weightport.refusal(*command, "llama")
+    report = weightport.json(*command, "dinov2")
+    assert (report["family"], report["target"]) == ("dinov2", "original")
+    assert holds("out.npz", dinov2())
+
+
 def test_a_hundred_models(weightport):
     models = [save(f"{seed}.npz", plain(1, seed=seed)) for seed in range(100)]
     others = [f"--average={seed}.npz" for seed in range(1, 100)]

@@ -156,14 +156,17 @@ std::string kept_target(const Registry& registry, const Model& model, const Requ
     return request.target;
   if (!changes_tensors(request) || (!merges(request) && has_default_route(registry, model, request)))
     return "";
-  // Only its family can follow a setting, or knows which of a GGUF file's tensors may be cast.
+  // A family that is named checks the model. Only its family can follow a setting, or knows which of a GGUF
+  // file's tensors may be cast.
+  const bool is_named = request.lora.empty() && (!request.family.empty() || !request.source.empty());
   const Weights& weights = model.weights;
-  const bool needs_family = (!request.settings.empty() && request.lora.empty()) ||
+  const bool needs_family = is_named || (!request.settings.empty() && request.lora.empty()) ||
                             (request.dtype && !weights.typed_metadata.empty());
   // Or can join its parts, or write the wrapper that its own code reads.
   if (!is_pipeline(model) && (needs_family || weights.parts > 0 || !weights.found_under.empty())) {
     const std::optional<Detection> match = detect_or_nothing(registry, model, request);
     if (match && (needs_family || !layout_for_adapters(registry, *match).empty())) return match->layout;
+    if (is_named) return "";
   }
   return std::string(as_is);
 }
