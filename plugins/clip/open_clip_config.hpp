@@ -84,7 +84,7 @@ inline bool is_tanh_gelu(const Json& activation) {
 
 // Takes the rows' activation out of a tower, and objects to one that open_clip lacks.
 inline Json taken_activation(Json& cfg, const Tower& tower, Plan& plan) {
-  const Json activation = taken(cfg, "hidden_act");
+  Json activation = taken(cfg, "hidden_act");
   if (is_tanh_gelu(activation)) return tanh_gelu;
   if (!activation.is_null() && activation != "gelu" && activation != "quick_gelu") {
     plan.inexact.push_back(sentence("the ", tower.name,

@@ -77,7 +77,13 @@ class Operations(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **kwargs or {})
         name = function.overloadpacket.__name__.strip("_")
-        if name == "convolution":
+        # One over single pixels is a linear layer, which the shapes show.
+        if name == "convolution" and (args[1].shape[2:], args[3], args[4], args[8]) != (
+            (1, 1),
+            [1, 1],
+            [0, 0],
+            1,
+        ):
             self.seen.add(
                 f"convolution {list(args[1].shape)} gives {list(result.shape)}, {args[3:6]}, {args[8]} groups"
             )
