@@ -19,6 +19,8 @@ inline Fingerprint open_clip_marks(const Input& input) {
       .lacks("visual.layer1.{...}", "a ResNet tower, which CLIPModel lacks")
       .lacks("visual.trunk.{...}", "an image tower from timm, which CLIPModel lacks")
       .lacks("text_decoder.{...}", "CoCa")
+      .lacks("map_viz2txt_kv", "MaMMUT")
+      .lacks("text.blocks.{...}", "open_clip's modern text tower, which CLIPModel lacks")
       .lacks("visual.attn_pool.{...}", "attentional pooling, as in CoCa")
       .lacks("text.transformer.encoder.{...}", "a text tower from transformers, which CLIPModel lacks")
       .lacks("visual.transformer.resblocks.0.ls_1.gamma", "LayerScale, which CLIPModel lacks");

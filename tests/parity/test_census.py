@@ -97,7 +97,7 @@ def judge(weightport, catalogue, name, is_bare):
         near = [match for match in report["nearest"] if len(match["evidence"]) >= len(match["against"])]
         return (NEAR_MISS, f"{near[0]['family']} {near[0]['against']}") if near else (UNKNOWN, "")
     family = report["family"]
-    targets = [target for target in family["targets"] if target in LIBRARIES and target != family["layout"]]
+    targets = [target for target in family["targets"] if target in LIBRARIES and not name.startswith(target)]
     routes = [
         (*judge_route(weightport, catalogue, name, target, is_bare), target)
         for target in targets or [family["layout"]]

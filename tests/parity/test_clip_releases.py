@@ -11,6 +11,8 @@ LOOK_ALIKES = {
     "RN50": "ResNet tower",
     "convnext_tiny": "image tower from timm",
     "coca_ViT-B-32": "CoCa",
+    "mammut2_ViT-B-32": "MaMMUT",
+    "moderntext-ViT-B-32-256": "modern text tower",
     "ViT-L-14-CLIPA": "CLIPA",
     "ViT-M-16-alt": "LayerScale",
     "ViT-H-14-worldwide": "MetaCLIP 2",
@@ -24,6 +26,11 @@ QUICK = ["ViT-B-32-quickgelu", "ViT-g-14", "ViT-B-16-SigLIP2", "ViT-SO400M-14-Si
 def is_built_offline(name):
     config = open_clip.get_model_config(name)
     return "vision_cfg" in config and "hf_model_name" not in config.get("text_cfg", {})
+
+
+def is_look_alike(name):
+    kinds = ("CLIPA", "naflex", "H-14-worldwide", "bigG-14-worldwide")
+    return name in LOOK_ALIKES or not name.startswith("ViT-") or any(kind in name for kind in kinds)
 
 
 def saved(name, path):
@@ -61,12 +68,7 @@ def test_a_release_comes_back_as_itself_or_is_refused(weightport, tmp_path, name
     path, own = tmp_path / "model.safetensors", open_clip.get_model_config(name)
     tensors = saved(name, path)
     to_transformers = ("plan", ".", "--target", "transformers")
-    if (
-        not name.startswith("ViT-")
-        or any(word in name for word in ("CLIPA", "naflex"))
-        or name in LOOK_ALIKES
-        or ("-14-worldwide" in name and "-L-" not in name)
-    ):
+    if is_look_alike(name):
         assert "unknown family" in weightport.refusal(*to_transformers)
         return
     guessed = weightport.report(*to_transformers)["folder"]
