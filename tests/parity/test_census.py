@@ -22,10 +22,10 @@ CONVERTED, ASKED, SAID = (
 )
 NEAR_MISS, UNKNOWN, FAULT = "refused as a near miss", "unknown", "FAULT"
 
-# Where a summary has these words, the target's class has a module or an operation that takes no part.
+# Where a summary has these words, the target's class has tensors or an operation that take no part.
 SPARE_PARTS = {
     "add_pooling_layer=False": ("pooler.", "tanh"),
-    "set its heads to torch.nn.Identity()": ("heads.", ()),
+    "set its heads to torch.nn.Identity()": (("heads.head.weight [0,", "heads.head.bias [0]"), ()),
     "not the mean of the patches": ((), "mean"),
 }
 
@@ -70,17 +70,17 @@ def judge_route(weightport, catalogue, name, target, is_bare):
     except Exception as error:
         return FAULT, f"the target cannot be built and run: {error!r}"
     planned = [f"{tensor['name']} {tensor['shape']}" for tensor in plan["tensors"]]
-    for words, (module, operation) in SPARE_PARTS.items():
+    expected = shapes(built["tensors"])
+    for words, (tensors, operation) in SPARE_PARTS.items():
         if any(words in note for note in plan["notes"]):
-            built["tensors"] = {
-                key: each for key, each in built["tensors"].items() if not key.startswith(module)
-            }
-            spare = {each for each in built["operations"] if each.startswith(operation)} - set(
-                behaviour["operations"]
-            )
-            built["operations"] = [each for each in built["operations"] if each not in spare]
-    if sorted(planned) != sorted(shapes(built["tensors"])):
-        return FAULT, "tensors: " + differences(planned, shapes(built["tensors"]))
+            expected = [each for each in expected if not each.startswith(tensors)]
+            built["operations"] = [
+                each
+                for each in built["operations"]
+                if each in behaviour["operations"] or not each.startswith(operation)
+            ]
+    if sorted(planned) != sorted(expected):
+        return FAULT, "tensors: " + differences(planned, expected)
     if built["operations"] != behaviour["operations"]:
         # Only timm has several models with the same tensors.
         is_said = is_bare and name.startswith("timm/") and any("tensors" in note for note in plan["notes"])
