@@ -48,20 +48,24 @@ void spell(Json& model_cfg, const Model& model, Plan& plan) {
 
 ConfigTable config_table(const Input& input, const Model& model) {
   const bool is_openais = input.contains("input_resolution") && input.contains("context_length");
+  const Heads text_heads{{256, 4}, {384, 6}, {512, 8}, {640, 10}, {768, 12}, {1024, 16}, {1280, 20}};
+  const Heads vision_heads{{384, 6},   {512, 8},   {768, 12},  {896, 14}, {1024, 16},
+                           {1280, 16}, {1408, 16}, {1664, 16}, {1792, 16}};
   Usual usual{.default_heads = 8,
               .default_activation = "quick_gelu",
-              .released_heads = {{256, 4}, {384, 6}, {512, 8}, {640, 10}, {768, 12}, {1024, 16}, {1280, 20}},
+              .released_heads = text_heads,
               .activation = is_openais ? Json("quick_gelu") : Json(),
               .activation_reason = is_openais
                                        ? "each of OpenAI's files has QuickGELU"
                                        : "quick_gelu for OpenAI's, MetaCLIP's and most of DFN's weights and "
                                          "their fine-tunes; gelu for LAION's and DataComp's"};
+  if (!text_heads.contains(model.size(text.width)) && !vision_heads.contains(model.size(vision.width)))
+    assume_the_default_activation(input, usual);
   ConfigTable table = shared_table(model, "clip", "CLIPModel");
   table.tidy = tidy;
   add_tower_rows(input, model, text, usual, table);
   usual.default_heads = 12;
-  usual.released_heads = {{384, 6},   {512, 8},   {768, 12},  {896, 14}, {1024, 16},
-                          {1280, 16}, {1408, 16}, {1664, 16}, {1792, 16}};
+  usual.released_heads = vision_heads;
   add_tower_rows(input, model, vision, usual, table);
   table.rows.push_back({.keys = {"projection_dim", "model_cfg.embed_dim"}, .size = embedding});
   for (const Tower* tower : {&text, &vision}) {

@@ -72,14 +72,23 @@ inline std::vector<ConfigColumn> columns(const char* model_type, const char* arc
   return {theirs, ours};
 }
 
+using Heads = std::map<int64_t, int64_t>;  // by width
+
 // What a family knows of a tower beside its tensors.
 struct Usual {
   Json default_heads;  // these two are transformers' defaults
   Json default_activation;
-  std::map<int64_t, int64_t> released_heads;  // by width
-  Json activation;                            // null where it must be asked for
+  Heads released_heads;
+  Json activation;  // null where it must be asked for
   std::string activation_reason;
 };
+
+// For a model with widths that no release has, which therefore is no release's fine-tune.
+inline void assume_the_default_activation(const Input& input, Usual& usual) {
+  if (!usual.activation.is_null()) return;
+  usual.activation = input.source() == open_clip ? Json("gelu") : usual.default_activation;
+  usual.activation_reason = "the default of the input's library, since no release has these widths";
+}
 
 // A setting that is for both towers gives way to one tower's own.
 inline std::string setting_for(const Input& input, const char* both, const std::vector<std::string>& own) {

@@ -111,7 +111,11 @@ def test_what_a_bare_file_cannot_tell_is_asked_for(weightport, tmp_path, assert_
     save({"epoch": 3, "state_dict": prefixed(model.state_dict(), "module.")}, tmp_path / "epoch_3.pt")
     assert "--target" in weightport.refusal("convert", "epoch_3.pt", "out/")
     asked = weightport.asked("epoch_3.pt", "out/", *TO_TRANSFORMERS)
-    assert asked == {"heads", "text_heads", "vision_heads", "hidden_act"}
+    assert asked == {"heads", "text_heads", "vision_heads"}
+    out = weightport.convert("epoch_3.pt", "plain/", *TO_TRANSFORMERS, *settings(heads=2, vision_heads=4))
+    assert {"text_config.hidden_act", "vision_config.hidden_act"} <= weightport.assumed()
+    assert any("GELU from QuickGELU" in note for note in weightport.last["notes"])
+    assert_close(outputs(in_transformers(out, family)), outputs(model), 1e-5)
 
     gelu = ("--set", "hidden_act=gelu")
     for index, heads in enumerate([{"heads": 2, "vision_heads": 4}, {"heads": 4, "text_heads": 2}]):
@@ -129,6 +133,20 @@ def test_what_a_bare_file_cannot_tell_is_asked_for(weightport, tmp_path, assert_
     assert "image_size=12" in weightport.refusal(
         "convert", "epoch_3.pt", "out/", *TO_TRANSFORMERS, *gelu, *wrong_size
     )
+
+
+@both_families
+def test_a_bare_file_of_transformers_has_its_activation(weightport, tmp_path, assert_close, family):
+    model = transformers_folder(tmp_path / "in", family)
+    save(model.state_dict(), tmp_path / "bare.pt")
+    out = weightport.convert("bare.pt", "out/", *TO_TRANSFORMERS, *settings(heads=2, vision_heads=4))
+    assert_close(outputs(in_transformers(out, family)), outputs(model), 1e-5)
+
+
+def test_the_activation_is_asked_for_at_a_released_width(weightport, tmp_path):
+    model = open_clip_folder(tmp_path / "in", "clip", text_cfg={"width": 256, "layers": 1})
+    save(model.state_dict(), tmp_path / "bare.pt")
+    assert weightport.asked("bare.pt", "out/", *TO_TRANSFORMERS, *settings(heads=2)) == {"hidden_act"}
 
 
 def test_openais_torchscript_file_has_quick_gelu(weightport, tmp_path, assert_close):
