@@ -154,8 +154,9 @@ inline void plan_folder(const ConfigTable& table, const Input& input, const Mode
         .push_back(sentence("mlp_ratio is ", ratio.dump(), ", and transformers 5 takes only a whole number"));
   plan.folder.emplace();
   if (model.is("classifier")) keep_labels(table, input, model.size(classes), plan);
-  if (!input.config_value("config.json", "pretrained_cfg").is_null()) {
-    add_image_processor(table, input, Json::object(), plan);
+  const bool is_timms_training_run = input.value("arch").is_string() && input.value("version") == 2;
+  if (is_timms_training_run || !input.config_value("config.json", "pretrained_cfg").is_null()) {
+    add_image_processor(table, input, {{"crop_pct", 1}}, plan);
   } else if (model.size(C) == 3) {
     plan.folder->files["preprocessor_config.json"] = preprocessor_config(image_size);
   } else {

@@ -91,7 +91,9 @@ inline void add_classifier_rules(const Rules& transformers, const Rules& timm) {
   timm.when("classifier")
       .split("linear_head.weight", {"head.weight", zeros}, {classes, 2 * D})
       .axis(1)
-      .because("timm's head reads the class token alone, and not the mean of the patches");
+      .because(
+          "timm's head reads the class token alone, and not the mean of the patches. --drop of the "
+          "classifier converts the rest");
   timm.when("classifier").rename("linear_head.bias", "head.bias", {classes});
 }
 

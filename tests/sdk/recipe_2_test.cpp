@@ -176,6 +176,7 @@ TEST(Recipe2, RefusesEachKindOfFault) {
       {"/layouts/1/images", R"({"man": []})", "unknown field 'man'"},
       {"/layouts/1/config", R"({"timm": {"toy_*": 1}})", "an architecture has"},
       {"/config", R"([{"key": "k", "by": ["D"], "value": [[1]]}])", "lists of lines"},
+      {"/config", R"([{"key": "k", "in_steps_of": "D"}])", "'in_steps_of' needs a size"},
       {"/config", R"([{"key": "k", "ratio": ["D"]}])", "needs two sizes"},
       {"/config", R"([{"key": "k", "assumed": 1}])", "needs a 'because'"},
       {"/config", R"([{"key": "k", "when": "v"}])", "unknown field 'when'"}};

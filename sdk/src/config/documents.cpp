@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "config/values.hpp"
 
@@ -39,17 +40,32 @@ const Json& part_of(const Json& whole, const ConfigColumn& column) {
   return has_one ? *std::find_if(whole.begin(), whole.end(), is_ours) : whole;
 }
 
-void add_document(const ConfigTable& table, const Input& input, size_t index, bool is_base, Documents& out) {
-  const ConfigColumn& column = table.columns[index];
+std::optional<Document> document_of(const ConfigColumn& column, const Input& input, size_t index,
+                                    bool is_base) {
   const bool is_file = !column.file.empty();
-  if (!is_file && (is_base || column.wrapped.empty())) return;
+  if (!is_file && (is_base || column.wrapped.empty())) return std::nullopt;
   const Json& written = !is_file  ? input.value(column.wrapped)
                         : is_base ? input.base_config(column.file)
                                   : input.config(column.file);
-  if (!written.is_object()) return;
-
+  if (!column.timm_architectures.is_null() && !is_base && !written.contains("architecture")) {
+    const auto run = std::make_shared<const Json>(timm_training_run(input));
+    return Document{.column = index,
+                    .name = "the checkpoint",
+                    .is_base = false,
+                    .written = run.get(),
+                    .values = {},
+                    .made = run};
+  }
+  if (!written.is_object()) return std::nullopt;
   const Json& own = part_of(written, column);
-  Document document{index, (is_base ? "--base's " : "") + column.file + column.wrapped, is_base, &own, own};
+  return Document{index, (is_base ? "--base's " : "") + column.file + column.wrapped, is_base, &own, own};
+}
+
+void add_document(const ConfigTable& table, const Input& input, size_t index, bool is_base, Documents& out) {
+  const ConfigColumn& column = table.columns[index];
+  std::optional<Document> found = document_of(column, input, index, is_base);
+  if (!found) return;
+  Document& document = *found;
   const bool is_timms = !column.timm_architectures.is_null();
   if (is_timms && !read_timm_document(column, document)) return;
   if (table.tidy != nullptr) table.tidy(input, column.layout, document.values);

@@ -1,6 +1,7 @@
 // The configurations that lie beside an input and in --base.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -17,6 +18,7 @@ struct Document {
 
   std::vector<std::string> usual_keys{};  // those of `values` that only its architecture's name implies
   std::string doubt{};                    // why it may describe a look-alike
+  std::shared_ptr<const Json> made{};     // holds `written`, where no file does
 
   // The host marks what an extension wrote, in which a key that is absent may have any value.
   bool is_partial() const { return values.contains("_partial"); }
@@ -30,6 +32,9 @@ struct Documents {
 };
 
 Documents find_documents(const ConfigTable& table, const Input& input);
+
+// What timm's training script saved beside the weights, as its config.json would say it. Null if it did not.
+Json timm_training_run(const Input& input);
 
 // Fills in a document of a timm_column from its file. False if that is not timm's.
 bool read_timm_document(const ConfigColumn& column, Document& document);

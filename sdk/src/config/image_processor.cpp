@@ -94,10 +94,15 @@ void add_image_processor(const ConfigTable& table, const Input& input, const Jso
   if (input.config(processor_file).is_object() || input.base_config(processor_file).is_object())
     return plan.folder->wants.push_back(want);
 
+  Json how = imagenet_preparation();
+  how.update(usual);
   Json told = Json::object();
   for (const detail::Document& document : detail::find_documents(table, input).found) {
     const Json own = preparation_in(*document.written);
     for (const auto& [key, value] : own.items()) told.emplace(key, value);
+    for (const char* key : {"mean", "std"}) {
+      if (std::ranges::count(document.usual_keys, key) > 0) how[key] = member(document.values, key);
+    }
   }
   Config& config = *plan.config;
   const Json& tower =
@@ -109,8 +114,6 @@ void add_image_processor(const ConfigTable& table, const Input& input, const Jso
     if (!value.is_null()) told[key] = value;
   }
 
-  Json how = imagenet_preparation();
-  how.update(usual);
   std::vector<std::string> assumed;
   for (const char* key : {"mean", "std", "size", "interpolation"}) {
     if (!told.contains(key)) assumed.push_back(sentence(key, " = ", detail::abridged(how[key])));
@@ -118,6 +121,11 @@ void add_image_processor(const ConfigTable& table, const Input& input, const Jso
   how.update(told);
 
   const Json channels = member(tower, "num_channels").is_null() ? Json(3) : member(tower, "num_channels");
+  for (const char* key : {"mean", "std"}) {
+    // One number is for every colour.
+    if (const Json own = how[key]; channels == 3 && own.is_array() && own.size() == 1)
+      how[key] = Json::array({own[0], own[0], own[0]});
+  }
   if (const std::string fault = fault_in(how, channels); !fault.empty()) {
     const std::string words =
         sentence("no image processor has ", fault, " for ", detail::abridged(channels), " channels");

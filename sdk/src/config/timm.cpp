@@ -1,4 +1,4 @@
-// The config.json that timm saves beside a model.
+// What timm saves beside a model: a config.json, or its training script's arguments.
 #include <fnmatch.h>
 
 #include <algorithm>
@@ -78,6 +78,25 @@ const Json& detail::timm_pretrained(const Json& file) {
   return file.contains("pretrained_cfg") ? member(file, "pretrained_cfg") : file;
 }
 
+Json detail::timm_training_run(const Input& input) {
+  const Json& arguments = input.value("args");
+  const Json& name = input.value("arch");
+  // A name with a colon is a place, such as a hub's repository.
+  if (input.value("version") != 2 || !name.is_string() || member(arguments, "model") != name ||
+      name.get_ref<const std::string&>().find(':') != std::string::npos)
+    return {};
+  Json run = {{"architecture", name},
+              {"model_args", member(arguments, "model_kwargs")},
+              {"global_pool", member(arguments, "gp")}};
+  for (const char* key : {"mean", "std", "interpolation", "crop_pct", "crop_mode", "input_size"}) {
+    if (member(arguments, key) != "") run[key] = member(arguments, key);
+  }
+  if (const Json& side = member(arguments, "img_size");
+      member(run, "input_size").is_null() && !side.is_null())
+    run["input_size"] = Json::array({nullptr, side, side});
+  return run;
+}
+
 bool detail::read_timm_document(const ConfigColumn& column, Document& document) {
   const Json& file = *document.written;
   const Json& name = member(file, "architecture");
@@ -112,6 +131,8 @@ bool detail::read_timm_document(const ConfigColumn& column, Document& document) 
   } else if (!arguments.is_null()) {
     refuse(document.name, " has model_args = ", abridged(arguments), ", but an object was expected");
   }
+  // With neither pooling nor a head, it gives the features that every layout's model has.
+  if (member(values, "global_pool") == "" && member(file, "num_classes") == 0) values.erase("global_pool");
 
   document.values = Json::object();
   for (const auto& [key, value] : values.items()) {

@@ -92,7 +92,7 @@ Json read_images(const Json& json, const std::set<std::string>& variants) {
 }
 
 Output read_output(Fields& fields, const std::set<std::string>& variants) {
-  Output output{.build = fields.text_or("build", ""), .notes = fields.texts("notes")};
+  Output output{.build = detail::joined(fields.text_or_texts("build"), " "), .notes = fields.texts("notes")};
   if (const Json* json = fields.find("images"))
     output.images = within("'images'", [&] { return read_images(*json, variants); });
   if (const Json* json = fields.find("folder"))

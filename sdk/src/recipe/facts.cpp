@@ -57,10 +57,13 @@ Json value_of(const Fact& fact, const Model& model) {
   return size ? Json(*size) : Json();
 }
 
-Json looked_up(const Json& lines, const std::vector<Fact>& facts, const Model& model) {
+Json looked_up(const Json& lines, const std::vector<Fact>& facts, const Input& input, const Model& model) {
+  const auto value_at = [&](size_t i) {
+    return facts[i].kind == Fact::source ? Json(input.source()) : value_of(facts[i], model);
+  };
   for (const Json& line : lines) {
     size_t i = 0;
-    while (i < facts.size() && (line[i].is_null() || line[i] == value_of(facts[i], model))) ++i;
+    while (i < facts.size() && (line[i].is_null() || line[i] == value_at(i))) ++i;
     if (i == facts.size()) return line.back();
   }
   return {};
@@ -78,6 +81,21 @@ Json ratio_between(const Json& size, const Json& width, const Json& own) {
     if (const double ratio = std::ceil(whole * scale / part) / scale; fits(ratio)) return ratio;
   }
   return (whole + 0.5) / part;
+}
+
+// What --set or the input's configuration says under any of a row's keys.
+Json stated_in(const ConfigRow& row, const ConfigTable& table, const Input& input) {
+  Json own;
+  for (const ConfigKey& key : row.keys) {
+    if (own.is_null()) own = stated(table, input, key.name);
+  }
+  return own;
+}
+
+// Pixels beyond the last whole patch are ignored, so several sizes give the same tensors.
+bool is_within_a_step(const Json& own, const Json& size, const Json& step) {
+  return own.is_number_integer() && size.is_number_integer() && step.is_number_integer() && own > size &&
+         own.get<double>() < size.get<double>() + step.get<double>();
 }
 
 }  // namespace
@@ -119,6 +137,10 @@ RowFacts read_facts(Fields& fields, const RuleReader& rules, const ConfigRow& ro
     if (!is_given("size")) misuse("'otherwise' needs a size");
     facts.otherwise = fields.require("otherwise");
   }
+  if (is_given("in_steps_of")) {
+    if (!is_given("size")) misuse("'in_steps_of' needs a size");
+    check_fact(facts.step.emplace(size_fact(fields.require("in_steps_of"))), rules);
+  }
 
   for (const Json& size : fields.list("ratio", 2))
     check_fact(facts.ratio.emplace_back(size_fact(size)), rules);
@@ -126,7 +148,8 @@ RowFacts read_facts(Fields& fields, const RuleReader& rules, const ConfigRow& ro
 
   fields.list("by", most_axes);
   for (const std::string& text : fields.texts("by")) {
-    const Fact::Kind kind = rules.variants().contains(text)              ? Fact::variant
+    const Fact::Kind kind = text == "source"                             ? Fact::source
+                            : rules.variants().contains(text)            ? Fact::variant
                             : rules.indices().contains(last_index(text)) ? Fact::count
                                                                          : Fact::size;
     check_fact(facts.by.emplace_back(Fact{kind, text}), rules);
@@ -142,15 +165,12 @@ void apply_facts(const RowFacts& facts, const ConfigTable& table, const Input& i
                  ConfigRow& row) {
   if (!facts.by.empty()) {
     const bool had_assumed = !row.assumed.is_null();
-    row.value = looked_up(row.value, facts.by, model);
-    row.assumed = looked_up(row.assumed, facts.by, model);
+    row.value = looked_up(row.value, facts.by, input, model);
+    row.assumed = looked_up(row.assumed, facts.by, input, model);
     if (had_assumed && row.assumed.is_null()) row.reason.clear();
   }
   if (!facts.ratio.empty()) {
-    Json own;
-    for (const ConfigKey& key : row.keys) {
-      if (own.is_null()) own = stated(table, input, key.name);
-    }
+    const Json own = stated_in(row, table, input);
     row.value = ratio_between(value_of(facts.ratio[0], model), value_of(facts.ratio[1], model), own);
   }
   if (!facts.value) return;
@@ -161,6 +181,10 @@ void apply_facts(const RowFacts& facts, const ConfigTable& table, const Input& i
     for (int64_t i = 0; i < model.count(facts.each); ++i)
       row.value.push_back(value_of(fact_at(*facts.value, facts.each, i), model));
     if (std::ranges::any_of(row.value, &Json::is_null)) row.value = Json();
+  }
+  if (facts.step) {
+    const Json own = stated_in(row, table, input);
+    if (is_within_a_step(own, row.value, value_of(*facts.step, model))) row.value = own;
   }
   if (row.value.is_null()) row.value = facts.otherwise;
 }

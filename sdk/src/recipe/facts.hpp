@@ -13,17 +13,18 @@ namespace weightport::sdk::recipe {
 inline constexpr size_t longest_table = 256;
 
 struct Fact {
-  enum Kind : uint8_t { size, count, variant };
+  enum Kind : uint8_t { size, count, variant, source };
   Kind kind;
   std::string text;
 };
 
 struct RowFacts {
   std::optional<Fact> value{};
-  std::string each{};         // an index: the value is a list, with the fact for each of its values
-  Json otherwise{};           // for a size that no tensor tells
-  std::vector<Fact> ratio{};  // two sizes
-  std::vector<Fact> by{};     // by which the row's `value` and `assumed` are looked up
+  std::string each{};          // an index: the value is a list, with the fact for each of its values
+  Json otherwise{};            // for a size that no tensor tells
+  std::optional<Fact> step{};  // a stated size may exceed the tensors' by less than this
+  std::vector<Fact> ratio{};   // two sizes
+  std::vector<Fact> by{};      // by which the row's `value` and `assumed` are looked up
 };
 
 Dim read_row_size(const Json& size, const RuleReader& rules);
