@@ -4,8 +4,8 @@ list(FILTER core_sources EXCLUDE REGEX "/src/api/")
 add_library(weightport_core STATIC ${core_sources})
 target_include_directories(weightport_core PUBLIC include src)
 target_link_libraries(weightport_core
-  PUBLIC weightport::sdk fmt::fmt-header-only Threads::Threads
-  PRIVATE Boost::headers Deflate::Deflate Highway::headers LibTorch::scalars Msgpack::headers ZLIB::ZLIB Zstd::Zstd
+  PUBLIC weightport::sdk Boost::headers fmt::fmt-header-only Threads::Threads
+  PRIVATE Deflate::Deflate Highway::headers LibTorch::scalars Msgpack::headers ZLIB::ZLIB Zstd::Zstd
           ${CMAKE_DL_LIBS})
 target_compile_definitions(weightport_core PRIVATE BOOST_DLL_USE_STD_FS)
 set_property(SOURCE src/base/installation.cpp

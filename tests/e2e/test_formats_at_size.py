@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from libraries import converted, facts, load, need, torch
+from libraries import converted, facts, load, need, safetensors, torch
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +37,15 @@ def test_more_records_than_a_plain_zip_can_count(weightport, output):
     torch.save(tensors, "input.pth")
     assert converted(weightport, "input.pth", output) == facts(tensors)
     assert converted(weightport, output) == facts(tensors)
+
+
+def test_a_header_that_is_read_and_written_in_pieces(weightport):
+    dtypes = (torch.uint8, torch.float64, torch.float16, torch.float32)
+    tensors = {
+        f'"é{number:0200}': torch.tensor([number % 256], dtype=dtypes[number % 4]) for number in range(3000)
+    }
+    safetensors.save_file(tensors, "input.safetensors")
+    assert converted(weightport, "input.safetensors") == facts(tensors)
 
 
 def assert_same(found, tensors):

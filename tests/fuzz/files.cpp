@@ -46,12 +46,12 @@ void check_round_trip(const std::vector<Tensor>& tensors, const std::string& out
   require_success("what is written can be read", [&] {
     const std::vector<Tensor> again = test::opened(file, ".").tensors;
     require(again.size() == tensors.size(), "as many tensors come back");
-    for (const TensorInfo& info : again) {
+    for (const TensorSpec& info : again) {
       require(std::ranges::count(tensors, info.name, &Tensor::name) == 1, "the names come back");
     }
     for (const Tensor& tensor : tensors) {
       const Tensor& twin = *std::ranges::find(again, tensor.name, &Tensor::name);
-      require(static_cast<const TensorInfo&>(twin) == tensor, "a dtype and shape come back");
+      require(static_cast<const TensorSpec&>(twin) == tensor, "a dtype and shape come back");
       require(test::values_of(twin) == test::values_of(tensor), "the values come back");
     }
   });

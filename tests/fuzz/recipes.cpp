@@ -10,15 +10,15 @@
 namespace weightport::fuzz {
 namespace {
 
-std::vector<Tensor> all_zero(const std::vector<TensorInfo>& infos) {
+std::vector<Tensor> all_zero(const std::vector<TensorSpec>& infos) {
   static const StoragePtr zero = storage_holding(std::string(8, '\0'));
   std::vector<Tensor> tensors;
   tensors.reserve(infos.size());
-  for (const TensorInfo& info : infos) tensors.push_back({info, Shape(info.shape.size()), zero});
+  for (const TensorSpec& info : infos) tensors.push_back({info, Shape(info.shape.size()), zero});
   return tensors;
 }
 
-std::vector<TensorInfo> convert(const Plugin& plugin, const std::vector<TensorInfo>& infos,
+std::vector<TensorSpec> convert(const Plugin& plugin, const std::vector<TensorSpec>& infos,
                                 const std::string& source, const std::string& target) {
   const auto model = std::make_shared<const Model>(Model{.weights = {.tensors = all_zero(infos)}});
   const TensorIndex index(model->weights.tensors);
@@ -37,7 +37,7 @@ void check_recipe(const std::string& text) {
     fail(Failure::plugin, "{}", fault);
   const std::string& hub = plugin.layouts.front().name;
   const std::string& other = plugin.layouts.back().name;
-  const std::vector<TensorInfo> checkpoint{
+  const std::vector<TensorSpec> checkpoint{
       {"e", DType::f32, {6, 4}}, {"b.0.w", DType::f16, {12, 4}}, {"b.1.w", DType::f16, {12, 4}}};
   convert(plugin, convert(plugin, checkpoint, hub, other), other, hub);
 }

@@ -9,15 +9,15 @@ namespace weightport {
 namespace {
 
 Tensor view_of(MemoryTensor memory) {
-  Shape strides = memory.strides.empty() ? row_major_strides(memory.info.shape) : std::move(memory.strides);
+  const Shape strides =
+      memory.strides.empty() ? row_major_strides(memory.info.shape) : std::move(memory.strides);
   const std::uint64_t reach = reach_of(memory.info.dtype, memory.info.shape, strides);
   auto provide = [name = memory.info.name, data = memory.data, fetch = std::move(memory.fetch)] {
     const void* bytes = data == nullptr && fetch ? fetch() : data;
     if (bytes == nullptr) fail(Failure::usage, "{} was given without its data", quote(name));
     return static_cast<const std::byte*>(bytes);
   };
-  return {std::move(memory.info), std::move(strides),
-          std::make_shared<LazyMemory>(reach, std::move(provide))};
+  return {spec_of(std::move(memory.info)), strides, std::make_shared<LazyMemory>(reach, std::move(provide))};
 }
 
 Weights weights_in_memory(std::vector<MemoryTensor> tensors) {
@@ -69,7 +69,10 @@ Checkpoint Checkpoint::from_tree(std::string_view tree, char separator, std::vec
 }
 
 std::vector<TensorInfo> Checkpoint::tensors() const {
-  return {state_->weights.tensors.begin(), state_->weights.tensors.end()};
+  std::vector<TensorInfo> infos;
+  infos.reserve(state_->weights.tensors.size());
+  for (const Tensor& tensor : state_->weights.tensors) infos.push_back(info_of(tensor));
+  return infos;
 }
 
 Comparison diff(const Checkpoint& a, const Checkpoint& b, const CompareOptions& options) {

@@ -24,8 +24,9 @@ namespace {
 const Conversion::State::Place& place_named(const Conversion::State& state, std::string_view name) {
   const auto tied = state.job.plan.tied.find(std::string(name));
   const std::string_view stored = tied == state.job.plan.tied.end() ? name : tied->second;
-  const auto found = std::ranges::lower_bound(state.by_name, stored, {}, &Conversion::State::Place::name);
-  if (found == state.by_name.end() || found->name != stored) {
+  const std::vector<Conversion::State::Place>& by_name = state.listing().by_name;
+  const auto found = std::ranges::lower_bound(by_name, stored, {}, &Conversion::State::Place::name);
+  if (found == by_name.end() || found->name != stored) {
     fail(Failure::usage, "the conversion has no tensor {}", quote(name));
   }
   return *found;
@@ -44,9 +45,7 @@ Expression box_within(Expression value, const Shape& start, const Shape& size) {
     if (size[axis] == whole[axis]) continue;
     const Json arguments{{"axis", axis}, {"start", start[axis]}, {"stop", start[axis] + size[axis]}};
     Fields fields(arguments, Failure::usage);
-    Expression slice{.dtype = value.dtype, .shape = value.shape, .operands = std::vector{value}};
-    slice.operation = operation_named("slice").read(fields, slice, {});
-    value = std::move(slice);
+    value = read_operation(operation_named("slice"), fields, {value}, {});
   }
   return value;
 }
@@ -93,19 +92,22 @@ void read_value(const Plan& plan, std::string_view name, const Expression& expre
 
 }  // namespace
 
-Conversion::State::State(Job checked) : job(std::move(checked)) {
-  for (const Plan* plan : plans_with_tensors(job.plan)) {
-    for (const Expression& value : plan->values) by_name.push_back({.plan = plan, .value = &value});
-    if (job.plan.outputs.empty()) continue;
-    for (const TensorInfo& tensor : plan->tensors) {
-      of_all_outputs.emplace_back(tensor).name.insert(0, plan->name.empty() ? "" : plan->name + "/");
+const Conversion::State::Listing& Conversion::State::listing() const {
+  std::call_once(listed_, [this] {
+    Listing all;
+    for (const Plan* plan : plans_with_tensors(job.plan)) {
+      for (const Expression& value : plan->values) all.by_name.push_back({.plan = plan, .value = &value});
+      for (const TensorSpec& tensor : plan->tensors)
+        all.tensors.emplace_back(info_of(tensor)).name.insert(0, plan->name.empty() ? "" : plan->name + "/");
     }
-  }
-  for (std::size_t i = 0; i < by_name.size(); ++i) by_name[i].name = tensors()[i].name;
-  std::ranges::sort(by_name, {}, &Place::name);
+    for (std::size_t i = 0; i < all.tensors.size(); ++i) all.by_name[i].name = all.tensors[i].name;
+    std::ranges::sort(all.by_name, {}, &Place::name);
+    listing_ = std::move(all);
+  });
+  return listing_;
 }
 
-const std::vector<TensorInfo>& Conversion::tensors() const& { return state_->tensors(); }
+const std::vector<TensorInfo>& Conversion::tensors() const& { return state_->listing().tensors; }
 
 std::string Conversion::plan() const { return plan_text(state_->job.plan); }
 

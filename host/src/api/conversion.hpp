@@ -1,11 +1,13 @@
 #pragma once
 
+#include <mutex>
+
 #include "convert/job.hpp"
 
 namespace weightport {
 
 struct Conversion::State {
-  explicit State(Job checked);
+  explicit State(Job checked) : job(std::move(checked)) {}
 
   struct Place {
     std::string_view name;
@@ -13,13 +15,19 @@ struct Conversion::State {
     const Expression* value = nullptr;
   };
 
-  const std::vector<TensorInfo>& tensors() const {
-    return job.plan.outputs.empty() ? job.plan.tensors : of_all_outputs;
-  }
+  struct Listing {
+    std::vector<TensorInfo> tensors;  // of all outputs
+    std::vector<Place> by_name;
+  };
+
+  // Made when it is first asked for, since writing needs none.
+  const Listing& listing() const;
 
   Job job;
-  std::vector<TensorInfo> of_all_outputs;
-  std::vector<Place> by_name;
+
+ private:
+  mutable std::once_flag listed_;
+  mutable Listing listing_;
 };
 
 }  // namespace weightport

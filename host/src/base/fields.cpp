@@ -15,6 +15,7 @@ bool is_int64(const Json& value) {
 
 Fields::Fields(const Json& object, Failure kind) : object_(object), kind_(kind) {
   if (!object.is_object()) fail(kind, "expected an object, found {}", quote(json_text(object)));
+  asked_.reserve(8);
 }
 
 const Json* Fields::find(std::string_view key) {

@@ -1,6 +1,8 @@
 #include "base/json.hpp"
 
 #include <algorithm>
+#include <istream>
+#include <msgpack/pack.hpp>
 #include <vector>
 
 #include "base/checked.hpp"
@@ -37,7 +39,7 @@ class EventRelay final : public nlohmann::json_sax<Json> {
   }
 
   bool key(string_t& name) override {
-    key_ = name;
+    key_.swap(name);
     return true;
   }
 
@@ -84,66 +86,136 @@ void relay_events(std::string_view text, std::string_view what, Failure kind, co
   Json::sax_parse(text, &relay);
 }
 
+[[noreturn]] void fail_repeated_key(Failure kind, std::string_view what, std::string_view key) {
+  fail(kind, "{}: the key {} stands twice in one object", escape(what), quote(key));
+}
+
+// Turns the events of one value after another into msgpack.
+class ItemPacker {
+ public:
+  ItemPacker(std::string_view what, Failure kind) : what_(what), kind_(kind) {}
+
+  bool is_within_item() const { return !open_.empty(); }
+
+  void add(const JsonEvent& event) {
+    using Kind = JsonEvent::Kind;
+    if (event.kind != Kind::end && !open_.empty()) add_member(event.key);
+    switch (event.kind) {
+      case Kind::object: enter(map_32); break;
+      case Kind::array: enter(array_32); break;
+      case Kind::end: leave(); break;
+      case Kind::text: put_text(event.text); break;
+      case Kind::count: msgpack::packer<ItemPacker>(*this).pack_int64(event.count); break;
+      case Kind::null: msgpack::packer<ItemPacker>(*this).pack_nil(); break;
+      case Kind::other: Json::to_msgpack(*event.other, bytes_); break;
+    }
+  }
+
+  Json take_item() {
+    Json item = Json::binary(std::vector<std::uint8_t>(bytes_.begin(), bytes_.end()));
+    bytes_.clear();
+    return item;
+  }
+
+  // For the library.
+  void write(const char* data, std::size_t size) { bytes_.append(data, size); }
+
+ private:
+  // Their counts are known only at their ends, so these take the widest form.
+  static constexpr char array_32 = '\xdd';
+  static constexpr char map_32 = '\xdf';
+
+  struct Open {
+    std::size_t start = 0;
+    std::size_t first_key = 0;
+    std::uint32_t count = 0;
+  };
+
+  void put_text(std::string_view text) {
+    msgpack::packer<ItemPacker>(*this).pack_str(static_cast<std::uint32_t>(text.size()));
+    bytes_ += text;
+  }
+
+  void add_member(std::string_view key) {
+    ++open_.back().count;
+    if (bytes_[open_.back().start] != map_32) return;
+    put_text(key);
+    keys_.emplace_back(key);
+  }
+
+  void enter(char marker) {
+    open_.push_back({bytes_.size(), keys_.size()});
+    bytes_.append(1, marker).append(4, '\0');
+  }
+
+  void leave() {
+    const auto [start, first_key, count] = open_.back();
+    for (std::size_t i = 0; i < 4; ++i) bytes_[start + 4 - i] = static_cast<char>(count >> (8 * i));
+    const std::span keys = std::span(keys_).subspan(first_key);
+    std::ranges::sort(keys);
+    if (const auto twice = std::ranges::adjacent_find(keys); twice != keys.end())
+      fail_repeated_key(kind_, what_, *twice);
+    keys_.resize(first_key);
+    open_.pop_back();
+  }
+
+  std::string_view what_;
+  Failure kind_;
+  std::string bytes_;
+  std::vector<Open> open_;
+  std::vector<std::string> keys_;  // of the open objects
+};
+
 // Builds the value itself, because the library's callback parser takes quadratic time in a long list
 // of objects.
 class ValueBuilder {
  public:
   ValueBuilder(Json& root, std::string_view what, Failure kind, std::string_view packed_key)
-      : root_(&root), what_(what), kind_(kind), packed_key_(packed_key) {}
+      : root_(&root), what_(what), kind_(kind), packed_key_(packed_key), packer_(what, kind) {}
 
   void operator()(const JsonEvent& event) {
     using Kind = JsonEvent::Kind;
+    if (packs_items_ && (event.kind != Kind::end || packer_.is_within_item())) {
+      packer_.add(event);
+      if (!packer_.is_within_item()) open_.back()->push_back(packer_.take_item());
+      return;
+    }
+    packs_items_ = event.kind == Kind::array && !packed_key_.empty() && event.key == packed_key_ &&
+                   !open_.empty() && open_.back()->is_object();
     switch (event.kind) {
-      case Kind::object: enter(event, Json::object()); return;
-      case Kind::array: enter(event, Json::array()); return;
+      case Kind::object: open_.push_back(&(slot_for(event) = Json::object())); break;
+      case Kind::array: open_.push_back(&(slot_for(event) = Json::array())); break;
       case Kind::end: open_.pop_back(); break;
       case Kind::text: slot_for(event) = event.text; break;
       case Kind::count: slot_for(event) = static_cast<std::uint64_t>(event.count); break;
       case Kind::null: slot_for(event) = nullptr; break;
       case Kind::other: slot_for(event) = *event.other; break;
     }
-    if (!open_.empty() && open_.back().packs_items) {
-      Json& item = open_.back().value->back();
-      item = Json::binary(Json::to_msgpack(item));
-    }
   }
 
  private:
-  struct Open {
-    Json* value;
-    bool packs_items;
-  };
-
   Json& slot_for(const JsonEvent& event) {
     if (open_.empty()) return *root_;
-    Json& container = *open_.back().value;
+    Json& container = *open_.back();
     if (container.is_array()) return container.emplace_back();
     const auto [entry, added] = container.emplace(std::string(event.key), nullptr);
-    if (!added) fail(kind_, "{}: the key {} stands twice in one object", escape(what_), quote(event.key));
+    if (!added) fail_repeated_key(kind_, what_, event.key);
     return *entry;
   }
 
-  // What lies within a packed item is packed with it, and not again.
-  void enter(const JsonEvent& event, Json container) {
-    const bool packs_items = container.is_array() && !packed_key_.empty() && event.key == packed_key_ &&
-                             !open_.empty() && open_.back().value->is_object() &&
-                             std::ranges::none_of(open_, &Open::packs_items);
-    Json& slot = slot_for(event);
-    slot = std::move(container);
-    open_.push_back({&slot, packs_items});
-  }
-
   Json* root_;
-  std::vector<Open> open_;
+  std::vector<Json*> open_;
   std::string_view what_;
   Failure kind_;
   std::string_view packed_key_;
+  ItemPacker packer_;
+  bool packs_items_ = false;  // of the innermost of `open_`
 };
 
 // On a fault, the parser quotes all since the last string several times over, at 8 bytes a line break.
-void check_white_space(std::string_view text, std::string_view what) {
+// `controls` counts those in a row so far.
+void check_white_space(std::string_view text, std::string_view what, std::size_t& controls) {
   constexpr std::size_t most_in_a_row = 1'000'000;
-  std::size_t controls = 0;
   for (const char next : text) {
     controls = next == '"' ? 0 : controls + (static_cast<unsigned char>(next) < ' ' ? 1 : 0);
     if (controls > most_in_a_row) {
@@ -153,12 +225,45 @@ void check_white_space(std::string_view text, std::string_view what) {
   }
 }
 
+class StoredText final : public std::streambuf {
+ public:
+  StoredText(const Storage& storage, std::uint64_t offset, std::uint64_t size, std::string_view what)
+      : storage_(storage), next_(offset), end_(offset + size), what_(what) {}
+
+ private:
+  int_type underflow() override {
+    if (next_ == end_) return traits_type::eof();
+    piece_.resize(std::min<std::uint64_t>(end_ - next_, 1 << 16));
+    storage_.read_at(next_, std::as_writable_bytes(std::span(piece_)));
+    next_ += piece_.size();
+    check_white_space(piece_, what_, controls_);
+    setg(piece_.data(), piece_.data(), piece_.data() + piece_.size());
+    return traits_type::to_int_type(piece_.front());
+  }
+
+  const Storage& storage_;
+  std::uint64_t next_;
+  std::uint64_t end_;
+  std::string_view what_;
+  std::string piece_;
+  std::size_t controls_ = 0;
+};
+
 }  // namespace
 
 void scan_json(std::string_view text, std::string_view what,
                const std::function<void(const JsonEvent&)>& on_event) {
-  check_white_space(text, what);
+  std::size_t controls = 0;
+  check_white_space(text, what, controls);
   relay_events(text, what, Failure::damaged, on_event);
+}
+
+void scan_json(const Storage& storage, std::uint64_t offset, std::uint64_t size, std::string_view what,
+               const std::function<void(const JsonEvent&)>& on_event) {
+  StoredText text(storage, offset, size, what);
+  std::istream stream(&text);
+  EventRelay relay(what, Failure::damaged, on_event);
+  Json::sax_parse(stream, &relay);
 }
 
 Json parse_json(std::string_view text, std::string_view what, Failure kind, std::string_view packed_key) {
@@ -173,6 +278,16 @@ Json read_json(const std::filesystem::path& path, Failure kind) {
 
 std::string json_text(const Json& value, int indent) {
   return value.dump(indent, ' ', true, Json::error_handler_t::replace);
+}
+
+// Most names need no escapes, and the library is slow to start for each.
+void put_json_string(std::string& out, std::string_view text) {
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  if (std::ranges::all_of(text, is_plain)) {
+    out.append(1, '"').append(text).append(1, '"');
+  } else {
+    out += json_text(text);
+  }
 }
 
 }  // namespace weightport

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <weightport/error.hpp>
 
+#include "base/storage.hpp"
+
 namespace weightport {
 
 // Objects keep their keys sorted, so the same value always gives the same text.
@@ -40,8 +42,13 @@ struct JsonEvent {
 // Throws Failure::damaged, naming `what`, unless the text is JSON.
 void scan_json(std::string_view text, std::string_view what,
                const std::function<void(const JsonEvent&)>& on_event);
+// The same for `size` bytes of a storage, which are never held whole.
+void scan_json(const Storage& storage, std::uint64_t offset, std::uint64_t size, std::string_view what,
+               const std::function<void(const JsonEvent&)>& on_event);
 
 // ASCII only, so that no name reaches a terminal raw.
 std::string json_text(const Json& value, int indent = -1);
+// Appends json_text(text).
+void put_json_string(std::string& out, std::string_view text);
 
 }  // namespace weightport

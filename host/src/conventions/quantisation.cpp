@@ -1,13 +1,10 @@
 #include "conventions/quantisation.hpp"
 
 #include <algorithm>
-#include <map>
 #include <set>
-#include <unordered_set>
 
 #include "base/error.hpp"
 #include "conventions/scaled_fp8.hpp"
-#include "tensor/dtype.hpp"
 
 namespace weightport {
 namespace {
@@ -20,7 +17,7 @@ std::string_view parent_of(std::string_view name) {
 }
 
 // Whether its elements could be a weight's codes. Masks and index tables are integers too.
-bool may_hold_codes(const TensorInfo& tensor) {
+bool may_hold_codes(const TensorSpec& tensor) {
   if (is_float8(tensor.dtype)) return true;
   if (is_floating(tensor.dtype) || tensor.dtype == DType::boolean || element_size(tensor.dtype) > 4)
     return false;
@@ -79,71 +76,68 @@ bool is_activation_scale(std::string_view name) {
 
 class Dequantiser {
  public:
-  Dequantiser(std::span<const TensorInfo> tensors, const Json& config)
-      : tensors_(tensors), scheme_(quantisation_in(config)) {}
+  Dequantiser(std::span<const TensorSpec> tensors, const Json& config)
+      : tensors_(tensors), scheme_(quantisation_in(config)), used_(tensors.size()) {}
 
-  Json plan(Dequantise what, bool is_mixed) {
+  std::optional<PlainModel> plain_model(Dequantise what, bool is_mixed) && {
     refuse_unknown_scheme(scheme_);
-    for (const TensorInfo& tensor : tensors_) {
+    for (const TensorSpec& tensor : tensors_) {
       if (is_floating(tensor.dtype) && tensor.name.ends_with(".weight")) {
         // ComfyUI multiplies by this whatever the weight's type.
-        const TensorInfo* scale = find(std::string(parent_of(tensor.name)) + ".scale_weight");
+        const TensorSpec* scale = find(std::string(parent_of(tensor.name)) + ".scale_weight");
         if (scale != nullptr) add_scaled(tensor, *scale);
       }
       if (!may_be_quantised(tensor.dtype, what)) continue;
       if (is_float8(tensor.dtype)) add_fp8(tensor);
-      if (is_packed(tensor.dtype)) put(tensor.name, {{"op", "dequantize"}, {"of", use(tensor)}});
+      if (is_packed(tensor.dtype)) put({tensor.name, Form::packed, {&tensor}});
       if (tensor.dtype == DType::u8 && tensor.name.ends_with("_blocks")) add_mxfp4(tensor);
       if (tensor.dtype == DType::u32 && tensor.name.ends_with(".weight")) add_affine(tensor);
     }
-    if (outputs_.empty() && scheme_.is_null() && what == Dequantise::fp8) return nullptr;
+    if (plain_.weights.empty() && scheme_.is_null() && what == Dequantise::fp8) return std::nullopt;
 
-    const bool has_any = !outputs_.empty();
-    Json dropped = Json::array();
-    std::vector<TensorInfo> rest;
-    for (const TensorInfo& tensor : tensors_) {
-      if (used_.contains(&tensor)) continue;
+    const bool has_any = !plain_.weights.empty();
+    std::vector<TensorSpec> rest;
+    for (const TensorSpec& tensor : tensors_) {
+      if (used_[&tensor - tensors_.data()]) continue;
       if (has_any && is_activation_scale(tensor.name)) {
-        dropped.push_back({{"name", tensor.name}, {"reason", "only quantised activations need it"}});
+        plain_.dropped.emplace_back(&tensor, "only quantised activations need it");
       } else if (has_any && is_fp8_marker(tensor.name)) {
-        dropped.push_back({{"name", tensor.name}, {"reason", "it marks weights that are scaled"}});
+        plain_.dropped.emplace_back(&tensor, "it marks weights that are scaled");
       } else {
-        put(rest.emplace_back(tensor).name, use(tensor));
+        put({rest.emplace_back(tensor).name, Form::plain, {&tensor}});
       }
     }
+    std::ranges::sort(plain_.weights, {}, &StoredWeight::name);
+    const auto twice = std::ranges::adjacent_find(plain_.weights, {}, &StoredWeight::name);
+    if (twice != plain_.weights.end())
+      fail(Failure::ambiguous, "{} is there both quantised and plain", quote(twice->name));
     refuse_what_is_left(rest, !is_mixed && (has_any || !scheme_.is_null()));
-    if (!has_any) return nullptr;
-    Json plan{{"version", 2}, {"dropped", std::move(dropped)}};
-    for (auto& output : outputs_) plan["tensors"].push_back(std::move(output.second));
-    return plan;
+    return has_any ? std::optional(std::move(plain_)) : std::nullopt;
   }
 
  private:
-  const TensorInfo* find(const std::string& name) const {
-    const auto found = std::ranges::lower_bound(tensors_, name, {}, &TensorInfo::name);
+  using Form = StoredWeight::Form;
+
+  const TensorSpec* find(std::string_view name) const {
+    const auto found = std::ranges::lower_bound(tensors_, name, std::less(), &TensorSpec::name);
     return found != tensors_.end() && found->name == name ? &*found : nullptr;
   }
 
-  Json use(const TensorInfo& tensor) {
-    used_.insert(&tensor);
-    return {{"op", "source"}, {"name", tensor.name}};
-  }
-
-  // Packed as a plan's reader takes it, since a large mixture of experts has 100,000.
-  void put(const std::string& name, Json value) {
-    if (!outputs_.emplace(name, Json::binary(Json::to_msgpack({{"name", name}, {"value", std::move(value)}})))
-             .second)
-      fail(Failure::ambiguous, "{} is there both quantised and plain", quote(name));
+  void put(StoredWeight weight) {
+    for (const TensorSpec* part : weight.parts) {
+      if (part != nullptr) used_[part - tensors_.data()] = true;
+    }
+    plain_.weights.push_back(std::move(weight));
   }
 
   // Whatever its name says, a scale multiplies.
-  void add_fp8(const TensorInfo& weight) {
-    const TensorInfo* scale = find(weight.name + "_scale_inv");
+  void add_fp8(const TensorSpec& weight) {
+    const TensorSpec* scale = find(weight.name + "_scale_inv");
     if (scale == nullptr) scale = find(weight.name + "_scale");
     if (scale != nullptr) add_scaled(weight, *scale);
   }
 
-  void add_scaled(const TensorInfo& weight, const TensorInfo& scale) {
+  void add_scaled(const TensorSpec& weight, const TensorSpec& scale) {
     Shape shape = scale.shape;
     const Json& block = tile_in(scheme_);
     const bool has_tiles = block.size() == 2 && block[0].is_number_integer() &&
@@ -166,24 +160,21 @@ class Dequantiser {
            block.is_null() ? ". A config.json beside it would give their size as weight_block_size"
                            : " of " + json_text(block));
     }
-    const Json scales{{"op", "reshape"}, {"shape", shape}, {"of", use(scale)}};
-    put(weight.name, {{"op", "scale_tiles"}, {"tile", tile}, {"inputs", Json::array({use(weight), scales})}});
+    put({weight.name, Form::scaled, {&weight, &scale}, tile, shape});
   }
 
-  // The plain experts have their last two axes the other way round.
-  void add_mxfp4(const TensorInfo& codes) {
+  void add_mxfp4(const TensorSpec& codes) {
     const std::string name = codes.name.substr(0, codes.name.rfind('_'));
-    const TensorInfo* scales = find(name + "_scales");
+    const TensorSpec* scales = find(name + "_scales");
     if (scales == nullptr) fail(Failure::misfit, "{} is missing beside its blocks", quote(name + "_scales"));
-    const Json packed{{"op", "pack_mxfp4"}, {"inputs", Json::array({use(codes), use(*scales)})}};
-    put(name, {{"op", "permute"}, {"axes", {0, 2, 1}}, {"of", {{"op", "dequantize"}, {"of", packed}}}});
+    put({name, Form::mxfp4, {&codes, scales}});
   }
 
   // A module may have sizes of its own, under its path.
-  void add_affine(const TensorInfo& codes) {
+  void add_affine(const TensorSpec& codes) {
     const std::string module(parent_of(codes.name));
-    const TensorInfo* scales = find(module + ".scales");
-    const TensorInfo* biases = find(module + ".biases");
+    const TensorSpec* scales = find(module + ".scales");
+    const TensorSpec* biases = find(module + ".biases");
     if (scales == nullptr || biases == nullptr) return;
     const Json& sizes = entry_in(scheme_, module).is_object() ? entry_in(scheme_, module) : scheme_;
     if (!sizes.contains("bits") || !sizes.contains("group_size")) {
@@ -191,16 +182,13 @@ class Dequantiser {
            "{} is quantised, and no config.json beside it gives the bits and the group_size",
            quote(codes.name));
     }
-    put(codes.name, {{"op", "dequantize_affine"},
-                     {"bits", sizes["bits"]},
-                     {"group", sizes["group_size"]},
-                     {"inputs", Json::array({use(codes), use(*scales), use(*biases)})}});
+    put({.name = codes.name, .form = Form::affine, .parts = {&codes, scales, biases}, .sizes = &sizes});
   }
 
-  static void refuse_what_is_left(const std::vector<TensorInfo>& rest, bool has_scales) {
-    if (const TensorInfo* scale = find_quantisation_scale(rest))
+  static void refuse_what_is_left(const std::vector<TensorSpec>& rest, bool has_scales) {
+    if (const TensorSpec* scale = find_quantisation_scale(rest))
       fail(Failure::unsupported, "{} is a scale of a kind that cannot be undone", quote(scale->name));
-    for (const TensorInfo& tensor : rest) {
+    for (const TensorSpec& tensor : rest) {
       if (leaf_of(tensor.name).ends_with("zero_point"))
         fail(Failure::unsupported, "{} is a zero point, which cannot be undone", quote(tensor.name));
       if (is_float8(tensor.dtype) && has_scales)
@@ -209,32 +197,32 @@ class Dequantiser {
     }
   }
 
-  std::span<const TensorInfo> tensors_;
+  std::span<const TensorSpec> tensors_;
   const Json& scheme_;
-  std::map<std::string, Json> outputs_;
-  std::unordered_set<const TensorInfo*> used_;
+  PlainModel plain_;
+  std::vector<bool> used_;
 };
 
 }  // namespace
 
-const TensorInfo* find_quantisation_scale(std::span<const TensorInfo> tensors) {
+const TensorSpec* find_quantisation_scale(std::span<const TensorSpec> tensors) {
   // A scale stands beside its codes (fp8, GPTQ, MLX), under them (bitsandbytes), or above them (quanto).
   // Marlin calls it `s`, and ExLlama `suh`.
   std::set<std::string, std::less<>> places;
-  for (const TensorInfo& tensor : tensors) {
+  for (const TensorSpec& tensor : tensors) {
     const std::string_view leaf = leaf_of(tensor.name);
     // In a file that is all fp8, a norm's `scale` is a weight like any other.
     if (!may_hold_codes(tensor) || contains_any(leaf, {"scale"})) continue;
-    places.insert({tensor.name, std::string(parent_of(tensor.name))});
+    places.insert({*tensor.name, std::string(parent_of(tensor.name))});
     places.insert(tensor.name + "_quantizer");
     if (leaf == "_data") places.emplace(parent_of(parent_of(tensor.name)));
   }
   // bitsandbytes may keep its codes in a floating-point type.
   const auto state = std::ranges::find_if(
-      tensors, [](const TensorInfo& tensor) { return tensor.name.ends_with(".quant_map"); });
+      tensors, [](const TensorSpec& tensor) { return tensor.name.ends_with(".quant_map"); });
   if (state != tensors.end()) return &*state;
   if (places.empty()) return nullptr;
-  const auto found = std::ranges::find_if(tensors, [&](const TensorInfo& tensor) {
+  const auto found = std::ranges::find_if(tensors, [&](const TensorSpec& tensor) {
     const std::string_view leaf = leaf_of(tensor.name);
     return contains_any(leaf, {"weight_scale", "scale_weight"}) ||
            (((contains_any(leaf, {"scale", "absmax", "amax", "SCB"}) && leaf != "logit_scale") ||
@@ -248,12 +236,12 @@ bool may_be_quantised(DType dtype, Dequantise what) {
   return is_float8(dtype) || (what == Dequantise::all && !is_floating(dtype));
 }
 
-Json dequantising_plan(std::span<const TensorInfo> tensors, const Json& config, Dequantise what,
-                       bool is_mixed) {
-  return Dequantiser(tensors, config).plan(what, is_mixed);
+std::optional<PlainModel> plain_model_of(std::span<const TensorSpec> tensors, const Json& config,
+                                         Dequantise what, bool is_mixed) {
+  return Dequantiser(tensors, config).plain_model(what, is_mixed);
 }
 
-bool is_quantised_by(const Json& config, std::span<const TensorInfo> tensors) {
+bool is_quantised_by(const Json& config, std::span<const TensorSpec> tensors) {
   return !quantisation_in(config).is_null() && std::ranges::any_of(tensors, may_hold_codes);
 }
 

@@ -4,7 +4,6 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
-#include "tensor/dtype.hpp"
 
 namespace weightport {
 namespace {
@@ -14,12 +13,12 @@ constexpr std::string_view layer_marker = ".comfy_quant";
 
 bool is_model_marker(std::string_view name) { return name.substr(name.rfind('.') + 1) == model_marker; }
 
-const TensorInfo* find_named(std::span<const TensorInfo> tensors, const std::string& name) {
-  const auto found = std::ranges::lower_bound(tensors, name, {}, &TensorInfo::name);
+const TensorSpec* find_named(std::span<const TensorSpec> tensors, const std::string& name) {
+  const auto found = std::ranges::lower_bound(tensors, name, {}, &TensorSpec::name);
   return found != tensors.end() && found->name == name ? &*found : nullptr;
 }
 
-void require_scale(std::span<const TensorInfo> tensors, const std::string& layer, const char* scale) {
+void require_scale(std::span<const TensorSpec> tensors, const std::string& layer, const char* scale) {
   if (find_named(tensors, layer + ".scale_weight") != nullptr ||
       find_named(tensors, layer + ".weight_scale") != nullptr)
     return;
@@ -44,17 +43,17 @@ void check_layer_format(const std::string& layer, const Json& description) {
 }
 
 // Only linear layers are scaled.
-bool is_linear_weight(const TensorInfo& tensor) {
+bool is_linear_weight(const TensorSpec& tensor) {
   return tensor.shape.size() == 2 && tensor.name.ends_with(".weight") &&
          !contains_any(tensor.name,
                        {"embedding.weight", "embed_tokens.", "shared.", "_bias.", "label_emb.weight"});
 }
 
-void check_marked_models(std::span<const TensorInfo> tensors) {
-  for (const TensorInfo& marker : tensors) {
+void check_marked_models(std::span<const TensorSpec> tensors) {
+  for (const TensorSpec& marker : tensors) {
     if (!is_model_marker(marker.name)) continue;
     const std::string prefix = marker.name.substr(0, marker.name.size() - model_marker.size());
-    auto tensor = std::ranges::lower_bound(tensors, prefix, {}, &TensorInfo::name);
+    auto tensor = std::ranges::lower_bound(tensors, prefix, {}, &TensorSpec::name);
     for (; tensor != tensors.end() && tensor->name.starts_with(prefix); ++tensor) {
       if (is_float8(tensor->dtype) && is_linear_weight(*tensor))
         require_scale(tensors, tensor->name.substr(0, tensor->name.rfind('.')), ".scale_weight");
@@ -70,12 +69,12 @@ bool tells_of_scaled_fp8(std::string_view name) {
   return name.ends_with(".scale_weight") || is_fp8_marker(name);
 }
 
-void check_scaled_fp8(std::span<const TensorInfo> tensors, std::string_view header,
-                      const std::function<std::string(const TensorInfo&)>& text_of_tensor) {
+void check_scaled_fp8(std::span<const TensorSpec> tensors, std::string_view header,
+                      const std::function<std::string(const TensorSpec&)>& text_of_tensor) {
   const Json described = header.empty() ? Json() : parse_json(header, quantised_layers_key, Failure::damaged);
   if (described.contains("layers") && described.at("layers").is_object()) {
     for (const auto& [layer, description] : described.at("layers").items()) {
-      const TensorInfo* weight = find_named(tensors, layer + ".weight");
+      const TensorSpec* weight = find_named(tensors, layer + ".weight");
       // Other tools keep the header of a file that they have dequantised.
       if (weight != nullptr && is_floating(weight->dtype) && element_size(weight->dtype) > 1) continue;
       check_layer_format(layer, description);
@@ -83,7 +82,7 @@ void check_scaled_fp8(std::span<const TensorInfo> tensors, std::string_view head
     }
   }
   constexpr std::uint64_t longest_description = 2000;
-  for (const TensorInfo& tensor : tensors) {
+  for (const TensorSpec& tensor : tensors) {
     if (!tensor.name.ends_with(layer_marker)) continue;
     const std::string layer = tensor.name.substr(0, tensor.name.size() - layer_marker.size());
     if (byte_size(tensor) > longest_description) {

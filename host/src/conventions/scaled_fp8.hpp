@@ -7,7 +7,8 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <weightport/tensor.hpp>
+
+#include "tensor/spec.hpp"
 
 namespace weightport {
 
@@ -21,7 +22,7 @@ bool tells_of_scaled_fp8(std::string_view name);
 
 // Refuses a layer that is quantised in another way, and one whose scale is missing. `tensors` are sorted by
 // name, `header` is that entry or empty, and `text_of_tensor` gives a small tensor's bytes.
-void check_scaled_fp8(std::span<const TensorInfo> tensors, std::string_view header,
-                      const std::function<std::string(const TensorInfo&)>& text_of_tensor);
+void check_scaled_fp8(std::span<const TensorSpec> tensors, std::string_view header,
+                      const std::function<std::string(const TensorSpec&)>& text_of_tensor);
 
 }  // namespace weightport

@@ -44,7 +44,7 @@ ModelPtr counterpart_of(const Model& input, const ModelPtr& other) {
 
 // The mean of codes, or of their scales, is not that of the weights.
 void require_plain_weights(const Plan& plan, Configs& configs) {
-  if (has_scales(plan, configs) || std::ranges::any_of(plan.tensors, is_packed, &TensorInfo::dtype))
+  if (has_scales(plan, configs) || std::ranges::any_of(plan.tensors, is_packed, &TensorSpec::dtype))
     fail(Failure::misfit, "it is quantised, and plain weights alone can be averaged. Add --dequantize");
 }
 
@@ -75,8 +75,8 @@ void require_names_of(const TensorIndex& some, const TensorIndex& others, std::s
 }
 
 void require_likeness(const TensorIndex::Entry& ours, const TensorIndex::Entry& theirs) {
-  const TensorInfo& a = *ours.info;
-  const TensorInfo& b = *theirs.info;
+  const TensorSpec& a = *ours.info;
+  const TensorSpec& b = *theirs.info;
   if (a.shape != b.shape || is_floating(a.dtype) != is_floating(b.dtype)) {
     fail(Failure::misfit, "{} is {} {}, and the input's is {} {}", quote(theirs.name), name_of(b.dtype),
          shape_text(b.shape), name_of(a.dtype), shape_text(a.shape));
@@ -99,7 +99,7 @@ Expression total_of(std::span<Expression> terms) {
   return made_by("add", Json::object(), total_of(terms.first(half)), total_of(terms.subspan(half)));
 }
 
-DType dtype_of_mean(const TensorInfo& tensor, const Request& request) {
+DType dtype_of_mean(const TensorSpec& tensor, const Request& request) {
   if (!is_eight_bits(tensor.dtype)) return tensor.dtype;
   if (request.dtype) return *request.dtype;
   fail(Failure::misfit, "{} is {}, which would round most of a mean away. Add --dtype bf16 or --half",

@@ -18,7 +18,7 @@ using Shapes = std::map<std::string_view, const Shape*>;
 template <class Tensors>
 Shapes shapes_of(const Tensors& tensors) {
   Shapes shapes;
-  for (const TensorInfo& tensor : tensors) shapes.emplace(tensor.name, &tensor.shape);
+  for (const TensorSpec& tensor : tensors) shapes.emplace(tensor.name, &*tensor.shape);
   return shapes;
 }
 
@@ -91,7 +91,7 @@ void check_base_fits(const Plan& plan, const FileSourcePtr& base) {
   } catch (const Error&) {
     return;  // It is given for its other files alone.
   }
-  const std::vector<TensorInfo> infos(weights.tensors.begin(), weights.tensors.end());
+  const std::vector<TensorSpec> infos(weights.tensors.begin(), weights.tensors.end());
   const bool are_plain =
       find_quantisation_scale(infos) == nullptr && find_quantisation_scale(plan.tensors) == nullptr;
   const std::string difference = difference_between(shapes_of(plan.tensors), shapes_of(infos), are_plain);
@@ -105,7 +105,7 @@ void check_base_fits(const Plan& plan, const FileSourcePtr& base) {
 void describe_storage(Json& config, const Plan& plan) {
   if (find_quantisation_scale(plan.tensors) != nullptr) return;
   forget_quantisation(config);
-  const auto size_of = [](const TensorInfo& tensor) {
+  const auto size_of = [](const TensorSpec& tensor) {
     return is_requestable(tensor.dtype) ? byte_size(tensor) : 0;
   };
   const auto largest = std::ranges::max_element(plan.tensors, {}, size_of);

@@ -27,7 +27,7 @@ struct Shard {
 };
 
 // In the plan's order. A tensor that is larger than the limit has a shard to itself.
-std::vector<Shard> cut_into_shards(std::span<const TensorInfo> tensors, const std::string& weights_name,
+std::vector<Shard> cut_into_shards(std::span<const TensorSpec> tensors, const std::string& weights_name,
                                    std::uint64_t limit) {
   std::vector<Shard> shards{{.name = weights_name}};
   std::uint64_t filled = 0;
@@ -54,7 +54,7 @@ std::string index_text(const Plan& plan, const std::vector<Shard>& shards) {
   Json places = Json::object();
   std::uint64_t total = 0;
   for (const Shard& shard : shards) {
-    for (const TensorInfo& tensor : std::span(plan.tensors).subspan(shard.first, shard.count)) {
+    for (const TensorSpec& tensor : std::span(plan.tensors).subspan(shard.first, shard.count)) {
       places[tensor.name] = shard.name;
       total = checked_add(total, byte_size(tensor));
     }
@@ -86,7 +86,7 @@ void check_format_fits(const Plan& plan, const Format& format, PlanOutcome& outc
 void refuse_narrowed_vectors(const Plan& plan) {
   if (!plan.route.family.empty() || plan.model->weights.typed_metadata.empty()) return;
   for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
-    const TensorInfo& tensor = plan.tensors[i];
+    const TensorSpec& tensor = plan.tensors[i];
     if (tensor.shape.size() != 1 || tensor.dtype == DType::f32 || !is_cast(plan.values[i])) continue;
     fail(Failure::misfit,
          "llama.cpp cannot run a model whose {} is {}. Leave out the cast, give --target gguf if a family "
@@ -99,16 +99,18 @@ void refuse_narrowed_vectors(const Plan& plan) {
 // A shared tensor that the input's header noted is noted again, and not written twice.
 void note_aliases(const Plan& plan, Shard& only_shard, std::map<std::string, std::string>& metadata) {
   const auto making_of = [&](std::size_t i) {
-    return expression_text(plan.values[i], [](const Tensor& tensor) {
-      return text_of("{} {} {} {} {}", static_cast<const void*>(tensor.storage.get()), tensor.offset,
-                     name_of(tensor.dtype), shape_text(tensor.shape), shape_text(tensor.strides));
+    std::string text;
+    put_expression(text, plan.values[i], [&](const Tensor& tensor) {
+      text += text_of("{} {} {} {} {}", static_cast<const void*>(tensor.storage.get()), tensor.offset,
+                      name_of(tensor.dtype), shape_text(tensor.shape), shape_text(tensor.strides));
     });
+    return text;
   };
   for (; only_shard.count > 0; --only_shard.count) {
-    const TensorInfo& last = plan.tensors[only_shard.count - 1];
+    const TensorSpec& last = plan.tensors[only_shard.count - 1];
     const auto alias = plan.model->aliases.find(last.name);
     if (alias == plan.model->aliases.end()) return;
-    const auto twin = std::ranges::find(plan.tensors, alias->second, &TensorInfo::name);
+    const auto twin = std::ranges::find(plan.tensors, alias->second, &TensorSpec::name);
     if (twin == plan.tensors.end() ||
         making_of(twin - plan.tensors.begin()) != making_of(only_shard.count - 1))
       return;

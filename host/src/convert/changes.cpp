@@ -17,7 +17,7 @@ Expression padded(Expression delta, const Expression& slice) {
   const Json arguments = arguments_of(slice);
   const std::size_t axis = arguments.at("axis");
   const Json along{{"axis", axis}};
-  auto zeros = [axis, shape = delta.shape, dtype = delta.dtype](std::int64_t length) mutable {
+  auto zeros = [axis, shape = *delta.shape, dtype = delta.dtype](std::int64_t length) mutable {
     shape[axis] = length;
     return made_by("fill", {{"dtype", name_of(dtype)}, {"shape", shape}});
   };
@@ -89,7 +89,7 @@ class Puller {
   Changes changes_;
 };
 
-DType merged_dtype(const TensorInfo& tensor, const Change& change, const Request& request) {
+DType merged_dtype(const TensorSpec& tensor, const Change& change, const Request& request) {
   if (is_packed(tensor.dtype)) {
     if (!request.quantize.empty()) return DType::f32;
     fail(Failure::misfit, "it is quantised: {} is {}. To merge into it, add --dequantize or --quantize",
@@ -137,7 +137,7 @@ void apply_changes(Changes changes, Plan& plan, const Request& request) {
   const auto twins = twins_among(changes, plan);
   bool widens = false;
   for (auto& [place, change] : changes) {
-    TensorInfo& tensor = plan.tensors[place];
+    TensorSpec& tensor = plan.tensors[place];
     Expression& value = plan.values[place];
     if (change.replacement)
       for_each_source(value, [&](const Tensor& source) { replaced.push_back(&source); });

@@ -27,20 +27,6 @@ inline DType stored_as(const Expression& value) {
   return value.operands.empty() ? value.dtype : stored_as(value.operands.front());
 }
 
-// One of the operations of docs/plans.md, checked as if it had been read.
-template <class... Operands>
-Expression made_by(std::string_view operation, const Json& arguments, Operands... operands) {
-  Expression node;
-  (node.operands.push_back(std::move(operands)), ...);
-  if (!node.operands.empty()) {
-    node.dtype = node.operands.front().dtype;
-    node.shape = node.operands.front().shape;
-  }
-  Fields fields(arguments, Failure::bad_plan);
-  node.operation = operation_named(operation).read(fields, node, {});
-  return node;
-}
-
 // The replacement or the value, plus the deltas, in this dtype.
 Expression changed(Expression value, Change change, DType dtype);
 

@@ -17,10 +17,10 @@ namespace {
 
 // Some of one side's tensors.
 struct Chosen {
-  std::vector<const TensorInfo*> infos;
+  std::vector<const TensorSpec*> infos;
   std::vector<Expression> values;
 
-  void add(const TensorInfo& info, Expression value) {
+  void add(const TensorSpec& info, Expression value) {
     infos.push_back(&info);
     values.push_back(std::move(value));
   }
@@ -55,8 +55,8 @@ std::vector<Discrepancy> compare_chosen(std::span<Expression> a, std::span<Expre
   return errors;
 }
 
-Differences::Pair pair_of(const std::string& prefix, TensorInfo a, const TensorInfo& b) {
-  a.name.insert(0, prefix);
+Differences::Pair pair_of(const std::string& prefix, TensorSpec a, const TensorSpec& b) {
+  a.name = prefix + a.name;
   return {std::move(a), b};
 }
 
@@ -110,7 +110,7 @@ void add_unmatched(const Chosen& a, const Chosen& b, const std::string& prefix, 
 
 Json pair_json(const Differences::Pair& pair) {
   const auto& [a, b, error] = pair;
-  const auto describe = [](const TensorInfo& tensor) -> Json {
+  const auto describe = [](const TensorSpec& tensor) -> Json {
     return {{"dtype", name_of(tensor.dtype)}, {"shape", tensor.shape}};
   };
   const char* kind = a.dtype == b.dtype ? "values" : "dtype";
@@ -172,11 +172,11 @@ void compare_tensors(const Plan& a, const Plan& b, Tolerance tolerance, const Mo
   Chosen only_a;
   Chosen only_b;
   for (std::size_t i = 0; i < a.tensors.size(); ++i) {
-    const TensorInfo& ours = a.tensors[i];
+    const TensorSpec& ours = a.tensors[i];
     const auto match = unpaired.extract(ours.name);
     if (!match) {
       only_a.add(ours, a.values[i]);
-    } else if (const TensorInfo& theirs = b.tensors[match.mapped()];
+    } else if (const TensorSpec& theirs = b.tensors[match.mapped()];
                theirs.shape != ours.shape || !are_comparable(ours.dtype, theirs.dtype)) {
       found.different.push_back(pair_of(prefix, ours, theirs));
     } else {

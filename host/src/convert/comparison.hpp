@@ -10,8 +10,8 @@ namespace weightport {
 // How one side, A, differs from another, B. docs/cli.md has the fields.
 struct Differences {
   struct Pair {
-    TensorInfo a;
-    TensorInfo b;
+    TensorSpec a;
+    TensorSpec b;
     std::optional<Discrepancy> values;  // none where the shapes differ
   };
 

@@ -90,12 +90,12 @@ View::View(const Model& whole) : model_(std::make_shared<Model>(Model{.path = wh
   if (whole.weights.format == pipeline_format) model_->weights.source = whole.weights.source;
 }
 
-void View::add(TensorInfo tensor, Expression value) {
+void View::add(TensorSpec tensor, Expression value) {
   Tensor& added = model_->weights.tensors.emplace_back(
       value.source != nullptr
           ? *value.source
           : Tensor{{}, row_major_strides(value.shape), std::make_shared<BytesOfValue>(value)});
-  static_cast<TensorInfo&>(added) = std::move(tensor);
+  static_cast<TensorSpec&>(added) = std::move(tensor);
   values_.push_back(std::move(value));
 }
 
@@ -118,7 +118,8 @@ void substitute(Expression& value, const Model& from, std::span<const Expression
     value = values[static_cast<std::size_t>(value.source - from.weights.tensors.data())];
     return;
   }
-  for (Expression& operand : value.operands) substitute(operand, from, values);
+  if (value.operands.empty()) return;
+  for (Expression& operand : value.operands.edit()) substitute(operand, from, values);
 }
 
 }  // namespace weightport

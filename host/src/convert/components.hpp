@@ -24,7 +24,7 @@ class View {
   explicit View(const Model& whole);
 
   // `value` reads the whole, which outlives the view.
-  void add(TensorInfo tensor, Expression value);
+  void add(TensorSpec tensor, Expression value);
   ModelPtr model() const { return model_; }
 
   // Makes a plan of the view's model read the whole instead. Gives the whole's tensors that it drops.

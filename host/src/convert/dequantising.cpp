@@ -4,16 +4,64 @@
 
 #include "conventions/scaled_fp8.hpp"
 #include "engine/gather.hpp"
-#include "plan/plan_json.hpp"
 
 namespace weightport {
 namespace {
 
-std::string bytes_of_input(const TensorIndex& inputs, const TensorInfo& tensor) {
+std::string bytes_of_input(const TensorIndex& inputs, const TensorSpec& tensor) {
   std::string text(byte_size(tensor), '\0');
   if (!text.empty())
     gather_range(lower(inputs.find(tensor.name)->value()), 0, std::as_writable_bytes(std::span(text)));
   return text;
+}
+
+Expression value_of(const StoredWeight& weight, const std::function<Expression(std::size_t)>& part) {
+  using Form = StoredWeight::Form;
+  const auto dequantised = [](Expression packed) {
+    return made_by("dequantize", Json::object(), std::move(packed));
+  };
+  switch (weight.form) {
+    case Form::plain: break;
+    case Form::packed: return dequantised(part(0));
+    case Form::scaled:
+      return made_by("scale_tiles", {{"tile", *weight.tile}}, part(0),
+                     made_by("reshape", {{"shape", *weight.scales}}, part(1)));
+    case Form::mxfp4:
+      return made_by("permute", {{"axes", {0, 2, 1}}},
+                     dequantised(made_by("pack_mxfp4", Json::object(), part(0), part(1))));
+    case Form::affine:
+      return made_by("dequantize_affine",
+                     {{"bits", weight.sizes->at("bits")}, {"group", weight.sizes->at("group_size")}}, part(0),
+                     part(1), part(2));
+  }
+  return part(0);
+}
+
+// `tensors` are the inputs in their sorted order.
+Plan plan_of_plain(const PlainModel& plain, std::span<const TensorSpec> tensors, const ModelPtr& model,
+                   const TensorIndex& inputs) {
+  const auto entry_of = [&](const TensorSpec* tensor) { return inputs.sorted()[tensor - tensors.data()]; };
+  Plan plan{.model = model,
+            .route = {.target = std::string(as_is)},
+            .input = model->selection,
+            .is_dequantised = true};
+  plan.input.removed_prefix = inputs.removed_prefix();
+  plan.tensors.reserve(plain.weights.size());
+  plan.values.reserve(plain.weights.size());
+  for (const StoredWeight& weight : plain.weights) {
+    try {
+      plan.values.push_back(
+          value_of(weight, [&](std::size_t i) { return entry_of(weight.parts.at(i)).value(); }));
+    } catch (const Error& error) {
+      fail(Failure::misfit, "it cannot be dequantised: in the output {}: {}", quote(weight.name),
+           error.what());
+    }
+    plan.tensors.push_back({weight.name, plan.values.back().dtype, plan.values.back().shape});
+  }
+  for (const auto& [tensor, reason] : plain.dropped)
+    plan.dropped.push_back(
+        {entry_of(tensor).info->name.substr(inputs.removed_prefix().size()), std::string(reason)});
+  return plan;
 }
 
 }  // namespace
@@ -29,24 +77,23 @@ std::optional<Plan> plan_dequantising(const ModelPtr& model, const TensorIndex& 
   const auto is_candidate = [&](const Tensor& tensor) { return may_be_quantised(tensor.dtype, what); };
   if (!is_scaled && (!is_asked_for || std::ranges::none_of(model->weights.tensors, is_candidate)))
     return std::nullopt;
-  std::vector<TensorInfo> tensors;
+  std::vector<TensorSpec> tensors;
   tensors.reserve(inputs.sorted().size());
-  for (const TensorIndex::Entry& entry : inputs.sorted()) tensors.emplace_back(*entry.info).name = entry.name;
+  for (const TensorIndex::Entry& entry : inputs.sorted()) tensors.push_back(entry.spec());
   if (is_scaled) {
     check_scaled_fp8(tensors, has_header ? std::string_view(header->second) : "",
-                     [&](const TensorInfo& tensor) { return bytes_of_input(inputs, tensor); });
+                     [&](const TensorSpec& tensor) { return bytes_of_input(inputs, tensor); });
   }
 
   // A file with metadata of its own is described by nothing beside it.
   const std::string file = "config.json";
   const bool has_config = model->weights.typed_metadata.empty();
   Json own = has_config ? configs.find(file, false, Configs::Broken::refuse) : Json();
-  const Json json = dequantising_plan(
-      tensors, has_config && own.is_null() ? configs.find(file, true, Configs::Broken::refuse) : own, what,
-      is_scaled);
-  if (json.is_null()) return std::nullopt;
+  const Json config = has_config && own.is_null() ? configs.find(file, true, Configs::Broken::refuse) : own;
+  const std::optional<PlainModel> plain = plain_model_of(tensors, config, what, is_scaled);
+  if (!plain) return std::nullopt;
   if (!is_asked_for && !request.dtype) {
-    const TensorInfo* scale = find_quantisation_scale(tensors);
+    const TensorSpec* scale = find_quantisation_scale(tensors);
     fail(
         Failure::misfit,
         "its weights are scaled FP8, and must be multiplied by their scales{}. Give the type of the products "
@@ -57,13 +104,7 @@ std::optional<Plan> plan_dequantising(const ModelPtr& model, const TensorIndex& 
     forget_quantisation(own);
     configs.replace(file, std::move(own));
   }
-  try {
-    Plan plan = read_plan(json, model, inputs, {});
-    plan.is_dequantised = true;
-    return plan;
-  } catch (const Error& error) {
-    fail(Failure::misfit, "it cannot be dequantised: {}", error.what());
-  }
+  return plan_of_plain(*plain, tensors, model, inputs);
 }
 
 bool has_scales(const Plan& plan, Configs& configs) {

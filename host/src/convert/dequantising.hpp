@@ -14,7 +14,7 @@ namespace weightport {
 enum class Unwanted : std::uint8_t { scaled_fp8, fp8 };
 
 // Of those, or of all with --dequantize. Nothing where there are no such weights. Otherwise `configs` goes on
-// to describe the plain model.
+// to describe the plain model. `inputs` are the model's own tensors.
 std::optional<Plan> plan_dequantising(const ModelPtr& model, const TensorIndex& inputs, Configs& configs,
                                       const Request& request, Unwanted unwanted);
 

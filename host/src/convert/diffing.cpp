@@ -28,7 +28,7 @@ struct DiffSide {
   DiffSide(const char* name, const ModelPtr& model) : letter(name), plan(plan_as_is(model)) {
     Configs configs(model->weights.source, nullptr);
     has_scales = weightport::has_scales(plan, configs);
-    is_quantised = has_scales || std::ranges::any_of(plan.tensors, is_packed, &TensorInfo::dtype);
+    is_quantised = has_scales || std::ranges::any_of(plan.tensors, is_packed, &TensorSpec::dtype);
   }
 
   // GGUF is made to be run, in whatever types.
@@ -38,7 +38,7 @@ struct DiffSide {
 // How many of A's tensors have the name and the shape of one of B's.
 std::size_t count_paired(const Plan& a, const Plan& b) {
   const TensorIndex theirs(b.tensors, b.values, "");
-  return std::ranges::count_if(a.tensors, [&](const TensorInfo& tensor) {
+  return std::ranges::count_if(a.tensors, [&](const TensorSpec& tensor) {
     const TensorIndex::Entry* twin = theirs.find(tensor.name);
     return twin != nullptr && twin->info->shape == tensor.shape;
   });

@@ -298,7 +298,7 @@ std::optional<DType> dtype_of(const Job& job, const Plan& plan) {
     return !plan.averaged.empty() && !plan.is_dequantised && value.dtype != stored_as(value);
   });
   if (cast == plan.values.end() || !is_requestable(cast->dtype)) return std::nullopt;
-  const bool covers_all = std::ranges::all_of(plan.tensors, [&](const TensorInfo& tensor) {
+  const bool covers_all = std::ranges::all_of(plan.tensors, [&](const TensorSpec& tensor) {
     return !is_floating(tensor.dtype) || tensor.dtype == cast->dtype ||
            is_spared(plan.keep_dtype, plan.name, tensor.name);
   });

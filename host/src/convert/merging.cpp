@@ -17,7 +17,7 @@ namespace {
 
 // A model as an adapter's plugin is shown it.
 struct ShownBase {
-  const std::vector<TensorInfo>& tensors;
+  const std::vector<TensorSpec>& tensors;
   std::vector<Expression> values;
   Configs configs;
   std::string family;
@@ -221,7 +221,7 @@ Merged merge_in_any_layout(const Plan& plan, Planning& planning, const Configs& 
   const std::string layout = layout_for_adapters(*planning.registry, match);
   if (layout.empty()) return merge_as_it_is();
 
-  std::vector<TensorInfo> tensors = plan.tensors;
+  std::vector<TensorSpec> tensors = plan.tensors;
   std::vector<Expression> values;
   values.reserve(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i)

@@ -55,12 +55,12 @@ void keep_prefix(Model& model) {
   std::vector<Tensor> kept;
   for (Tensor& tensor : weights.tensors) {
     if (has_prefix(tensor)) {
-      tensor.name.erase(0, prefix.size());
+      tensor.name = tensor.name.substr(prefix.size());
       kept.push_back(std::move(tensor));
     } else {
       const auto common = std::ranges::mismatch(tensor.name, prefix).in1 - tensor.name.begin();
-      const std::size_t separator = tensor.name.find_first_of("./", static_cast<std::size_t>(common));
-      ++others[separator == std::string::npos ? tensor.name : tensor.name.substr(0, separator + 1)];
+      const std::size_t separator = (*tensor.name).find_first_of("./", static_cast<std::size_t>(common));
+      ++others[separator == std::string::npos ? *tensor.name : tensor.name.substr(0, separator + 1)];
     }
   }
   if (kept.empty()) {

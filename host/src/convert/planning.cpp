@@ -250,11 +250,11 @@ Plan plan_format_change(Planning& planning, const ModelPtr& model, Configs& conf
 Plan plan_by_family(Planning& planning, const ModelPtr& model, Configs& configs) {
   const Registry& registry = *planning.registry;
   const Request& request = planning.request;
-  const Survey survey = survey_model(registry, *model, request, configs);
+  const TensorIndex inputs = TensorIndex::unwrapped(model->weights.tensors);
+  const Survey survey = survey_model(registry, *model, inputs, request, configs);
   const Detection match = recognise(registry, *model, request, survey);
   const std::string target = choose_target(registry, match, request);
 
-  const TensorIndex inputs = TensorIndex::unwrapped(model->weights.tensors);
   // A layout with quantisations of its own has no place for another's scales.
   const bool quantises =
       !find_layout(*plugin_of_layout(registry, match.family, target), target)->quantizations.empty();
@@ -290,7 +290,7 @@ Plan plan_by_family(Planning& planning, const ModelPtr& model, Configs& configs)
 Plan plan_unchanged(const ModelPtr& model, const TensorIndex& inputs) {
   Plan plan{.model = model, .input = {.removed_prefix = inputs.removed_prefix()}};
   for (const TensorIndex::Entry& entry : inputs.sorted()) {
-    plan.tensors.emplace_back(*entry.info).name = entry.name;
+    plan.tensors.push_back(entry.spec());
     plan.values.push_back(entry.value());
   }
   return plan;

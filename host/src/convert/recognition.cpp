@@ -98,7 +98,11 @@ PluginInput show_to_plugins(const TensorIndex& index, Json context, Configs& con
 }
 
 Survey survey_model(const Registry& registry, const Model& model, const Request& request, Configs& configs) {
-  const TensorIndex index = TensorIndex::unwrapped(model.weights.tensors);
+  return survey_model(registry, model, TensorIndex::unwrapped(model.weights.tensors), request, configs);
+}
+
+Survey survey_model(const Registry& registry, const Model& model, const TensorIndex& index,
+                    const Request& request, Configs& configs) {
   return survey_plugins(
       registry,
       show_to_plugins(index, plugin_context(model.weights, request), configs, Configs::Broken::skip),

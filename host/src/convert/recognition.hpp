@@ -16,6 +16,9 @@ Json plugin_context(const Weights& weights, const Request& request);
 PluginInput show_to_plugins(const TensorIndex& index, Json context, Configs& configs, Configs::Broken broken);
 
 Survey survey_model(const Registry& registry, const Model& model, const Request& request, Configs& configs);
+// For a caller that has the model's unwrapped index.
+Survey survey_model(const Registry& registry, const Model& model, const TensorIndex& index,
+                    const Request& request, Configs& configs);
 
 // As clear_match. Where no family is found, the message says what would help.
 Detection recognise(const Registry& registry, const Model& model, const Request& request,

@@ -56,7 +56,7 @@ struct Totals {
   std::uint64_t parameters = 0;
   std::uint64_t bytes = 0;
 
-  void add(const TensorInfo& tensor) {
+  void add(const TensorSpec& tensor) {
     ++tensors;
     parameters = checked_add(parameters, element_count(tensor.shape));
     bytes = checked_add(bytes, byte_size(tensor));
@@ -103,7 +103,7 @@ Json assumed_json(const PlannedFolder& folder) {
 std::vector<std::string> prefix_notes(const Plan& plan) {
   if (!plan.route.family.empty() || plan.input.prefix.empty()) return {};
   const std::string separator = plan.tensors.front().name.substr(0, 1);
-  const auto starts_so = [&](const TensorInfo& tensor) { return tensor.name.starts_with(separator); };
+  const auto starts_so = [&](const TensorSpec& tensor) { return tensor.name.starts_with(separator); };
   if ((separator != "." && separator != "/") || !std::ranges::all_of(plan.tensors, starts_so)) return {};
   return {text_of("every name now starts with '{}'. Was --prefix {} meant?", separator,
                   quote(plan.input.prefix + separator))};

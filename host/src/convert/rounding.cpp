@@ -23,20 +23,21 @@ void unround(Expression& value, const Plan& plan) {
   if (!ends_in_rounding(value, plan)) {
     if (value.dtype != DType::f32) value = cast_expression(std::move(value), DType::f32);
   } else if (is_cast(value)) {
-    value = Expression(std::move(value.operands.front()));
+    value = Expression(value.operands.front());
     unround(value, plan);
   } else {
-    for (Expression& operand : value.operands) unround(operand, plan);
+    for (Expression& operand : value.operands.edit()) unround(operand, plan);
     value.dtype = DType::f32;
   }
 }
 
 void round_once(Expression& value, const Plan& plan) {
-  for (Expression& operand : value.operands) round_once(operand, plan);
+  if (value.operands.empty()) return;
+  for (Expression& operand : value.operands.edit()) round_once(operand, plan);
   const bool rounds = is_cast(value) || (value.operation && value.operation->name().starts_with("quantize"));
-  if (rounds && ends_in_rounding(value.operands.front(), plan)) unround(value.operands.front(), plan);
+  if (rounds && ends_in_rounding(value.operands.front(), plan)) unround(value.operands.edit().front(), plan);
   if (is_cast(value) && value.operands.front().dtype == value.dtype)
-    value = Expression(std::move(value.operands.front()));
+    value = Expression(value.operands.front());
 }
 
 }  // namespace

@@ -222,7 +222,7 @@ class Gatherer {
          (&folder == base_.get() && find_quantisation_scale(plan_.tensors) == nullptr)))
       return;
     if (name == "adapter_config.json" && !plan_.tensors.empty() &&
-        std::ranges::none_of(plan_.tensors, is_adapter_tensor, &TensorInfo::name) &&
+        std::ranges::none_of(plan_.tensors, is_adapter_tensor, &TensorSpec::name) &&
         has_adapter_beside(folder)) {
       files_.not_copied.push_back({name, "it is of an adapter, whose weights are not these"});
     } else if (folder.leads_outside(from) || !folder.has(from)) {

@@ -39,11 +39,11 @@ void add_dropped(Plan& plan, const std::vector<std::pair<const Tensor*, std::str
 std::map<std::string, View> take_components(Plan& sorted) {
   std::map<std::string, View> views;
   for (std::size_t i = 0; i < sorted.tensors.size(); ++i) {
-    TensorInfo& tensor = sorted.tensors[i];
+    TensorSpec& tensor = sorted.tensors[i];
     const std::string name = tensor.name.substr(0, tensor.name.find('/'));
     if (name == tensor.name || !is_component_name(name))
       fail(Failure::plugin, "its plugin makes a pipeline, and puts {} into no component", quote(tensor.name));
-    tensor.name.erase(0, name.size() + 1);
+    tensor.name = tensor.name.substr(name.size() + 1);
     views.try_emplace(name, *sorted.model).first->second.add(std::move(tensor), std::move(sorted.values[i]));
   }
   sorted.tensors.clear();
@@ -136,7 +136,7 @@ Gathered gather_pipeline(const Model& pipeline, const std::vector<Plan>& plans =
     gathered.parts.push_back({name, part, whole.weights.tensors.size()});
     const std::string prefix = name + "/";
     for (const Tensor& tensor : part->weights.tensors)
-      whole.weights.tensors.emplace_back(tensor).name.insert(0, prefix);
+      whole.weights.tensors.emplace_back(tensor).name = prefix + tensor.name;
     for (const auto& [alias, twin] : part->aliases) whole.aliases[prefix + alias] = prefix + twin;
     for (const auto& [gone, pattern] : part->dropped) whole.dropped[prefix + gone] = pattern;
     std::ranges::copy(part->weights.files, std::back_inserter(whole.weights.files));
@@ -165,7 +165,7 @@ bool is_waiting(const Plan& apart) {
 
 void add_component(View& view, const std::string& name, Plan part) {
   for (std::size_t i = 0; i < part.tensors.size(); ++i) {
-    part.tensors[i].name.insert(0, name + "/");
+    part.tensors[i].name = name + "/" + part.tensors[i].name;
     view.add(std::move(part.tensors[i]), std::move(part.values[i]));
   }
 }

@@ -55,7 +55,7 @@ void check_spared(const Request& request, Plan& plan) {
   const std::vector<const Plan*> plans = plans_with_tensors(plan);
   for (const std::string& pattern : request.keep_dtype) {
     const auto has_match = [&](const Plan* each) {
-      return std::ranges::any_of(each->tensors, [&](const TensorInfo& tensor) {
+      return std::ranges::any_of(each->tensors, [&](const TensorSpec& tensor) {
         return is_spared({&pattern, 1}, each->name, tensor.name);
       });
     };
@@ -69,7 +69,7 @@ void check_spared(const Request& request, Plan& plan) {
 
 std::vector<std::string> spared_names(const Plan& plan) {
   std::vector<std::string> names;
-  for (const TensorInfo& tensor : plan.tensors) {
+  for (const TensorSpec& tensor : plan.tensors) {
     if (is_spared(plan.keep_dtype, plan.name, tensor.name)) names.push_back(tensor.name);
   }
   return names;

@@ -77,7 +77,7 @@ void add_recorded_types(const Model& output, Request& request) {
 // The dtype of all the output's floating-point tensors, if a cast is what would give them that.
 template <class Tensors>
 std::optional<DType> infer_dtype(const Tensors& planned, const Model& output, const Request& request) {
-  const auto takes_cast = [&](const TensorInfo& tensor) {
+  const auto takes_cast = [&](const TensorSpec& tensor) {
     return is_floating(tensor.dtype) && !is_spared(request.keep_dtype, output.selection.path, tensor.name);
   };
   std::set<DType> found;
@@ -86,7 +86,7 @@ std::optional<DType> infer_dtype(const Tensors& planned, const Model& output, co
   }
   if (found.size() != 1 || !is_requestable(*found.begin())) return std::nullopt;
   const bool needs_cast = std::ranges::any_of(
-      planned, [&](const TensorInfo& tensor) { return takes_cast(tensor) && !found.contains(tensor.dtype); });
+      planned, [&](const TensorSpec& tensor) { return takes_cast(tensor) && !found.contains(tensor.dtype); });
   return needs_cast ? std::optional(*found.begin()) : std::nullopt;
 }
 

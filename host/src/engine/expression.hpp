@@ -35,8 +35,8 @@ struct Expression {
   const Tensor* source = nullptr;  // an input tensor as it is, in place of an operation
   std::shared_ptr<const Operation> operation;
   DType dtype = DType::f32;
-  Shape shape;
-  std::vector<Expression> operands;
+  SharedShape shape;
+  Shared<std::vector<Expression>> operands;
 };
 
 inline Expression source_of(const Tensor& tensor) {

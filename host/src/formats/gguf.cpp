@@ -82,9 +82,10 @@ Tensor read_gguf_tensor(Cursor& cursor) {
     // ComfyUI's files of video models have this one convolution with an axis more than ggml reads.
     if (rank > most_gguf_axes + (tensor.name.ends_with("patch_embedding.weight") ? 1 : 0))
       fail(Failure::damaged, "it has {} axes, and GGUF allows {}", rank, most_gguf_axes);
-    tensor.shape.resize(rank);
+    Shape shape(rank);
     for (std::size_t axis = rank; axis-- > 0;)
-      tensor.shape[axis] = static_cast<std::int64_t>(cursor.little_endian(8));
+      shape[axis] = static_cast<std::int64_t>(cursor.little_endian(8));
+    tensor.shape = shape;
     const auto code = static_cast<std::uint32_t>(cursor.little_endian(4));
     const std::optional<DType> dtype = find_dtype_by_ggml_code(code);
     if (!dtype)
@@ -196,7 +197,7 @@ Weights read_gguf_splits(const FileSource& folder, const FilePtr& file) {
   return std::move(first.weights);
 }
 
-void put_gguf_tensor(std::string& out, const TensorInfo& tensor, std::uint64_t offset) {
+void put_gguf_tensor(std::string& out, const TensorSpec& tensor, std::uint64_t offset) {
   if (tensor.shape.size() > most_gguf_axes || tensor.name.size() > longest_gguf_name ||
       !has_whole_rows(tensor.dtype, tensor.shape)) {
     fail(Failure::unsupported,
@@ -242,14 +243,14 @@ std::string gguf_head(const FileContents& contents) {
 FileLayout lay_out_gguf(const FileContents& contents) {
   std::string head = gguf_head(contents);
   FileLayout layout;
-  for (const TensorInfo& tensor : contents.tensors) {
+  for (const TensorSpec& tensor : contents.tensors) {
     put_gguf_tensor(head, tensor, layout.size);
     const std::uint64_t size = byte_size(tensor);
-    layout.extents.push_back({{layout.size, size}});
+    layout.offsets.push_back(layout.size);
     layout.size = checked_add(layout.size, size + padding_after(size, usual_gguf_alignment));
   }
   head.append(padding_after(head.size(), usual_gguf_alignment), '\0');
-  for (std::vector<Extent>& extents : layout.extents) extents.front().offset += head.size();
+  for (std::uint64_t& offset : layout.offsets) offset += head.size();
   layout.size += head.size();
   layout.write_framing = [head = std::move(head)](const WriteAt& write,
                                                   std::span<const std::uint32_t> /*crcs*/) {

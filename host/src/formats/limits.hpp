@@ -3,9 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <weightport/tensor.hpp>
 
 #include "base/checked.hpp"
+#include "tensor/spec.hpp"
 
 namespace weightport {
 
@@ -49,7 +49,7 @@ inline constexpr std::uint64_t bytes_per_far_piece = 64;
 // Holds a list of tensors to its limits while it grows. A few compressed bytes can describe a tensor.
 class TensorTally {
  public:
-  void add(const TensorInfo& tensor) { add(tensor.name, tensor.shape.size()); }
+  void add(const TensorSpec& tensor) { add(tensor.name, tensor.shape.size()); }
 
   void add(std::string_view name, std::size_t rank = 0) {
     bytes_ += name.size() + 2 * sizeof(std::int64_t) * rank;

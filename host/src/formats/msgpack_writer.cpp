@@ -50,7 +50,7 @@ bool comes_before(std::string_view a, std::string_view b) {
 
 class TreeLayout {
  public:
-  explicit TreeLayout(std::span<const TensorInfo> tensors) : tensors_(tensors), extents_(tensors.size()) {}
+  explicit TreeLayout(std::span<const TensorSpec> tensors) : tensors_(tensors), offsets_(tensors.size()) {}
 
   FileLayout lay_out() {
     std::vector<std::size_t> order(tensors_.size());
@@ -59,7 +59,8 @@ class TreeLayout {
     put_map(order, 0);
     leave_room(0);
     return {.size = size_,
-            .extents = std::move(extents_),
+            .offsets = std::move(offsets_),
+            .chunks = std::move(chunks_),
             .write_framing = [runs = std::move(runs_)](const WriteAt& write,
                                                        std::span<const std::uint32_t> /*crcs*/) {
               for (const auto& [offset, bytes] : runs) write(offset, bytes_of(bytes));
@@ -105,9 +106,9 @@ class TreeLayout {
   }
 
   void put_tensor(std::size_t index) {
-    const TensorInfo& tensor = tensors_[index];
+    const TensorSpec& tensor = tensors_[index];
     if (byte_size(tensor) <= flax::largest_chunk) {
-      put_array(index, tensor.shape);
+      offsets_[index] = put_array(tensor.dtype, tensor.shape).offset;
       return;
     }
     pending_.map(3);
@@ -133,13 +134,14 @@ class TreeLayout {
     pending_.map(chunks);
     for (std::uint64_t chunk = 0; chunk < chunks; ++chunk) {
       pending_.text(std::to_string(chunk));
-      put_array(index, {static_cast<std::int64_t>(std::min(per_chunk, elements - chunk * per_chunk))});
+      chunks_[index].push_back(put_array(
+          tensor.dtype, {static_cast<std::int64_t>(std::min(per_chunk, elements - chunk * per_chunk))}));
     }
+    offsets_[index] = chunks_[index].front().offset;
   }
 
   // Of a whole tensor, or of its next chunk.
-  void put_array(std::size_t index, const Shape& shape) {
-    const DType dtype = tensors_[index].dtype;
+  Extent put_array(DType dtype, const Shape& shape) {
     const std::uint64_t size = byte_size(dtype, shape);
     Packed description;
     description.array(3);
@@ -150,7 +152,7 @@ class TreeLayout {
 
     pending_.start_extension(description.bytes.size() + size, flax::array_extension);
     pending_.bytes += description.bytes;
-    extents_[index].push_back(leave_room(size));
+    return leave_room(size);
   }
 
   Extent leave_room(std::uint64_t size) {
@@ -160,8 +162,9 @@ class TreeLayout {
     return room;
   }
 
-  std::span<const TensorInfo> tensors_;
-  std::vector<std::vector<Extent>> extents_;
+  std::span<const TensorSpec> tensors_;
+  std::vector<std::uint64_t> offsets_;
+  std::map<std::size_t, std::vector<Extent>> chunks_;
   std::vector<std::pair<std::uint64_t, std::string>> runs_;  // of framing, between the arrays
   Packed pending_;
   std::uint64_t size_ = 0;
@@ -170,7 +173,7 @@ class TreeLayout {
 }  // namespace
 
 FileLayout lay_out_msgpack(const FileContents& contents) {
-  for (const TensorInfo& tensor : contents.tensors) {
+  for (const TensorSpec& tensor : contents.tensors) {
     if (std::ranges::count(tensor.name, '/') > most_slashes) {
       fail(Failure::unsupported, "{} would nest more than {} levels deep in msgpack. Write another format",
            quote(tensor.name), most_slashes);

@@ -100,7 +100,7 @@ NpyArray read_npy(const StoragePtr& record) {
   return {.tensor = std::move(tensor)};
 }
 
-std::string npy_header_for(const TensorInfo& tensor) {
+std::string npy_header_for(const TensorSpec& tensor) {
   const std::string_view code = spelling_of(tensor.dtype).numpy_code;
   const std::string axes = shape_text(tensor.shape);
   std::string dict = text_of("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
@@ -120,9 +120,9 @@ bool escapes_as_path(std::string name) {
   return has_drive || name.starts_with('/') || ('/' + name + '/').find("/../") != std::string::npos;
 }
 
-void check_member_names(std::span<const TensorInfo> tensors) {
+void check_member_names(std::span<const TensorSpec> tensors) {
   std::set<std::string_view> shadowing;
-  for (const TensorInfo& tensor : tensors) {
+  for (const TensorSpec& tensor : tensors) {
     const std::string_view name = tensor.name;
     if (name.size() > longest_name) {
       fail(Failure::unsupported, "the name {} passes npz's limit of {} bytes. Write another format",
@@ -139,7 +139,7 @@ void check_member_names(std::span<const TensorInfo> tensors) {
     }
     if (name.ends_with(npy_suffix)) shadowing.insert(name.substr(0, name.size() - npy_suffix.size()));
   }
-  for (const TensorInfo& tensor : tensors) {
+  for (const TensorSpec& tensor : tensors) {
     if (shadowing.contains(tensor.name)) {
       fail(Failure::unsupported, "NumPy would load {} when asked for {}. Write another format",
            quote(tensor.name), quote(tensor.name + std::string(npy_suffix)));
@@ -196,7 +196,7 @@ Weights read_lone_npy(Probe& file, const std::string& select) {
          "it is a NumPy array of text, objects, times or records, which is no tensor. Save each array of "
          "numbers under a name of its own, with numpy.savez");
   }
-  tensor->name = std::filesystem::path(without_compression_ending(file.input().name)).stem();
+  tensor->name = std::filesystem::path(without_compression_ending(file.input().name)).stem().string();
   return {.tensors = {std::move(*tensor)}};
 }
 
@@ -204,7 +204,7 @@ FileLayout lay_out_npz(const FileContents& contents) {
   check_member_names(contents.tensors);
   std::vector<ZipRecord> records;
   records.reserve(contents.tensors.size());
-  for (const TensorInfo& tensor : contents.tensors) {
+  for (const TensorSpec& tensor : contents.tensors) {
     records.push_back({.name = tensor.name + std::string(npy_suffix),
                        .lead = npy_header_for(tensor),
                        .tensor = records.size()});

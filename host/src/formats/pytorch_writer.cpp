@@ -73,7 +73,7 @@ class Pickler {
   }
 
   // Newer dtypes have no storage class: theirs is untyped and counted in bytes, and the tensor names them.
-  void put_tensor(const TensorInfo& tensor, std::size_t key) {
+  void put_tensor(const TensorSpec& tensor, std::size_t key) {
     const DTypeSpelling& spelling = spelling_of(tensor.dtype);
     const bool typed = !spelling.torch_storage.empty();
     put_global("torch._utils", typed ? "_rebuild_tensor_v2" : "_rebuild_tensor_v3");

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <numeric>
 
 #include "formats/arrays.hpp"
@@ -97,7 +98,7 @@ class HeaderReader {
     if (!dtype_ || !shape_ || !range_ || range_->size() != 2) {
       fail_entry("needs a dtype, a shape and two data_offsets");
     }
-    Tensor tensor{{.name = name_, .dtype = *dtype_, .shape = std::move(*shape_)}};
+    Tensor tensor{{.name = name_, .dtype = *dtype_, .shape = *shape_}};
     const std::uint64_t size = in_tensor(name_, [&] { return byte_size(tensor); });
     if (range_->back() - range_->front() != static_cast<std::int64_t>(size)) {
       fail_entry(text_of("is {} {}, which takes {} bytes, but its data_offsets are {}", name_of(tensor.dtype),
@@ -141,29 +142,39 @@ void check_coverage(const std::vector<Tensor>& tensors, std::uint64_t data_size)
   }
 }
 
-// Most names need no escapes, and the JSON library is slow to start for each.
-void put_name(std::string& out, const std::string& name) {
-  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
-  if (std::ranges::all_of(name, is_plain)) {
-    out.append(1, '"').append(name).append(1, '"');
-  } else {
-    out += json_text(name);
+// Calls `visit` with each tensor in turn, and its place in the data. With wider dtypes first, all are
+// aligned.
+template <class Visit>
+void place_in_data(std::span<const TensorSpec> tensors, const Visit& visit) {
+  std::array<std::uint64_t, sizeof(std::uint64_t) + 1> next{};  // by the size of an element
+  for (const TensorSpec& tensor : tensors) {
+    std::uint64_t& total = next.at(element_size(tensor.dtype));
+    total = checked_add(total, byte_size(tensor));
+  }
+  std::exclusive_scan(next.rbegin(), next.rend(), next.rbegin(), std::uint64_t{0}, checked_add);
+  for (const TensorSpec& tensor : tensors) {
+    std::uint64_t& offset = next.at(element_size(tensor.dtype));
+    const Extent extent{offset, byte_size(tensor)};
+    offset += extent.size;
+    visit(tensor, extent);
   }
 }
 
 void put_integers(std::string& out, std::span<const std::int64_t> values) {
   out += '[';
-  for (const std::int64_t value : values) out.append(std::to_string(value)) += ',';
+  std::array<char, 20> digits{};
+  for (const std::int64_t value : values)
+    out.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr) += ',';
   if (!values.empty()) out.pop_back();
   out += ']';
 }
 
-void put_entry(std::string& out, const TensorInfo& tensor, const Extent& extent) {
+void put_entry(std::string& out, const TensorSpec& tensor, const Extent& extent) {
   if (tensor.name == metadata_key) {
     fail(Failure::unsupported, "safetensors keeps the name {} for itself. Write another format",
          quote(tensor.name));
   }
-  put_name(out, tensor.name);
+  put_json_string(out, tensor.name);
   out.append(R"(:{"dtype":")").append(name_of(tensor.dtype)).append(R"(","shape":)");
   put_integers(out, tensor.shape);
   out += R"(,"data_offsets":)";
@@ -172,24 +183,27 @@ void put_entry(std::string& out, const TensorInfo& tensor, const Extent& extent)
   out += '}';
 }
 
-std::string header_for(const FileContents& contents, const std::vector<std::vector<Extent>>& extents) {
-  // With room to spare, which costs nothing until it is touched, the text is not copied as it grows.
-  std::string header = "{";
-  header.reserve(std::min<std::size_t>(200 * contents.tensors.size(), largest_safetensors_header));
-  if (!contents.metadata.empty())
-    header += text_of(R"("{}":{},)", metadata_key, json_text(contents.metadata));
-  for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
-    put_entry(header, contents.tensors[i], extents[i].front());
-    header += ',';
-  }
-  if (header.back() == ',') header.pop_back();
-  header += '}';
-  header.append(padding_after(header.size(), 8), ' ');
-  if (header.size() > largest_safetensors_header) {
-    fail(Failure::unsupported, "the header would take {}, and safetensors allows {}. Use --max-shard-size",
-         size_text(header.size()), size_text(largest_safetensors_header));
-  }
-  return header;
+// Writes it piece by piece, and returns its size.
+std::uint64_t write_header(const FileContents& contents, const WriteAt& write) {
+  constexpr std::size_t piece_size = 1 << 18;
+  std::uint64_t size = 0;
+  std::string piece = "{";
+  const auto flush = [&] {
+    write(length_size + size, bytes_of(piece));
+    size += piece.size();
+    piece.clear();
+  };
+  if (!contents.metadata.empty()) piece += text_of(R"("{}":{},)", metadata_key, json_text(contents.metadata));
+  place_in_data(contents.tensors, [&](const TensorSpec& tensor, const Extent& extent) {
+    if (piece.size() >= piece_size) flush();
+    put_entry(piece, tensor, extent);
+    piece += ',';
+  });
+  if (piece.back() == ',') piece.pop_back();
+  piece += '}';
+  piece.append(padding_after(size + piece.size(), 8), ' ');
+  flush();
+  return size;
 }
 
 bool is_safetensors(Probe& file) {
@@ -217,7 +231,8 @@ Weights read_safetensors(Probe& file, const std::string& select) {
          size_text(largest_safetensors_header));
   }
   Weights weights;
-  scan_json(cursor.take(header_size), "the safetensors header", HeaderReader(weights));
+  scan_json(*input.bytes, length_size, header_size, "the safetensors header", HeaderReader(weights));
+  cursor.skip(header_size);
   check_coverage(weights.tensors, cursor.remaining());
   for (Tensor& tensor : weights.tensors) {
     tensor.storage = input.bytes;
@@ -227,29 +242,21 @@ Weights read_safetensors(Probe& file, const std::string& select) {
 }
 
 FileLayout lay_out_safetensors(const FileContents& contents) {
-  // With wider dtypes first, every tensor is aligned.
-  std::vector<std::size_t> order(contents.tensors.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](std::size_t index) { return element_size(contents.tensors[index].dtype); });
-
-  FileLayout layout;
-  layout.extents.resize(order.size());
-  for (const std::size_t index : order) {
-    const std::uint64_t size = byte_size(contents.tensors[index]);
-    layout.extents[index] = {{layout.size, size}};
-    layout.size = checked_add(layout.size, size);
+  const std::uint64_t header_size = write_header(contents, [](auto /*offset*/, auto /*bytes*/) {});
+  if (header_size > largest_safetensors_header) {
+    fail(Failure::unsupported, "the header would take {}, and safetensors allows {}. Use --max-shard-size",
+         size_text(header_size), size_text(largest_safetensors_header));
   }
-
-  std::string head = header_for(contents, layout.extents);
-  std::string length;
-  put_little_endian(length, head.size(), length_size);
-  head.insert(0, length);
-  for (std::vector<Extent>& extents : layout.extents) extents.front().offset += head.size();
-  layout.size += head.size();
-  layout.write_framing = [head = std::move(head)](const WriteAt& write,
-                                                  std::span<const std::uint32_t> /*crcs*/) {
-    write(0, bytes_of(head));
+  FileLayout layout{.size = length_size + header_size};
+  layout.offsets.reserve(contents.tensors.size());
+  place_in_data(contents.tensors, [&](const TensorSpec& /*tensor*/, const Extent& extent) {
+    layout.offsets.push_back(length_size + header_size + extent.offset);
+    layout.size += extent.size;
+  });
+  layout.write_framing = [contents](const WriteAt& write, std::span<const std::uint32_t> /*crcs*/) {
+    std::string length;
+    put_little_endian(length, write_header(contents, write), length_size);
+    write(0, bytes_of(length));
   };
   return layout;
 }

@@ -3,7 +3,6 @@
 #include <climits>
 
 #include "base/json.hpp"
-#include "formats/bytes/cursor.hpp"
 #include "formats/file_source.hpp"
 #include "formats/limits.hpp"
 
@@ -47,7 +46,7 @@ ShardIndex read_shard_index(const InputFile& file) {
   ShardIndex index;
   TensorTally tally;
   bool in_map = false;
-  scan_json(read_bytes(file, 0, file.size()), "the index", [&](const JsonEvent& event) {
+  scan_json(file, 0, file.size(), "the index", [&](const JsonEvent& event) {
     if (event.depth == 1) in_map = event.kind == JsonEvent::Kind::object && event.key == "weight_map";
     if (event.depth != 2 || !in_map) return;
     tally.add(event.key);

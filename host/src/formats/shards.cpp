@@ -168,7 +168,7 @@ Weights read_parts(const FileSource& folder, const std::vector<std::string>& par
   for (std::size_t number = 0; number < parts.size(); ++number) {
     Weights part = read_one_of_several(folder.open(parts[number]), select, tally);
     const std::string prefix = text_of("part.{}.", number);
-    for (Tensor& tensor : part.tensors) tensor.name.insert(0, prefix);
+    for (Tensor& tensor : part.tensors) tensor.name = prefix + tensor.name;
     for (LeftOut& left_out : part.left_out) left_out.name.insert(0, prefix);
     part.module_metadata = nullptr;  // no module has these names
     merge(whole, std::move(part));

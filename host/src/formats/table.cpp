@@ -40,7 +40,7 @@ std::span<const Format* const> formats() {
 }
 
 FileLayout Format::lay_out(const FileContents& contents) const {
-  for (const TensorInfo& tensor : contents.tensors) {
+  for (const TensorSpec& tensor : contents.tensors) {
     if (holds(tensor.dtype)) continue;
     if (is_packed(tensor.dtype)) {
       fail(Failure::unsupported, "{} is {}, which {} cannot hold. Add --dequantize, or write another format",

@@ -13,7 +13,7 @@
 
 #include "base/json.hpp"
 #include "formats/typed_metadata.hpp"
-#include "tensor/dtype.hpp"
+#include "tensor/spec.hpp"
 
 namespace weightport {
 
@@ -24,7 +24,7 @@ struct Wrapper {
 };
 
 struct FileContents {
-  std::span<const TensorInfo> tensors;  // unique names; they outlive the layout
+  std::span<const TensorSpec> tensors;  // unique names; they outlive the layout
   // The table of formats says which keep these.
   std::map<std::string, std::string> metadata;
   std::optional<Wrapper> wrapper;
@@ -50,8 +50,10 @@ using WriteAt = std::function<void(std::uint64_t offset, std::span<const std::by
 
 struct FileLayout {
   std::uint64_t size = 0;
-  // For each tensor, in the order given, the places that take its row-major bytes one after another.
-  std::vector<std::vector<Extent>> extents;
+  // For each tensor, in the order given, where its row-major bytes start.
+  std::vector<std::uint64_t> offsets;
+  // Those that are not one run, by their number: the places that take their bytes one after another.
+  std::map<std::size_t, std::vector<Extent>> chunks;
   bool needs_crcs = false;
   // Writes all else, once the data is there. `crcs` has each tensor's CRC-32 if needs_crcs is set.
   // Bytes that nobody writes are zero.

@@ -29,7 +29,7 @@ void compare_with(const Plan& plan, const std::vector<Item>& items, Verdict& ver
   std::vector<Expression> ours;
   std::vector<Expression> theirs;
   for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
-    const TensorInfo& made = plan.tensors[i];
+    const TensorSpec& made = plan.tensors[i];
     const auto found = expected.extract(made.name);
     if (!found || found.mapped()->source->shape != made.shape)
       fail(Failure::misfit, "it makes {} {}, which the other file lacks", quote(made.name),

@@ -17,7 +17,7 @@ namespace weightport {
 // A file whose bytes the engine moves: weights, or a copy.
 struct DataFile {
   std::string name;
-  std::span<const TensorInfo> tensors;  // none for a copy
+  std::span<const TensorSpec> tensors;  // none for a copy
   std::span<const Expression> values;
   std::function<FileLayout()> lay_out;
 };

@@ -13,9 +13,13 @@
 namespace weightport {
 namespace {
 
-void write_to_extents(const StagedFile& file, const std::vector<Extent>& extents, std::uint64_t offset,
-                      std::span<const std::byte> bytes) {
-  for (auto extent = extents.begin(); !bytes.empty(); ++extent) {
+void write_to_tensor(const ReservedFile& reserved, std::size_t index, std::uint64_t offset,
+                     std::span<const std::byte> bytes) {
+  const StagedFile& file = reserved.file;
+  const auto chunks = reserved.layout.chunks.find(index);
+  if (chunks == reserved.layout.chunks.end())
+    return file.write_at(reserved.layout.offsets[index] + offset, bytes);
+  for (auto extent = chunks->second.begin(); !bytes.empty(); ++extent) {
     if (offset >= extent->size) {
       offset -= extent->size;
       continue;
@@ -43,8 +47,7 @@ DataFile copy_of(std::shared_ptr<const InputFile> file, std::string name) {
   const std::uint64_t size = file->size();
   const std::shared_ptr<const Whole> whole(new Whole{tensor_of_bytes(std::move(file))});
   return {.name = std::move(name), .values = {&whole->value, 1}, .lay_out = [whole, size] {
-            return FileLayout{
-                .size = size, .extents = {{{0, size}}}, .write_framing = [](const auto&, auto) {}};
+            return FileLayout{.size = size, .offsets = {0}, .write_framing = [](const auto&, auto) {}};
           }};
 }
 
@@ -76,7 +79,7 @@ std::vector<std::uint32_t> fill_file(const ReservedFile& reserved, CastFindings&
     if (!has_value[index] && (!narrows(values[index]) || has_non_zero(values[index].dtype, bytes))) {
       has_value[index] = true;
     }
-    write_to_extents(reserved.file, layout.extents[index], offset, bytes);
+    write_to_tensor(reserved, index, offset, bytes);
   };
   stream_values(values, workers, write, [&](std::size_t index) { has_nan[index] = true; });
   layout.write_framing(

@@ -35,6 +35,10 @@ Shape in_rank(Shape shape, std::size_t rank) {
   return shape;
 }
 
+Shape with_row(const Shape& shape, std::int64_t length) {
+  return with_length(shape, shape.size() - 1, length);
+}
+
 struct Literal final : Operation {
   std::vector<float> values;
 
@@ -68,13 +72,14 @@ struct Pairwise : Operation {
     const std::size_t rank = std::max(node.shape.size(), node.operands[1].shape.size());
     const Shape other = in_rank(node.operands[1].shape, rank);
     node.dtype = DType::f32;
-    node.shape = in_rank(node.shape, rank);
+    Shape shape = in_rank(node.shape, rank);
     for (std::size_t axis = 0; axis < rank; ++axis) {
-      if (node.shape[axis] == 1) node.shape[axis] = other[axis];
-      if (other[axis] == 1 || other[axis] == node.shape[axis]) continue;
+      if (shape[axis] == 1) shape[axis] = other[axis];
+      if (other[axis] == 1 || other[axis] == shape[axis]) continue;
       fail(Failure::bad_plan, "{} and {} do not broadcast", type_text(node.operands[0]),
            type_text(node.operands[1]));
     }
+    node.shape = shape;
   }
   Mosaic lower(const Expression& node) const override {
     const auto in_shape = [&](const Expression& operand) {
@@ -131,7 +136,7 @@ struct Sum final : Operation {
     require_floating(node);
     require_terms(node, axis);
     node.dtype = DType::f32;
-    node.shape[axis] = 1;
+    node.shape = with_length(node.shape, axis, 1);
   }
   std::string_view name() const override { return "sum"; }
   std::string arguments(const Expression& /*node*/) const override { return text_of(R"("axis": {})", axis); }
@@ -153,7 +158,8 @@ struct Matmul final : Operation {
     }
     require_terms(node, 1);
     node.dtype = DType::f32;
-    depth = std::exchange(node.shape[1], right.shape[1]);
+    depth = node.shape[1];
+    node.shape = {node.shape[0], right.shape[1]};
   }
   std::string_view name() const override { return "matmul"; }
   Mosaic lower(const Expression& node) const override {
@@ -164,7 +170,7 @@ struct Matmul final : Operation {
 };
 
 struct ScaleTiles final : Operation {
-  Shape tile;
+  SharedShape tile;
 
   ScaleTiles(Fields& fields, Expression& node) : tile(fields.integers("tile")) {
     require_operands(node, 2);
@@ -236,8 +242,8 @@ struct PackMxfp4 final : Operation {
            type_text(scales));
     }
     node.dtype = DType::mxfp4;
-    node.shape = scales.shape;
-    node.shape.back() = static_cast<std::int64_t>(checked_multiply(node.shape.back(), block.elements));
+    node.shape = with_row(scales.shape,
+                          static_cast<std::int64_t>(checked_multiply(scales.shape.back(), block.elements)));
   }
   std::string_view name() const override { return "pack_mxfp4"; }
   Mosaic lower(const Expression& node) const override {
@@ -270,7 +276,8 @@ struct QuantizeAffine final : Operation {
     if (node.shape.empty() || node.shape.back() % scheme.group != 0)
       fail(Failure::bad_plan, "the rows of {} are not groups of {}", type_text(node), scheme.group);
     node.dtype = result == 0 ? DType::u32 : DType::f32;
-    node.shape.back() = result == 0 ? node.shape.back() / 32 * scheme.bits : node.shape.back() / scheme.group;
+    const std::int64_t row = node.shape.back();
+    node.shape = with_row(node.shape, result == 0 ? row / 32 * scheme.bits : row / scheme.group);
   }
   std::string_view name() const override { return "quantize_affine"; }
   std::string arguments(const Expression& /*node*/) const override {
@@ -300,7 +307,7 @@ struct DequantizeAffine final : Operation {
            shape_text(node.operands[2].shape));
     }
     node.dtype = DType::f32;
-    node.shape.back() = scales.shape.back() * scheme.group;
+    node.shape = with_row(node.shape, scales.shape.back() * scheme.group);
   }
   std::string_view name() const override { return "dequantize_affine"; }
   std::string arguments(const Expression& /*node*/) const override { return affine_fields(scheme); }
@@ -335,7 +342,7 @@ std::span<const OperationKind> computing_operations() {
 Expression as_numbers(Expression value) {
   if (!is_decodable(value.dtype)) return value;
   Expression numbers{.operation = std::make_shared<const Dequantize>(value.dtype), .shape = value.shape};
-  numbers.operands.push_back(std::move(value));
+  numbers.operands.edit().push_back(std::move(value));
   return numbers;
 }
 

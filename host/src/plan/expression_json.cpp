@@ -29,16 +29,14 @@ Expression ExpressionReader::read(const Json& json, int depth) {
     node = read_shared(fields.integer("index"), depth);
   } else {
     const OperationKind& kind = operation_named(name);
-    if (kind.operands == Operands::one) node.operands.push_back(read(fields.require("of"), depth + 1));
+    std::vector<Expression> operands;
+    if (kind.operands == Operands::one) operands.push_back(read(fields.require("of"), depth + 1));
     if (kind.operands == Operands::list) {
-      for (const Json& input : fields.list("inputs")) node.operands.push_back(read(input, depth + 1));
+      const Json::array_t& inputs = fields.list("inputs");
+      operands.reserve(inputs.size());
+      for (const Json& input : inputs) operands.push_back(read(input, depth + 1));
     }
-    if (!node.operands.empty()) {
-      node.dtype = node.operands[0].dtype;
-      node.shape = node.operands[0].shape;
-    }
-    node.operation = kind.read(fields, node, scope_);
-    byte_size(node.dtype, node.shape);  // refuses a shape that overflows
+    node = read_operation(kind, fields, std::move(operands), scope_);
   }
   if (scope_.unknown == UnknownFields::refuse) fields.refuse_unknown();
   return node;
@@ -66,22 +64,26 @@ Expression ExpressionReader::read_shared(std::int64_t index, int depth) {
 
 // Written as text and not through a JSON tree, which would sort "op" into the middle of each expression and
 // take a kilobyte a tensor.
-std::string expression_text(const Expression& expression,
-                            const std::function<std::string(const Tensor&)>& source_fields) {
-  if (expression.source != nullptr)
-    return text_of(R"({{"op": "source", {}}})", source_fields(*expression.source));
-  std::string operands;
-  for (const Expression& operand : expression.operands) {
-    operands += (operands.empty() ? "" : ", ") + expression_text(operand, source_fields);
+void put_expression(std::string& out, const Expression& expression,
+                    const std::function<void(const Tensor&)>& put_source) {
+  out += R"({"op": ")";
+  if (expression.source != nullptr) {
+    out += R"(source", )";
+    put_source(*expression.source);
+    out += '}';
+    return;
   }
   const Operation& operation = *expression.operation;
-  const std::string arguments = operation.arguments(expression);
-  std::string text =
-      text_of(R"({{"op": "{}"{}{})", operation.name(), arguments.empty() ? "" : ", ", arguments);
+  out.append(operation.name()) += '"';
+  if (const std::string arguments = operation.arguments(expression); !arguments.empty())
+    out.append(", ").append(arguments);
   const Operands kind = operation_named(operation.name()).operands;
-  if (kind == Operands::one) text += R"(, "of": )" + operands;
-  if (kind == Operands::list) text += R"(, "inputs": [)" + operands + "]";
-  return text + "}";
+  if (kind != Operands::none) out += kind == Operands::one ? R"(, "of": )" : R"(, "inputs": [)";
+  for (const Expression& operand : expression.operands) {
+    if (&operand != expression.operands.data()) out += ", ";
+    put_expression(out, operand, put_source);
+  }
+  out += kind == Operands::list ? "]}" : "}";
 }
 
 }  // namespace weightport

@@ -36,8 +36,8 @@ class ExpressionReader {
   std::size_t repeated_nodes_ = 0;
 };
 
-// `source_fields` gives the members that name a tensor.
-std::string expression_text(const Expression& expression,
-                            const std::function<std::string(const Tensor&)>& source_fields);
+// Appends it. `put_source` appends the members that name a tensor.
+void put_expression(std::string& out, const Expression& expression,
+                    const std::function<void(const Tensor&)>& put_source);
 
 }  // namespace weightport

@@ -93,7 +93,7 @@ struct Slice final : Operation {
            shape_text(node.shape));
     }
     require_whole_blocks(node, axis + 1 < node.shape.size() || has_whole_rows(node.dtype, {start}));
-    node.shape[axis] = stop - start;
+    node.shape = with_length(node.shape, axis, stop - start);
     require_whole_blocks(node);
   }
   std::string_view name() const override { return "slice"; }
@@ -128,7 +128,7 @@ struct Concat final : Operation {
       require_whole_blocks(operand);
       length = checked_add(length, operand.shape[axis]);
     }
-    node.shape[axis] = static_cast<std::int64_t>(length);
+    node.shape = with_length(node.shape, axis, static_cast<std::int64_t>(length));
   }
   std::string_view name() const override { return "concat"; }
   std::string arguments(const Expression& /*node*/) const override { return text_of(R"("axis": {})", axis); }
@@ -268,7 +268,7 @@ struct Resize final : Operation {
       }
       step.scales.push_back(scales[i].get<double>());
     }
-    std::ranges::copy(size, node.shape.begin() + 2);
+    node.shape = {node.shape[0], node.shape[1], size[0], size[1]};
     check_fits_in_memory(node);
   }
   std::string_view name() const override { return "resize"; }
@@ -330,6 +330,19 @@ const OperationKind& operation_named(std::string_view name) {
   fail(Failure::bad_plan, "unknown op {}", quote(name));
 }
 
+Expression read_operation(const OperationKind& kind, Fields& fields, std::vector<Expression> operands,
+                          const Scope& scope) {
+  Expression node;
+  if (!operands.empty()) {
+    node.dtype = operands.front().dtype;
+    node.shape = operands.front().shape;
+    node.operands = Shared(std::move(operands));
+  }
+  node.operation = kind.read(fields, node, scope);
+  byte_size(node.dtype, node.shape);  // refuses a shape that overflows
+  return node;
+}
+
 std::size_t read_axis(Fields& fields, const Shape& shape) {
   const std::int64_t axis = fields.integer("axis");
   if (axis < 0 || axis >= std::ssize(shape)) {
@@ -338,10 +351,15 @@ std::size_t read_axis(Fields& fields, const Shape& shape) {
   return static_cast<std::size_t>(axis);
 }
 
+Shape with_length(Shape shape, std::size_t axis, std::int64_t length) {
+  shape[axis] = length;
+  return shape;
+}
+
 Expression cast_expression(Expression value, DType dtype) {
   static const auto operation = std::make_shared<const Cast>();
   Expression cast{.operation = operation, .dtype = dtype, .shape = value.shape};
-  cast.operands.push_back(std::move(value));
+  cast.operands.edit().push_back(std::move(value));
   return cast;
 }
 

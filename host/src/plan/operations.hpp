@@ -53,8 +53,23 @@ std::shared_ptr<const Operation> read_as(Fields& fields, Expression& node, const
 const OperationKind& operation_named(std::string_view name);
 std::span<const OperationKind> computing_operations();
 
+Expression read_operation(const OperationKind& kind, Fields& fields, std::vector<Expression> operands,
+                          const Scope& scope);
+
+// An operation on these operands, checked as in a plan. `arguments` are its other fields.
+template <class... Values>
+Expression made_by(std::string_view operation, const Json& arguments, Values... operands) {
+  std::vector<Expression> list;
+  list.reserve(sizeof...(operands));
+  (list.push_back(std::move(operands)), ...);
+  Fields fields(arguments, Failure::bad_plan);
+  return read_operation(operation_named(operation), fields, std::move(list), {});
+}
+
 // The field "axis", which must be one of the shape's.
 std::size_t read_axis(Fields& fields, const Shape& shape);
+
+Shape with_length(Shape shape, std::size_t axis, std::int64_t length);
 
 Expression cast_expression(Expression value, DType dtype);
 bool is_cast(const Expression& value);

@@ -113,19 +113,19 @@ bool is_spared(std::span<const std::string> patterns, const std::string& compone
 void cast_outputs(Plan& plan, DType dtype) {
   if (plan.folder && plan.folder->config.is_object()) set_config_dtype(plan.folder->config, dtype);
   if (plan.fixes_types) return;
-  const auto packed = std::ranges::find_if(plan.tensors, is_packed, &TensorInfo::dtype);
+  const auto packed = std::ranges::find_if(plan.tensors, is_packed, &TensorSpec::dtype);
   if (packed != plan.tensors.end()) {
     fail(Failure::misfit, "it is quantised: {} is {}. Add --dequantize, or convert without a cast",
          quote(packed->name), name_of(packed->dtype));
   }
-  if (const TensorInfo* scale = find_quantisation_scale(plan.tensors)) {
+  if (const TensorSpec* scale = find_quantisation_scale(plan.tensors)) {
     fail(Failure::misfit,
          "it is quantised: its weights come with scales, such as {}, and a cast would give other values than "
          "the model's. Add --dequantize, or convert without a cast",
          quote(scale->name));
   }
   for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
-    TensorInfo& tensor = plan.tensors[i];
+    TensorSpec& tensor = plan.tensors[i];
     if (!is_floating(tensor.dtype) || tensor.dtype == dtype ||
         is_spared(plan.keep_dtype, plan.name, tensor.name))
       continue;

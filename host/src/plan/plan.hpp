@@ -91,7 +91,7 @@ struct Plan {
   Selection input;
   std::map<std::string, std::string> settings;
   std::vector<std::string> settable;  // beside its plugin's options and its folder's keys
-  std::vector<TensorInfo> tensors;
+  std::vector<TensorSpec> tensors;
   std::vector<Expression> values;           // one for each of `tensors`
   std::map<std::string, std::string> tied;  // names that are not stored, each with the output that it is
   bool is_dequantised = false;
@@ -134,8 +134,8 @@ Plan compose(Plan first, Plan second);
 // Whether one of these patterns of --keep-dtype means this output. `component` is empty outside a pipeline.
 bool is_spared(std::span<const std::string> patterns, const std::string& component, const std::string& name);
 
-// Casts the floating-point tensors that `keep_dtype` does not spare, unless the plan fixes their types. Throws
-// Failure::misfit for quantised weights.
+// Casts the floating-point tensors that `keep_dtype` does not spare, unless the plan fixes their types.
+// Throws Failure::misfit for quantised weights.
 void cast_outputs(Plan& plan, DType dtype);
 
 // The dtypes that a request can cast to.

@@ -78,23 +78,34 @@ Json all_but_tensors(const Plan& plan) {
 }
 
 std::string source_fields(const Plan& plan, const Tensor& tensor) {
-  if (holds(*plan.model, tensor))
-    return R"("name": )" + json_text(tensor.name.substr(plan.input.removed_prefix.size()));
+  if (holds(*plan.model, tensor)) {
+    std::string fields = R"("name": )";
+    put_json_string(fields, std::string_view(tensor.name).substr(plan.input.removed_prefix.size()));
+    return fields;
+  }
   std::string input = "base";
   for (const auto& [name, model] : merged_inputs(plan)) {
     if (holds(*model, tensor)) input = name;
   }
-  return text_of(R"("input": "{}", "name": {})", input, json_text(tensor.name));
+  return text_of(R"("input": "{}", "name": {})", input, json_text(*tensor.name));
 }
 
 // As items of a list that is open at the end of `text`.
 void add_tensors(const Plan& plan, const std::string& prefix, bool with_values, std::string& text) {
-  const auto source = [&](const Tensor& tensor) { return source_fields(plan, tensor); };
+  // Spare room costs nothing until it is touched, and a text that grows is held twice.
+  constexpr std::size_t room_for_a_node = 160;
+  std::size_t room = text.size();
+  for (const Expression& value : plan.values)
+    for_each_node(value, [&](const Expression&) { room += room_for_a_node; });
+  text.reserve(room);
+  const auto source = [&](const Tensor& tensor) { text += source_fields(plan, tensor); };
   for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
-    const TensorInfo& tensor = plan.tensors[i];
-    text += text_of(R"({}    {{"name": {}, "dtype": "{}", "shape": {})", text.back() == '[' ? "\n" : ",\n",
-                    json_text(prefix + tensor.name), name_of(tensor.dtype), shape_text(tensor.shape));
-    text += with_values ? R"(, "value": )" + expression_text(plan.values[i], source) + "}" : "}";
+    const TensorSpec& tensor = plan.tensors[i];
+    text.append(text.back() == '[' ? "\n" : ",\n").append(R"(    {"name": )");
+    put_json_string(text, prefix + tensor.name);
+    text += text_of(R"(, "dtype": "{}", "shape": {})", name_of(tensor.dtype), shape_text(tensor.shape));
+    if (with_values) put_expression(text.append(R"(, "value": )"), plan.values[i], source);
+    text += '}';
   }
 }
 
@@ -135,7 +146,8 @@ std::string plan_text(const Plan& plan) {
     rest.erase("folder");
     text += is_stated_above(output) ? json_text(rest, 2) : plan_text(output);
   }
-  return text + "\n  ]\n}";
+  text += "\n  ]\n}";
+  return text;
 }
 
 }  // namespace weightport

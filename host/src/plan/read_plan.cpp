@@ -156,9 +156,9 @@ void add_tensor(Plan& plan, const Json& packed, ExpressionReader& reader, Unknow
                                 : text_of("output number {}", plan.tensors.size() + 1);
   plan.values.push_back(read_object(json, where, unknown, [&](Fields& fields) {
     Expression value = reader.read(fields.require("value"));
-    const TensorInfo declared{fields.text("name"),
-                              fields.find("dtype") != nullptr ? fields.dtype("dtype") : value.dtype,
-                              fields.find("shape") != nullptr ? fields.integers("shape") : value.shape};
+    const TensorSpec declared{
+        fields.text("name"), fields.find("dtype") != nullptr ? fields.dtype("dtype") : value.dtype,
+        fields.find("shape") != nullptr ? SharedShape(fields.integers("shape")) : value.shape};
     if (declared.dtype != value.dtype || declared.shape != value.shape) {
       fail(Failure::bad_plan, "it is declared as {} {}, but its value is {} {}", name_of(declared.dtype),
            shape_text(declared.shape), name_of(value.dtype), shape_text(value.shape));
@@ -174,7 +174,7 @@ void check_output_names(const Plan& plan) {
   const auto claim = [&](const std::string& name) {
     if (!names.insert(name).second) fail(Failure::bad_plan, "two outputs are named {}", quote(name));
   };
-  for (const TensorInfo& tensor : plan.tensors) claim(tensor.name);
+  for (const TensorSpec& tensor : plan.tensors) claim(tensor.name);
   for (const auto& [name, to] : plan.tied) {
     if (!names.contains(to))
       fail(Failure::bad_plan, "{} is tied to {}, which is no output", quote(name), quote(to));
@@ -276,7 +276,10 @@ class PlanReader {
     plan.input.removed_prefix = inputs.removed_prefix();
     plan.model = std::move(model);
     if (!plan.needs.empty()) return plan;
-    for (const Json& tensor : fields.list("tensors")) add_tensor(plan, tensor, reader, scope_.unknown);
+    const Json::array_t& tensors = fields.list("tensors");
+    plan.tensors.reserve(tensors.size());
+    plan.values.reserve(tensors.size());
+    for (const Json& tensor : tensors) add_tensor(plan, tensor, reader, scope_.unknown);
     return plan;
   }
 

@@ -38,7 +38,7 @@ TensorIndex::TensorIndex(std::span<const Tensor> tensors, std::string removed_pr
   sort();
 }
 
-TensorIndex::TensorIndex(std::span<const TensorInfo> outputs, std::span<const Expression> values,
+TensorIndex::TensorIndex(std::span<const TensorSpec> outputs, std::span<const Expression> values,
                          std::string removed_prefix)
     : removed_prefix_(std::move(removed_prefix)) {
   sorted_.reserve(outputs.size());
@@ -63,7 +63,8 @@ TensorIndex TensorIndex::unwrapped_under(std::string_view prefix) const {
   return index;
 }
 
-void TensorIndex::sort() { std::ranges::sort(sorted_, {}, &Entry::name); }
+// Names mostly come in long sorted runs, which merging takes in few comparisons.
+void TensorIndex::sort() { std::ranges::stable_sort(sorted_, {}, &Entry::name); }
 
 void TensorIndex::unwrap() {
   removed_prefix_ = common_wrappers<Entry>(sorted_);

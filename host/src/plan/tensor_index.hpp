@@ -15,9 +15,13 @@ class TensorIndex {
  public:
   struct Entry {
     std::string_view name;  // a NUL follows it
-    const TensorInfo* info = nullptr;
+    const TensorSpec* info = nullptr;
     const Expression* made = nullptr;  // by an earlier plan; otherwise `info` is an input's Tensor
 
+    // Under this name.
+    TensorSpec spec() const {
+      return {info->name == name ? info->name : SharedName(name), info->dtype, info->shape};
+    }
     Expression value() const {
       return made != nullptr ? *made : source_of(static_cast<const Tensor&>(*info));
     }
@@ -26,7 +30,7 @@ class TensorIndex {
   // Without a prefix that all have. Throws Failure::bad_plan if one lacks it.
   explicit TensorIndex(std::span<const Tensor> tensors, std::string removed_prefix = "");
   // The outputs of an earlier plan, which removed that prefix from its own input's names.
-  TensorIndex(std::span<const TensorInfo> outputs, std::span<const Expression> values,
+  TensorIndex(std::span<const TensorSpec> outputs, std::span<const Expression> values,
               std::string removed_prefix);
   TensorIndex(TensorIndex&&) noexcept = default;
   TensorIndex& operator=(TensorIndex&&) noexcept = default;

@@ -1,6 +1,7 @@
 #include "registry/registry.hpp"
 
 #include <dlfcn.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <boost/dll/shared_library.hpp>
@@ -102,12 +103,12 @@ bool is_recipe(const fs::path& path) { return lower_case(path.extension().native
 
 Registry load_plugins(const HostOptions& options) {
   Registry registry{.searched = places_to_search(options)};
-  std::set<fs::path> seen;
+  std::set<std::pair<dev_t, ino_t>> seen;
   for (const fs::path& place : registry.searched) {
     for (const fs::path& file : candidates_in(place, registry)) {
-      std::error_code broken_link;
-      const fs::path real = fs::canonical(file, broken_link);
-      if (broken_link || seen.insert(real).second) add_plugin(registry, file);
+      struct stat status{};
+      const bool is_broken_link = stat(file.c_str(), &status) != 0;
+      if (is_broken_link || seen.emplace(status.st_dev, status.st_ino).second) add_plugin(registry, file);
     }
   }
   skip_stray_extensions(registry);

@@ -38,8 +38,6 @@ bool is_signed_integer(DType dtype);
 // passes 2^62.
 std::uint64_t element_count(const Shape& shape);
 
-inline std::uint64_t byte_size(const TensorInfo& info) { return byte_size(info.dtype, info.shape); }
-
 Shape row_major_strides(const Shape& shape);
 
 }  // namespace weightport

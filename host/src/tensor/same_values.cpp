@@ -29,8 +29,8 @@ std::size_t widest_axis(const Tensor& view) {
 
 std::array<Tensor, 2> halves_of(const Tensor& view, std::size_t axis) {
   std::array halves{view, view};
-  halves[0].shape[axis] /= 2;
-  halves[1].shape[axis] -= halves[0].shape[axis];
+  halves[0].shape.edit()[axis] /= 2;
+  halves[1].shape.edit()[axis] -= halves[0].shape[axis];
   halves[1].offset += halves[0].shape[axis] * view.strides[axis] * element_size(view.dtype);
   return halves;
 }

@@ -4,13 +4,13 @@
 #include <utility>
 
 #include "base/storage.hpp"
-#include "tensor/dtype.hpp"
+#include "tensor/spec.hpp"
 
 namespace weightport {
 
 // A strided view of a storage, whose bytes are little-endian values ready to use.
-struct Tensor : TensorInfo {
-  Shape strides;  // in elements, one an axis, none negative; row-major for a packed dtype
+struct Tensor : TensorSpec {
+  SharedShape strides;  // in elements, one an axis, none negative; row-major for a packed dtype
   StoragePtr storage;
   std::uint64_t offset = 0;  // of the first element, in bytes
 };

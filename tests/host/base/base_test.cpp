@@ -55,6 +55,34 @@ TEST(Json, RefusesRepeatedKeysAndDeepNesting) {
               Refuses(Failure::limit, "nested"));
 }
 
+TEST(Json, PackedItemsUnpackToWhatTheLibraryParses) {
+  const std::string items = R"([7, -7, 0.1, 4611686018427387904, "\u00e9", null, true, [], {},
+      {"list": [{"a": 1}, {"a": [[], 2]}], "a": {"a": ")" +
+                            std::string(70'000, 'x') + R"("}}])";
+  const Json read = parse_json(R"({"list": )" + items + R"(, "after": [1]})", "f", Failure::damaged, "list");
+  Json unpacked;
+  for (const Json& item : read["list"]) unpacked.push_back(Json::from_msgpack(item.get_binary()));
+  EXPECT_EQ(unpacked.dump(), Json::parse(items).dump());
+  EXPECT_EQ(read["after"].dump(), "[1]");
+  EXPECT_THAT(
+      [] { parse_json(R"({"list": [{"a": {"b": 1}, "c": 1, "a": 2}]})", "f", Failure::damaged, "list"); },
+      Refuses(Failure::damaged, "'a'", "twice"));
+}
+
+TEST(TensorSpec, CopiesShareTheirPartsUntilOneIsEdited) {
+  const TensorSpec first{"weight", DType::f32, {2, 3}};
+  TensorSpec second = first;
+  EXPECT_EQ(second.name.data(), first.name.data());
+  EXPECT_EQ(SharedShape(Shape{2, 3}).data(), first.shape.data());
+  second.shape.edit()[0] = 5;
+  EXPECT_EQ(*second.shape, (Shape{5, 3}));
+  EXPECT_EQ(*first.shape, (Shape{2, 3}));
+
+  SharedShape only_one{7, 11};
+  only_one.edit()[0] = 1;
+  EXPECT_EQ(*SharedShape(Shape{7, 11}), (Shape{7, 11}));
+}
+
 TEST(InputFile, NoticesThatItShrank) {
   const Scratch scratch;
   const InputFile file(scratch.write("in", "12345678"));

@@ -55,7 +55,7 @@ struct Node {
 Node node_of(Json json, std::vector<Node> operands = {}) {
   Node node{.operands = std::move(operands)};
   node.json = std::move(json);
-  for (const Node& operand : node.operands) node.value.operands.push_back(operand.value);
+  for (const Node& operand : node.operands) node.value.operands.edit().push_back(operand.value);
   if (!node.operands.empty()) {
     node.value.dtype = node.operands[0].value.dtype;
     node.value.shape = node.operands[0].value.shape;

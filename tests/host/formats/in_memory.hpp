@@ -34,7 +34,7 @@ inline std::string values_of(const Tensor& view) {
 // The file that the writer for `name` makes.
 inline std::string written(const std::string& name, std::span<const Tensor> tensors,
                            FileContents contents = {}) {
-  const std::vector<TensorInfo> infos(tensors.begin(), tensors.end());
+  const std::vector<TensorSpec> infos(tensors.begin(), tensors.end());
   contents.tensors = infos;
   const FileLayout layout = writer_for(name).lay_out(contents);
   std::string file(layout.size, '\0');
@@ -44,12 +44,8 @@ inline std::string written(const std::string& name, std::span<const Tensor> tens
   std::vector<std::uint32_t> crcs;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const std::string values = values_of(tensors[i]);
-    std::span<const std::byte> rest = bytes_of(values);
-    crcs.push_back(crc_of(rest));
-    for (const Extent& extent : layout.extents[i]) {
-      write(extent.offset, rest.first(extent.size));
-      rest = rest.subspan(extent.size);
-    }
+    crcs.push_back(crc_of(bytes_of(values)));
+    write(layout.offsets[i], bytes_of(values));
   }
   layout.write_framing(write, crcs);
   return file;

@@ -19,7 +19,7 @@ bool holds_the_tensor(const std::string& file) {
     const std::string values = values_of(weights.tensors.front());
     EXPECT_EQ(values, six);
     EXPECT_EQ(weights.tensors.size(), 1);
-    EXPECT_TRUE(weights.tensors.front() == (TensorInfo{"w", DType::f32, {2, 3}}));
+    EXPECT_TRUE(weights.tensors.front() == (TensorSpec{"w", DType::f32, {2, 3}}));
     return true;
   } catch (const Error&) {
     return false;

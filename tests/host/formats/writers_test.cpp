@@ -76,13 +76,13 @@ TEST(Writers, RandomStridedTensorsSurviveEveryWriterAndReader) {
 }
 
 TEST(Writers, SafetensorsAndZipsAlignEveryTensor) {
-  const std::vector<TensorInfo> tensors{
+  const std::vector<TensorSpec> tensors{
       {"a", DType::u8, {3}}, {"bb", DType::f16, {1}}, {"ccc", DType::f64, {1}}};
   const FileLayout flat = writer_for("x.safetensors").lay_out({tensors});
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    EXPECT_EQ(flat.extents[i][0].offset % element_size(tensors[i].dtype), 0);
+    EXPECT_EQ(flat.offsets[i] % element_size(tensors[i].dtype), 0);
     for (const char* zip : {"x.pth", "x.NPZ"})
-      EXPECT_EQ(writer_for(zip).lay_out({tensors}).extents[i][0].offset % 64, 0);
+      EXPECT_EQ(writer_for(zip).lay_out({tensors}).offsets[i] % 64, 0);
   }
 }
 
@@ -108,7 +108,7 @@ TEST(Writers, APickleOfOverAMegabyteIsWrittenWhole) {
 }
 
 TEST(Writers, RefuseWhatTheirFormatCannotHold) {
-  const auto refused = [](const char* output, const std::vector<TensorInfo>& tensors,
+  const auto refused = [](const char* output, const std::vector<TensorSpec>& tensors,
                           const std::string& words) {
     expect_failure([&] { writer_for(output).lay_out({tensors}); }, Failure::unsupported, words);
   };
@@ -129,7 +129,7 @@ class Framed final : public Storage {
     const auto keep = [&](std::uint64_t offset, std::span<const std::byte> bytes) {
       runs_[offset].assign(bytes.begin(), bytes.end());
     };
-    layout.write_framing(keep, std::vector<std::uint32_t>(layout.extents.size()));
+    layout.write_framing(keep, std::vector<std::uint32_t>(layout.offsets.size()));
   }
 
   void mark(std::uint64_t offset, std::size_t value) { runs_[offset] = {static_cast<std::byte>(value)}; }
@@ -151,7 +151,7 @@ class Framed final : public Storage {
 };
 
 TEST(Writers, SizesAndOffsetsPass32BitsAndReachTerabytes) {
-  const std::vector<TensorInfo> tensors{{"a", DType::u8, {0xffffffff}},
+  const std::vector<TensorSpec> tensors{{"a", DType::u8, {0xffffffff}},
                                         {"b", DType::f32, {3, 1LL << 31}},
                                         {"c", DType::u16, {1 << 20, 1 << 20}},
                                         {"d", DType::u8, {5}}};
@@ -160,7 +160,9 @@ TEST(Writers, SizesAndOffsetsPass32BitsAndReachTerabytes) {
     const FileLayout layout = writer_for(output).lay_out({tensors});
     const auto file = std::make_shared<Framed>(layout);
     for (std::size_t i = 0; i < tensors.size(); ++i) {
-      file->mark(layout.extents[i].back().offset + layout.extents[i].back().size - 1, i + 1);
+      const Extent last = layout.chunks.contains(i) ? layout.chunks.at(i).back()
+                                                    : Extent{layout.offsets[i], byte_size(tensors[i])};
+      file->mark(last.offset + last.size - 1, i + 1);
     }
     const Weights weights = read_input({file, output}, "");
     ASSERT_EQ(weights.tensors.size(), tensors.size());
@@ -175,12 +177,12 @@ TEST(Writers, SizesAndOffsetsPass32BitsAndReachTerabytes) {
 }
 
 TEST(Writers, MsgpackChunksAbove2To30Bytes) {
-  const std::vector<TensorInfo> tensors{{"whole", DType::f32, {1 << 28}},
+  const std::vector<TensorSpec> tensors{{"whole", DType::f32, {1 << 28}},
                                         {"split", DType::f32, {(1 << 28) + 1}}};
   const FileLayout layout = writer_for("x.msgpack").lay_out({tensors});
-  EXPECT_EQ(layout.extents[0].size(), 1);
-  ASSERT_EQ(layout.extents[1].size(), 2);
-  EXPECT_EQ(layout.extents[1][1].size, 4);
+  EXPECT_FALSE(layout.chunks.contains(0));
+  ASSERT_EQ(layout.chunks.at(1).size(), 2);
+  EXPECT_EQ(layout.chunks.at(1)[1].size, 4);
 }
 
 // Larger than what the reader keeps in memory, so going back costs a new pass and then a temporary file.

@@ -40,7 +40,7 @@ TEST(Plan, InfersShapesAndDtypes) {
       plan_from(plan_with(R"({"op": "cast", "dtype": "bf16", "of": {"op": "permute", "axes": [1, 0],
       "of": {"op": "concat", "axis": 0, "inputs": [)" +
                           half + "," + source_a + "]}}}"));
-  EXPECT_THAT(plan.tensors, testing::ElementsAre(TensorInfo{"out", DType::bf16, {4, 9}}));
+  EXPECT_THAT(plan.tensors, testing::ElementsAre(TensorSpec{"out", DType::bf16, {4, 9}}));
 }
 
 TEST(Plan, RefusesAnExpressionThatDoesNotFitAndNamesItsOutput) {
@@ -202,7 +202,7 @@ TEST(Plan, TwoPlansComposeIntoOneOverTheFirstInput) {
   EXPECT_EQ(both["tensors"][0]["value"]["of"], Json::parse(on_a(R"("op": "permute", "axes": [1, 0])")));
 }
 
-DType cast_beside(const TensorInfo& codes, const char* other) {
+DType cast_beside(const TensorSpec& codes, const char* other) {
   Plan plan = plan_as_is(model_with({{codes}, {{other, DType::f32, {4}}}}));
   cast_outputs(plan, DType::f16);
   return plan.tensors[1].dtype;

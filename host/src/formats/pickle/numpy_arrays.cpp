@@ -112,8 +112,8 @@ Tensor permuted(Tensor tensor, const Shape& axes) {
     }
   }
   for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-    tensor.shape[axis] = stored.shape[axes[axis]];
-    tensor.strides[axis] = stored.strides[axes[axis]];
+    tensor.shape.edit()[axis] = stored.shape[axes[axis]];
+    tensor.strides.edit()[axis] = stored.strides[axes[axis]];
   }
   return tensor;
 }

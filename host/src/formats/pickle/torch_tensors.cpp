@@ -66,7 +66,7 @@ Tensor restored_to(DType dtype, Tensor copy) {
   }
   copy.dtype = dtype;
   if (element_count(copy.shape) > 0) copy.offset += element_size(dtype);
-  for (std::int64_t& stride : copy.strides) stride *= 2;
+  for (std::int64_t& stride : copy.strides.edit()) stride *= 2;
   return copy;
 }
 

@@ -234,7 +234,7 @@ class DcpReader {
     return files;
   }
 
-  TensorInfo info_of(const Item& item, Value description) {
+  TensorSpec whole_of(const Item& item, Value description) {
     if (class_of(description) != "TensorStorageMetadata")
       fail(Failure::unsupported, "it is described by {}, which is not read", quote(class_of(description)));
     const Node* properties = member_of(graph_, description, "properties").node();
@@ -256,7 +256,7 @@ class DcpReader {
   }
 
   Tensor tensor_of(const Item& item) {
-    const auto whole = std::make_shared<const TensorInfo>(info_of(item, item.descriptions.front().second));
+    const auto whole = std::make_shared<const TensorSpec>(whole_of(item, item.descriptions.front().second));
     std::map<std::pair<std::size_t, Shape>, const Location*> locations;
     for (const Location& location : item.locations) {
       locations[{location.part, integers_of(location.start, "offsets")}] = &location;
@@ -264,7 +264,7 @@ class DcpReader {
     std::map<std::pair<Shape, Shape>, std::size_t> first_parts;
     std::vector<TensorPiece> pieces;
     for (const auto& [part, description] : item.descriptions) {
-      if (info_of(item, description) != *whole)
+      if (whole_of(item, description) != *whole)
         fail(Failure::damaged, "the ranks differ on its dtype or shape. Are they from different saves?");
       for (const Value chunk : member_of(graph_, description, "chunks").items()) {
         graph_.spend(20);

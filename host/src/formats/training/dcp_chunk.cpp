@@ -13,7 +13,7 @@ namespace {
 // The row-major bytes of a piece, whatever strides it was saved with.
 class ChunkBytes final : public Storage {
  public:
-  ChunkBytes(ChunkPlace place, std::shared_ptr<const TensorInfo> whole, Shape shape)
+  ChunkBytes(ChunkPlace place, std::shared_ptr<const TensorSpec> whole, Shape shape)
       : place_(std::move(place)), whole_(std::move(whole)), shape_(std::move(shape)) {}
 
   std::uint64_t size() const override { return byte_size(whole_->dtype, shape_); }
@@ -54,7 +54,7 @@ class ChunkBytes final : public Storage {
   }
 
   ChunkPlace place_;
-  std::shared_ptr<const TensorInfo> whole_;
+  std::shared_ptr<const TensorSpec> whole_;
   Shape shape_;
   mutable std::mutex mutex_;
   mutable StoragePtr opened_;  // set once
@@ -62,7 +62,7 @@ class ChunkBytes final : public Storage {
 
 }  // namespace
 
-Tensor dcp_chunk(ChunkPlace place, std::shared_ptr<const TensorInfo> whole, const Shape& shape) {
+Tensor dcp_chunk(ChunkPlace place, std::shared_ptr<const TensorSpec> whole, const Shape& shape) {
   const DType dtype = whole->dtype;
   return {{.dtype = dtype, .shape = shape},
           row_major_strides(shape),

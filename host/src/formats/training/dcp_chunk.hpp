@@ -16,6 +16,6 @@ struct ChunkPlace {
 
 // The piece of `whole` that has this shape. Its range is not looked at until its values are read, since a
 // large run has hundreds of thousands, and the metadata has already described them.
-Tensor dcp_chunk(ChunkPlace place, std::shared_ptr<const TensorInfo> whole, const Shape& shape);
+Tensor dcp_chunk(ChunkPlace place, std::shared_ptr<const TensorSpec> whole, const Shape& shape);
 
 }  // namespace weightport

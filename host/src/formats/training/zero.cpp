@@ -105,7 +105,7 @@ bool has_modules_names(const ZeroModel& model) {
   const NameIndex<Tensor> in_module(model.parameters);
   return std::ranges::all_of(model.groups, [&](const NamedShapes& group) {
     return std::ranges::all_of(group,
-                               [&](const TensorInfo& info) { return in_module.find(info.name) != nullptr; });
+                               [&](const TensorSpec& info) { return in_module.find(info.name) != nullptr; });
   });
 }
 
@@ -229,7 +229,7 @@ class ZeroReader {
       const StoragePtr whole = joined(std::move(vectors));
       std::uint64_t next = 0;
       for (std::size_t i = 0; i < groups[group].size(); ++i) {
-        const TensorInfo& parameter = groups[group][i];
+        const TensorSpec& parameter = groups[group][i];
         const std::uint64_t size = byte_size(parameter);
         if (!lies_within(next, size, whole->size()))
           fail_group(group, "end before " + quote(parameter.name) + " does");
@@ -254,12 +254,12 @@ class ZeroReader {
   // Stage 3: a parameter takes the same number of elements from each rank.
   void add_striped(const std::vector<NamedShapes>& groups) {
     const std::size_t ranks = partitions_.size();
-    const auto width_of = [&](const TensorInfo& info) {
+    const auto width_of = [&](const TensorSpec& info) {
       return (element_count(info.shape) + ranks - 1) / ranks * f32_bytes;
     };
     std::uint64_t pitch = 0;
     for (const NamedShapes& group : groups) {
-      for (const TensorInfo& parameter : group) pitch = checked_add(pitch, width_of(parameter));
+      for (const TensorSpec& parameter : group) pitch = checked_add(pitch, width_of(parameter));
     }
     std::vector<StoragePtr> vectors;
     for (std::size_t rank = 0; rank < ranks; ++rank) {
@@ -272,7 +272,7 @@ class ZeroReader {
     const StoragePtr whole = joined(std::move(vectors));
     std::uint64_t next = 0;
     for (const NamedShapes& group : groups) {
-      for (const TensorInfo& parameter : group) {
+      for (const TensorSpec& parameter : group) {
         const Stripes::Layout layout{.first = next, .width = width_of(parameter), .pitch = pitch};
         add(parameter.name, dense_tensor(DType::f32, parameter.shape,
                                          std::make_shared<Stripes>(whole, layout, byte_size(parameter))));

@@ -33,7 +33,7 @@ NamedShapes named_shapes(Graph& graph, Value shapes, TensorTally& tally) {
   NamedShapes named;
   for (std::size_t i = 0; i < entry_count(shapes); ++i) {
     const Entry entry = entry_at(shapes, i);
-    TensorInfo& info = named.emplace_back(TensorInfo{.name = required_name(graph, entry.key)});
+    TensorSpec& info = named.emplace_back(TensorSpec{.name = required_name(graph, entry.key)});
     info.shape = in_tensor(info.name, [&] { return integers_of(entry.value, "shape"); });
     tally.add(info);
   }

@@ -24,7 +24,7 @@ struct ZeroPartition {
 
 ZeroPartition read_zero_partition(TorchFile& saved, ExpansionTally& expansion);
 
-using NamedShapes = std::vector<TensorInfo>;
+using NamedShapes = std::vector<TensorSpec>;
 
 // A *_model_states.pt.
 struct ZeroModel {

@@ -147,9 +147,9 @@ struct Framing {
 
 }  // namespace
 
-FileLayout lay_out_zip(std::vector<ZipRecord> records, std::span<const TensorInfo> tensors) {
+FileLayout lay_out_zip(std::vector<ZipRecord> records, std::span<const TensorSpec> tensors) {
   FileLayout layout{.needs_crcs = true};
-  layout.extents.resize(tensors.size());
+  layout.offsets.resize(tensors.size());
   Framing framing{.records = std::move(records)};
   framing.places.reserve(framing.records.size());
   std::uint64_t offset = 0;
@@ -159,7 +159,7 @@ FileLayout lay_out_zip(std::vector<ZipRecord> records, std::span<const TensorInf
     const Placed record{name, offset, lead.size() + data_size};
     framing.places.push_back({record.header_offset, record.size});
     offset += zip::local_header_size + name.size() + local_extra(record).size() + lead.size();
-    if (tensor) layout.extents[*tensor] = {{offset, data_size}};
+    if (tensor) layout.offsets[*tensor] = offset;
     offset = checked_add(offset, data_size);
     directory_size += zip::directory_entry_size + record.name.size() + directory_extra(record).size();
   }

@@ -15,6 +15,6 @@ struct ZipRecord {
 };
 
 // Stored records, each at a multiple of 64, with true CRCs and a fixed date. Zip64 only where needed.
-FileLayout lay_out_zip(std::vector<ZipRecord> records, std::span<const TensorInfo> tensors);
+FileLayout lay_out_zip(std::vector<ZipRecord> records, std::span<const TensorSpec> tensors);
 
 }  // namespace weightport
