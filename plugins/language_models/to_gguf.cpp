@@ -104,6 +104,7 @@ void write_gguf(Job& job) {
   const Architecture& architecture = job.architecture;
   job.model.tensors = std::move(job.tensors);
   job.tensors = tables_of(job).write(job.input, job.model).tensors;
+  job.model.tensors = {};  // their memory is then the tokenizer's
   if (architecture.to_gguf != nullptr) architecture.to_gguf(job);
   put_keys(job);
   if (has_rope(architecture)) write_rope(job);

@@ -18,36 +18,42 @@ std::shared_ptr<const Node> finished(Node node) {
   return std::make_shared<const Node>(std::move(node));
 }
 
-Json expression_json(const Node& node) {
-  Json json = node.fields ? *node.fields : Json::object();
-  auto& fields = json.get_ref<Json::object_t&>();
-  fields.emplace("op", node.op);
-  if (node.op == "source") {
-    fields.emplace("name", node.name);
-  } else if (node.op == "slice") {
-    fields.emplace("axis", node.axis);
-    fields.emplace("start", node.start);
-    fields.emplace("stop", node.start + node.shape[node.axis]);
-  } else if (node.op == "concat") {
-    fields.emplace("axis", node.axis);
-  } else if (node.op == "permute") {
-    fields.emplace("axes", node.axes);
-  } else if (node.op == "fill") {
-    fields.emplace("value", node.value);
+// As text, since a tree takes ten times as long, and a large mixture of experts has 100,000 nodes.
+void append_expression(std::string& out, const Node& node) {
+  const auto put = [&](std::string_view key, const auto& value) {
+    out.append(R"(,")").append(key).append(R"(":)");
+    append(out, value);
+  };
+  out.append(R"({"op":")").append(node.op) += '"';
+  if (node.fields) {
+    for (const auto& field : node.fields->items()) put(field.key(), json_text(field.value()));
   }
-  if (node.op == "fill" || node.op == "custom" || node.op == "cast") fields.emplace("dtype", node.dtype);
-  if (node.op == "fill" || node.op == "custom" || node.op == "reshape") fields.emplace("shape", node.shape);
+  if (node.op == "source") put("name", json_string(node.name));
+  if (node.op == "slice" || node.op == "concat") put("axis", node.axis);
+  if (node.op == "slice") {
+    put("start", node.start);
+    put("stop", node.start + node.shape[node.axis]);
+  }
+  if (node.op == "permute") put("axes", node.axes);
+  if (node.op == "fill") put("value", json_text(node.value));
+  if (node.op == "fill" || node.op == "custom" || node.op == "cast") put("dtype", json_string(node.dtype));
+  if (node.op == "fill" || node.op == "custom" || node.op == "reshape") put("shape", node.shape);
 
-  if (node.op == "concat" || node.op == "custom" || node.operands.size() > 1) {
-    Json& inputs = fields["inputs"] = Json::array();
-    for (const auto& operand : node.operands) inputs.push_back(expression_json(*operand));
-  } else if (!node.operands.empty()) {
-    fields.emplace("of", expression_json(*node.operands.front()));
+  const bool has_list = node.op == "concat" || node.op == "custom" || node.operands.size() > 1;
+  if (has_list) out += R"(,"inputs":[)";
+  if (!has_list && !node.operands.empty()) out += R"(,"of":)";
+  for (const auto& operand : node.operands) {
+    if (&operand != node.operands.data()) out += ',';
+    append_expression(out, *operand);
   }
-  return json;
+  out += has_list ? "]}" : "}";
 }
 
-void append_expression(std::string& out, const Node& node) { out += json_text(expression_json(node)); }
+Json expression_json(const Node& node) {
+  std::string text;
+  append_expression(text, node);
+  return Json::parse(std::string_view(text));
+}
 
 std::vector<const Node*> leaves_of(const Node& node) {
   std::vector<const Node*> leaves;

@@ -97,7 +97,8 @@ std::string PlanWriter::text_of(const Plan& plan, const Input& input) {
     append_expression(out, *output->second.node());
     out += '}';
   }
-  return out + R"(],"dropped":[)" + dropped(plan.tensors, input) + "]}";
+  out.append(R"(],"dropped":[)").append(dropped(plan.tensors, input)) += "]}";
+  return out;
 }
 
 std::string PlanWriter::text_of(const Merge& merge, const Input& adapter) {

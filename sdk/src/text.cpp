@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <weightport/sdk/detail/text.hpp>
 #include <weightport/sdk/refusal.hpp>
 
@@ -24,7 +25,11 @@ std::string json_text(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::string json_string(std::string_view text) { return json_text(text); }
+// Most names need no escapes, and the library is slow to start for each.
+std::string json_string(std::string_view text) {
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  return std::ranges::all_of(text, is_plain) ? sentence('"', text, '"') : json_text(text);
+}
 
 size_t leading_digits(std::string_view text) {
   size_t length = 0;
