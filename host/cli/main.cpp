@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <cstdio>
@@ -64,6 +65,9 @@ int main(int count, char** words) {
   std::set_terminate(end_without_unwinding);
   reserve_standard_streams();
   allow_many_open_files();
+  // A large plan frees millions of small blocks. Left in glibc's fast bins, they are merged later and from
+  // cold memory.
+  mallopt(M_MXFAST, 0);
   turn_write_signals_into_errors();
   const int status = run_command_line(count, words);
   end_if_interrupted();

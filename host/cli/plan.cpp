@@ -1,6 +1,7 @@
 #include "commands.hpp"
 #include "console.hpp"
 #include "folding.hpp"
+#include "plan_rows.hpp"
 #include "progress.hpp"
 #include "report.hpp"
 #include "setup.hpp"
@@ -8,55 +9,6 @@
 
 namespace weightport::cli {
 namespace {
-
-std::string expression_text(const Json& expression);
-
-std::string inputs_text(const Json& expression) {
-  Lines inputs;
-  for (const Json& input : member(expression, "inputs")) inputs.push_back(expression_text(input));
-  return join(inputs);
-}
-
-// As NumPy spells it: "[:, 0:384]".
-std::string slice_text(const Json& slice) {
-  Lines axes(slice.at("axis").get<std::size_t>(), ":");
-  axes.push_back(shown(slice, "start") + ":" + shown(slice, "stop"));
-  return "[" + join(axes) + "]";
-}
-
-std::string expression_text(const Json& expression) {
-  const std::string op = shown(expression, "op");
-  const auto numbers = [&](const char* key) { return shape_text(expression.at(key).get<Shape>()); };
-  if (op == "source") return join({shown(expression, "input"), shown(expression, "name")}, ":");
-  if (op == "fill")
-    return text_of("fill({})", expression.contains("value") ? shown(expression, "value") : "0");
-  if (op == "literal")
-    return expression.at("values").size() == 1 ? shown(expression.at("values")[0]) : "literal";
-  if (op == "concat")
-    return text_of("concat({}; axis {})", inputs_text(expression), shown(expression, "axis"));
-  if (op == "custom") return text_of("{}({})", shown(expression, "step"), inputs_text(expression));
-  if (!expression.contains("of")) return text_of("{}({})", op, inputs_text(expression));
-
-  const std::string operand = expression_text(expression.at("of"));
-  if (op == "slice") return operand + slice_text(expression);
-  if (op == "permute") return operand + " | permute " + numbers("axes");
-  if (op == "reshape") return operand + " | reshape " + numbers("shape");
-  if (op == "resize")
-    return text_of("{} | resize {} {}", operand, numbers("size"), shown(expression, "mode"));
-  return join({operand, "|", op, shown(expression, "dtype"), shown(expression, "result")}, " ");
-}
-
-// The plan without its tensors, which become `rows` as they are read: as a tree they take 20 times their
-// text.
-Json without_tensors(const std::string& plan, Lines& rows) {
-  return Json::parse(plan, [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    const bool is_tensor = (depth == 2 || depth == 4) && event == Json::parse_event_t::object_end &&
-                           parsed.contains("shape") && member(parsed, "value").contains("op") &&
-                           parsed.contains("name");
-    if (is_tensor) rows.push_back(expression_text(parsed.at("value")));
-    return !is_tensor;
-  });
-}
 
 void print_table(const Lines& values, const std::vector<TensorInfo>& outputs) {
   Lines rows{"OUTPUT\tDTYPE\tSHAPE\tFROM"};
@@ -95,8 +47,7 @@ int run(const Plan& command) {
     for (const std::string& line : split(conversion.plan(), '\n')) print(line);
     return exit_success;
   }
-  Lines values;
-  const Json plan = without_tensors(conversion.plan(), values);
+  const auto [values, plan] = rows_of_plan(conversion.plan());
   print_warnings(plan, command.style);
   print_table(values, conversion.tensors());
   print();
