@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 from dataclasses import dataclass
 
 from harness import Bench, print_head
+from sparse import write_mixture_of_experts
 
 
 @dataclass(frozen=True)
@@ -77,3 +79,10 @@ def commands(bench: Bench) -> None:
             bench.alone(
                 "`plan`, Llama 3.1 70B, sparse", "plan", source, "--target=original", "--set=heads=64"
             )
+    # Its own vocabulary, and one so small that the tensors alone count.
+    for tokens in (129_280, 512):
+        source = bench.folder / "mixture"
+        count = write_mixture_of_experts(source, shards=160, tokens=tokens)
+        name = f"`plan`, DeepSeek-V3 to GGUF, sparse: {count:,} tensors, {tokens:,} tokens"
+        bench.alone(name, "plan", source, "--target=gguf")
+        shutil.rmtree(source)

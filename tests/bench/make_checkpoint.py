@@ -4,15 +4,14 @@ A layout has a row a tensor: name, dtype and comma-separated shape, with tabs be
 checkpoint is a safetensors file whose data is one hole.
 """
 
-import json
 import math
 import pickle
-import struct
 import sys
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
+from sparse import Row, write_sparse
 
 DTYPES = {
     "F32": torch.float32,
@@ -21,24 +20,11 @@ DTYPES = {
     "I32": torch.int32,
     "I64": torch.int64,
 }
-Row = tuple[str, str, list[int]]
 
 
 def read_layout(path: Path) -> list[Row]:
     rows = (line.split("\t") for line in path.read_text().splitlines())
     return [(name, dtype, [int(n) for n in shape.split(",") if n]) for name, dtype, shape in rows]
-
-
-def write_sparse(rows: list[Row], output: Path) -> None:
-    header = {}
-    end = 0
-    for name, dtype, shape in rows:
-        start, end = end, end + math.prod(shape) * DTYPES[dtype].itemsize
-        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    with output.open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        file.truncate(8 + len(text) + end)
 
 
 def write_random(rows: list[Row], output: Path) -> None:
