@@ -7,9 +7,15 @@
 namespace weightport::cli {
 namespace {
 
-Lines file_names(const Json& paths) {
+// Within the output, if that is a folder.
+Lines file_names(const Json& report, const char* field) {
+  const std::string folder = std::filesystem::path(shown(report, "output")) / "";
   Lines names;
-  for (const Json& path : paths) names.push_back(std::filesystem::path(shown(path)).filename());
+  for (const Json& item : member(report, field)) {
+    const std::string path = shown(item);
+    names.push_back(path.starts_with(folder) ? path.substr(folder.size())
+                                             : std::filesystem::path(path).filename().string());
+  }
   return names;
 }
 
@@ -43,8 +49,8 @@ void print_conversion(const Json& report) {
     print_field("Wrote", written_text(report));
   }
   if (files != Json::array({member(report, "output")}))
-    print_field("Files", join(first_few(file_names(files), 4)));
-  print_field("Kept", join(first_few(file_names(member(report, "kept")), 4)));
+    print_field("Files", join(first_few(file_names(report, "files"), 4)));
+  print_field("Kept", join(first_few(file_names(report, "kept"), 4)));
   print_list("Not copied", brief_reasons(member(report, "not_copied")));
   print_field("Same dtype", join(brief_names(shown_items(member(report, "kept_dtype")))));
 

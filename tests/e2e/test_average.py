@@ -81,6 +81,16 @@ def test_a_family_that_is_named_checks_the_models_in_their_own_layout(weightport
     assert holds("out.npz", dinov2())
 
 
+@pytest.mark.parametrize(("options", "dtype"), [((), np.float16), (("--dtype", "f32"), np.float32)])
+def test_an_adapter_is_added_before_the_mean_is_rounded(weightport, options, dtype):
+    models = [save(f"{seed}.npz", as_type(plain(1, seed=seed), np.float16)) for seed in range(2)]
+    delta = plain(1, seed=2)["layer.0.weight"] / 1000
+    save("delta.npz", {"layer.0.diff": delta})
+    weightport("average", "0.npz", "1.npz:3", "--lora", "delta.npz", "--to", "out.npz", *options)
+    expected = mean(models, (1, 3))["layer.0.weight"] + delta
+    assert holds("out.npz", {"layer.0.weight": expected.astype(dtype)})
+
+
 def test_a_hundred_models(weightport):
     models = [save(f"{seed}.npz", plain(1, seed=seed)) for seed in range(100)]
     others = [f"--average={seed}.npz" for seed in range(1, 100)]
@@ -133,6 +143,21 @@ def test_models_that_are_not_alike_are_refused(weightport, a, b, words):
     save("a.npz", a)
     save("b.npz", b)
     assert words in weightport.refusal("average", "a.npz", "b.npz", "--to", "out.npz")
+
+
+def test_a_second_network_that_differs_is_not_taken_from_the_first_alone(weightport):
+    for seed, name in enumerate("abc"):
+        save(f"{name}/model.safetensors", plain(seed=seed))
+        save(f"{name}/2_Dense/model.safetensors", plain(1, seed=seed // 2))
+    assert "2_Dense/model.safetensors" in weightport("average", "a", "b", "--to", "same/")
+    command = ("average", "a", "b", "c", "--to", "out/")
+    assert "c/2_Dense/model.safetensors" in weightport.refusal(*command)
+    (warning,) = weightport.json(*command, "--inexact")["warnings"]
+    assert "2_Dense" in warning
+    assert contents("same/2_Dense") == contents("out/2_Dense") == contents("a/2_Dense")
+    dense = ("a/2_Dense", "b/2_Dense", "c/2_Dense", "--to", "out/2_Dense/model.safetensors", "--force")
+    weightport("average", *dense)
+    assert holds("out/2_Dense/model.safetensors", mean([plain(1), plain(1), plain(1, seed=1)], (1, 1, 1)))
 
 
 def test_no_model_is_overwritten(weightport):

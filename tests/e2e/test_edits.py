@@ -156,6 +156,17 @@ def test_a_shared_tensor_stays_shared_under_new_names(weightport):
     }
 
 
+def test_the_headers_list_of_quantised_layers_follows_a_rename(weightport):
+    tensors = {f"{layer}.weight": np.ones((2, 2), np.uint8) for layer in "ab"}
+    layers = {"a": {"format": "nvfp4"}, "b": {"format": "other"}, "a.absent": {}}
+    save("in.safetensors", tensors, {"_quantization_metadata": json.dumps({"v": 1, "layers": layers})})
+    weightport("convert", "in.safetensors", "out.safetensors", "--rename", "a.=b.", "--rename", "b.=net.b.")
+    assert json.loads(metadata_of("out.safetensors")["_quantization_metadata"]) == {
+        "v": 1,
+        "layers": {"b": layers["a"], "net.b": layers["b"], "a.absent": {}},
+    }
+
+
 def test_a_cast_with_nowhere_to_go_keeps_the_layout_and_the_folder(weightport):
     tensors = save("in/model.safetensors", plain() | {"steps": np.array([70_000])})
     Path("in/config.json").write_text('{"torch_dtype": "float32"}')
@@ -193,6 +204,34 @@ def test_an_overflow_names_the_outputs_to_spare(weightport):
     weightport(*command, "--half", "-f", *advice)
     assert holds("out.safetensors", halved(exact, *advice))
     weightport("verify", "in.safetensors", "out.safetensors")
+
+
+@pytest.mark.parametrize("config", [{"dtype": "float32"}, {"torch_dtype": "bfloat16"}, {}])
+@pytest.mark.parametrize(("value", "dtype"), [(65519, "float16"), (-65520, "float32"), (-np.inf, "float16")])
+def test_the_configuration_names_a_dtype_that_holds_what_is_spared(weightport, config, value, dtype):
+    save("in/model.safetensors", plain() | {"gain": np.float32([1, value])})
+    Path("in/config.json").write_text(json.dumps(config | {"model_type": "toy"}))
+    options = ("--half", "--keep-dtype", "gain")
+    weightport("convert", "in", "out/", *options)
+    keys = config or ["torch_dtype"] * (dtype == "float32")
+    assert json.loads(Path("out/config.json").read_text()) == dict.fromkeys(keys, dtype) | {
+        "model_type": "toy"
+    }
+    weightport("verify", "in", "out")
+    Path("plan.json").write_text(weightport("plan", "in", "--json", *options))
+    weightport("convert", "in", "again/", "--plan", "plan.json")
+    assert contents("again") == contents("out")
+
+
+def test_a_component_that_is_spared_whole_keeps_the_dtype_in_its_configuration(weightport):
+    for name in "ab":
+        save(f"pipe/{name}/model.safetensors", plain(2))
+        Path(f"pipe/{name}/config.json").write_text('{"dtype": "float32"}')
+    Path("pipe/model_index.json").write_text(json.dumps({"a": ["x", "A"], "b": ["x", "B"]}))
+    weightport("convert", "pipe", "out/", "--half", "--keep-dtype", "b/*")
+    dtypes = [json.loads(Path(f"out/{name}/config.json").read_text())["dtype"] for name in "ab"]
+    assert dtypes == ["float16", "float32"]
+    weightport("verify", "pipe", "out")
 
 
 def test_sparing_from_nothing_warns(weightport):

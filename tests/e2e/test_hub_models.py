@@ -63,6 +63,27 @@ def test_a_name_gives_what_its_folder_gives_from_one_copy_of_the_weights(hub):
     assert hub.downloads() == ["model.safetensors"] and hub.store.bytes_sent(".ckpt") == 0
 
 
+@pytest.mark.parametrize("name", ["vocoder.safetensors", "vocoder.npz"])
+@pytest.mark.parametrize("elements", [10_000, 17_000])
+def test_a_second_network_comes_along_as_from_a_folder(hub, name, elements):
+    save("local/extra/" + name, plain(elements=elements))
+    write_folder("local", {"model.safetensors": BODY})
+    hub.publish(contents("local"))
+    hub.program("convert", NAME, "out/", "--half")
+    assert contents("out/extra") == contents("local/extra")
+
+
+def test_a_narrower_copy_stays_on_the_hub(hub):
+    def narrowed(dtype):
+        return safetensors.numpy.save({name: each.astype(dtype) for name, each in BIG.items()})
+
+    copies = {"small/int8.safetensors": narrowed(np.int8), "small/half.ckpt": narrowed(np.float16)}
+    hub.publish(copies | {"model.safetensors": safetensors.numpy.save(BIG)})
+    report = hub.program.json("convert", NAME, "out/", "--half")
+    assert {each["name"] for each in report["not_copied"]} == set(copies)
+    assert hub.downloads() == ["model.safetensors"]
+
+
 def test_a_pipeline_and_its_components(hub):
     index = {"_class_name": "P", "unet": ["diffusers", "U"], "text_encoder": ["transformers", "T"]}
     files = {"model_index.json": json.dumps(index).encode(), "whole.safetensors": NEWER_BODY}

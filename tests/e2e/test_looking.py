@@ -126,3 +126,12 @@ def test_a_change_from_zeros_has_no_figure_and_is_named(weightport):
     report = weightport.json("diff", "tuned.npz", "base.npz", status=1)
     assert {item["change"] for item in report["blocks"] + report["different"]} == {None}
     assert "h.6.bias: 3 elements" in weightport("diff", "tuned.npz", "base.npz", status=1)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_tensor_that_has_diverged_has_no_figure(weightport, value):
+    base = save("base.npz", {f"h.{n}.weight": np.float32([3, 4, -np.inf]) for n in range(2)})
+    tuned = {"h.0.weight": np.float32([value, 4, -np.inf]), "h.1.weight": 2 * base["h.1.weight"]}
+    save("tuned.npz", tuned)
+    report = weightport.json("diff", "tuned.npz", "base.npz", status=1)
+    assert [block["change"] for block in report["blocks"]] == [None, pytest.approx(1)]

@@ -124,3 +124,35 @@ def test_an_average_is_quantised_from_f32_and_a_quantised_one_needs_dequantize(w
     exact, rounded = decoded(plain), decoded(theirs)
     for name, values in decoded(tmp_path / "both.gguf").items():
         assert np.array_equal(values, np.float32((exact[name] + rounded[name]) / 2)), name
+
+
+def test_dequantize_reaches_a_later_model_of_an_average_and_a_component_of_no_family(weightport, tmp_path):
+    save_file = need("safetensors.torch").save_file
+    codes = torch.tensor([[1.0, -2], [0.5, 3]]).to(torch.float8_e4m3fn)
+    plain = 4 * codes.float()
+    (tmp_path / "pipe/encoder").mkdir(parents=True)
+    (tmp_path / "pipe/model_index.json").write_text(json.dumps({"encoder": ["x", "E"]}))
+    stored = {"fc.weight": codes, "fc.weight_scale": torch.tensor(4.0)}
+    save_file(stored, tmp_path / "pipe/encoder/model.safetensors")
+    weightport.convert("pipe", "out/", "--dequantize")
+    assert load(tmp_path / "out/encoder/model.safetensors").keys() == {"fc.weight"}
+    assert torch.equal(load(tmp_path / "out/encoder/model.safetensors")["fc.weight"], plain)
+
+    save_file({"fc.weight": 3 * plain}, tmp_path / "thrice.safetensors")
+    command = ("average", "thrice.safetensors", "pipe/encoder", "--to", "mean.safetensors", "--dequantize")
+    assert weightport.report(*command)["warnings"] == []
+    assert torch.equal(load(tmp_path / "mean.safetensors")["fc.weight"], 2 * plain)
+
+
+@pytest.mark.parametrize("names_its_dtype", [True, False])
+def test_transformers_loads_a_value_that_was_spared_from_overflowing(weightport, tmp_path, names_its_dtype):
+    saved = tiny(tmp_path / "model", "llama", **SIZES)
+    saved.model.model.norm.weight.data[0] = 1e5
+    saved.model.save_pretrained(saved.folder)
+    if not names_its_dtype:
+        config = json.loads((saved.folder / "config.json").read_text())
+        del config["dtype"]
+        (saved.folder / "config.json").write_text(json.dumps(config))
+    for output, route in (("same/", ()), ("planned/", ("--target", "transformers"))):
+        folder = weightport.convert("model", output, "--half", "--keep-dtype", "model.norm.weight", *route)
+        assert type(saved.model).from_pretrained(folder).model.norm.weight[0] == 1e5

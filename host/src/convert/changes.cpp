@@ -143,6 +143,8 @@ void apply_changes(Changes changes, Plan& plan, const Request& request) {
       for_each_source(value, [&](const Tensor& source) { replaced.push_back(&source); });
     widens = widens || is_eight_bits(tensor.dtype);
     tensor.dtype = merged_dtype(tensor, change, request);
+    // A mean is rounded once, with what is added to it.
+    if (!request.average.empty() && is_cast(value)) value = Expression(value.operands.front());
     value = changed(std::move(value), std::move(change), tensor.dtype);
   }
   // A layout may join a changed tensor to one that is not.

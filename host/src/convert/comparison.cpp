@@ -129,6 +129,14 @@ Json pair_json(const Differences::Pair& pair) {
 
 }  // namespace
 
+bool have_same_bytes(const FilePtr& first, const FilePtr& second, const Monitor& monitor) {
+  const Tensor a = tensor_of_bytes(first);
+  const Tensor b = tensor_of_bytes(second);
+  Workers workers(0, monitor);
+  workers.begin("compare", byte_size(a));
+  return is_identical(source_of(a), source_of(b), workers);
+}
+
 Json differences_json(const Differences& found) {
   Json json{{"same", found.same()},         {"compared", found.compared}, {"only_in_a", found.only_in_a},
             {"only_in_b", found.only_in_b}, {"max_abs", found.max_abs},   {"max_rel", found.max_rel},

@@ -32,6 +32,8 @@ struct Differences {
   }
 };
 
+bool have_same_bytes(const FilePtr& first, const FilePtr& second, const Monitor& monitor);
+
 // All but the lists of files.
 Json differences_json(const Differences& found);
 

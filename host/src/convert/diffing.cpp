@@ -142,8 +142,13 @@ std::unordered_map<std::string_view, SquaredNorms> measure_changes(const Differe
   workers.begin("measure", total_bytes(values));
   const std::vector<Statistics> all = statistics_of(values, workers);
   workers.report();
-  for (std::size_t i = 0; i < pairs.size(); ++i)
-    norms[pairs[i]->b.name] = {pairs[i]->values->squared_error, all[i].sum_of_squares()};
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    const Discrepancy& own = *pairs[i]->values;
+    // The error is of the finite pairs alone, and would be 0 for a tensor that has become all NaN.
+    const bool has_diverged = own.in_a.nans != own.in_b.nans || own.in_a.infinities != own.in_b.infinities;
+    norms[pairs[i]->b.name] = {has_diverged ? std::numeric_limits<double>::infinity() : own.squared_error,
+                               all[i].sum_of_squares()};
+  }
   return norms;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/pattern.hpp"
 #include "conventions/model_folders.hpp"
+#include "conventions/scaled_fp8.hpp"
 #include "conventions/tensor_names.hpp"
 #include "convert/configs.hpp"
 #include "convert/planning.hpp"
@@ -131,6 +132,28 @@ Json renamed_modules(const Json& modules, const NameEditor& editor) {
   return result;
 }
 
+// ComfyUI takes the codes of a layer that the header does not list for plain values.
+void rename_quantised_layers(Weights& weights,
+                             const std::unordered_map<std::string, std::string>& old_names) {
+  constexpr std::string_view ending = ".weight";
+  const auto header = weights.metadata.find(std::string(quantised_layers_key));
+  if (header == weights.metadata.end()) return;
+  Json described = parse_json(header->second, quantised_layers_key, Failure::damaged);
+  if (!described.contains("layers") || !described["layers"].is_object()) return;
+  Json& layers = described["layers"];
+  Json moved = Json::object();
+  for (const auto& [name, old_name] : old_names) {
+    if (name == old_name || !name.ends_with(ending) || !old_name.ends_with(ending)) continue;
+    const auto layer = layers.find(old_name.substr(0, old_name.size() - ending.size()));
+    if (layer == layers.end()) continue;
+    moved[name.substr(0, name.size() - ending.size())] = std::move(*layer);
+    layers.erase(layer);
+  }
+  if (moved.empty()) return;
+  layers.update(moved);
+  header->second = json_text(described);
+}
+
 void rename_tensors(Model& model, const NameEditor& editor) {
   Weights& weights = model.weights;
   std::unordered_map<std::string, std::string> old_names;
@@ -149,6 +172,7 @@ void rename_tensors(Model& model, const NameEditor& editor) {
     model.aliases[editor.renamed(alias).name] = editor.renamed(name).name;
   }
   weights.module_metadata = renamed_modules(weights.module_metadata, editor);
+  rename_quantised_layers(weights, old_names);
 }
 
 bool has_edits(const Selection& edits) { return !edits.drop.empty() || !edits.rename.empty(); }
@@ -169,8 +193,7 @@ void refuse_idle_edits(std::span<const ModelPtr> models, const Selection& edits)
   if (!idle.rename.empty()) {
     fail(Failure::misfit,
          "--rename {} matches no tensor. OLD is the start of a name in the input, which is neither dropped "
-         "nor "
-         "renamed by an earlier rule",
+         "nor renamed by an earlier rule",
          quote(*idle.rename.begin()));
   }
 }

@@ -197,7 +197,7 @@ Job planned(Job job, const ModelPtr& whole, const Monitor& monitor = {},
     check_spared(request, job.plan);
     account_for_edits(job);
     refuse_idle_adapters(job.plan);
-    if (job.planning.request.dequantize &&
+    if (request.dequantize && request.average.empty() &&
         std::ranges::none_of(plans_with_tensors(job.plan), &Plan::is_dequantised))
       job.plan.warnings.emplace_back("--dequantize has no effect: no weight is quantised");
   });

@@ -10,10 +10,12 @@
 #include "conventions/tensor_names.hpp"
 #include "conventions/vocabulary.hpp"
 #include "convert/base_model.hpp"
+#include "convert/comparison.hpp"
 #include "convert/configs.hpp"
 #include "convert/editing.hpp"
 #include "convert/merging.hpp"
 #include "convert/single_file.hpp"
+#include "convert/types.hpp"
 #include "formats/archives/names.hpp"
 #include "formats/file_names.hpp"
 #include "formats/limits.hpp"
@@ -114,16 +116,23 @@ class CopyFinder {
     return bytes;
   }
 
+  // Of the very model in 16 bits, or of one that is about as large in 32.
+  bool has_size_of_copy(const fs::path& path) const {
+    const double bytes_each = static_cast<double>(bytes_at(path)) / static_cast<double>(parameters_);
+    return bytes_each >= 3 || (bytes_each >= 1.96 && bytes_each <= 2.04);
+  }
+
   bool is_as_large(const fs::path& path) {
     const auto name = parse_weights_name(without_compression_ending(path.filename().native()));
     const bool is_one_of_several = name && (name->is_index || name->is_shard() || name->part);
     if (is_one_of_several && !path.has_parent_path()) return true;
     const fs::path whole = is_one_of_several ? path.parent_path() : path;
     const auto [known, is_new] = as_large_.try_emplace(whole, false);
-    // To count a remote file's parameters could take all of it, so each is taken to have two bytes. No
-    // pipeline loads weights from outside its components.
-    if (is_new && folder_->is_remote())
-      return known->second = is_pipeline_ || bytes_at(whole) / 2 >= parameters_ / 4 * 3;
+    // No pipeline loads weights from outside its components. A safetensors header is read alone, but to count
+    // another remote file's parameters takes all of it.
+    const bool has_header = name && name->extension == ".safetensors";
+    if (is_new && folder_->is_remote() && (is_pipeline_ || (!has_header && has_size_of_copy(whole))))
+      return known->second = true;
     try {
       // Another layout of one model has a few parameters more or less.
       if (is_new)
@@ -173,6 +182,7 @@ class Gatherer {
       if (has_config() && !had_config && !job_.planning.request.inexact) check_base_fits(plan_, base_);
     }
     for (const auto& [name, contents] : folder.files) write(name, contents);
+    make_room_for_spared();
     note_what_is_lacking(folder);
     return std::move(files_);
   }
@@ -363,9 +373,42 @@ class Gatherer {
                  !why.empty()) {
         leave_behind(folder, name, why);
       } else {
+        if (folder != base_ && plan_.name.empty() && is_weights_file(name))
+          check_second_network(*folder, name);
         take(*folder, name, name);
       }
     }
+  }
+
+  // It is copied from the first model of an average, which is its mean only if it is the same in all.
+  void check_second_network(const FileSource& folder, const std::string& name) {
+    for (const Averaged& other : plan_.averaged) {
+      const FileSourcePtr& theirs = other.model->weights.source;
+      if (!theirs || !theirs->has(name) || have_same_bytes(folder.open(name), theirs->open(name), {}))
+        continue;
+      const std::string fault = text_of("{} is not the input's, and such a second network is not averaged",
+                                        escape(theirs->path_of(name).string()));
+      if (!job_.planning.request.inexact)
+        fail(Failure::misfit, "{}. Give --inexact to take the input's, and then average it by itself", fault);
+      files_.warnings.push_back(fault);
+    }
+  }
+
+  // transformers casts every tensor to the dtype that this file names, or else to the first one's.
+  void make_room_for_spared() {
+    const auto text = files_.texts.find("config.json");
+    const std::optional<DType> dtype = text == files_.texts.end() ? std::nullopt : dtype_for_spared(plan_);
+    if (!dtype) return;
+    const Json before = parse_python_json(text->second, text->first);
+    Json after = before;
+    if (after.contains("model_type") && after.value("dtype", Json()).is_null())
+      after["torch_dtype"] = "float32";
+    set_config_dtype(after, *dtype);
+    if (after == before) return;
+    text->second = python_json_text(after);
+    files_.notes.push_back(
+        text_of("config.json has the model loaded as {}, so that what was spared is not narrowed then",
+                name_of(*dtype)));
   }
 
   // Nobody expects the base's own weights.

@@ -4,6 +4,8 @@
 
 #include "base/pattern.hpp"
 #include "convert/merging.hpp"
+#include "convert/values.hpp"
+#include "remote/inputs.hpp"
 
 namespace weightport {
 namespace {
@@ -73,6 +75,31 @@ std::vector<std::string> spared_names(const Plan& plan) {
     if (is_spared(plan.keep_dtype, plan.name, tensor.name)) names.push_back(tensor.name);
   }
   return names;
+}
+
+std::optional<DType> dtype_for_spared(const Plan& plan) {
+  if (plan.keep_dtype.empty() || plan.fixes_types) return std::nullopt;
+  std::vector<Expression> spared;
+  std::optional<DType> cast;
+  for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
+    const TensorSpec& tensor = plan.tensors[i];
+    if (!is_floating(tensor.dtype) || is_eight_bits(tensor.dtype)) continue;
+    if (is_spared(plan.keep_dtype, plan.name, tensor.name)) {
+      spared.push_back(plan.values[i]);
+    } else {
+      cast = tensor.dtype;
+    }
+  }
+  if (spared.empty() || (cast && cast != DType::f16)) return std::nullopt;
+  if (!cast) {
+    const DType own = spared.front().dtype;
+    const bool is_alone = std::ranges::count(spared, own, &Expression::dtype) == std::ssize(spared);
+    return is_alone && is_requestable(own) ? own : DType::f32;
+  }
+  download_files(plan.model->weights.files, {});
+  Workers workers(usable_cores(), {});
+  if (std::ranges::all_of(statistics_of(spared, workers), fits_f16)) return std::nullopt;
+  return DType::f32;
 }
 
 Error with_way_out(const Overflow& overflow, const Plan& plan) {

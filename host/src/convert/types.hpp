@@ -15,6 +15,10 @@ void check_spared(const Request& request, Plan& plan);
 // The names of the plan's own tensors that it spares.
 std::vector<std::string> spared_names(const Plan& plan);
 
+// The one dtype in which a library must load the plan's tensors, where sparing some rules out the cast's.
+// It may read the spared ones.
+std::optional<DType> dtype_for_spared(const Plan& plan);
+
 // The refusal, with the --keep-dtype that would avoid it.
 Error with_way_out(const Overflow& overflow, const Plan& plan);
 

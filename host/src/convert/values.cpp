@@ -10,7 +10,6 @@
 #include "base/pattern.hpp"
 #include "engine/cast.hpp"
 #include "engine/gather.hpp"
-#include "engine/statistics.hpp"
 #include "engine/stream.hpp"
 #include "output/write.hpp"
 #include "remote/inputs.hpp"
@@ -34,8 +33,6 @@ Json statistics_json(const Statistics& found, DType dtype) {
 }
 
 void add_statistics(const Model& model, const Monitor& monitor, ValuesSeen& seen) {
-  // Halfway from F16's largest value, 65504, to the next that it would have.
-  constexpr double rounds_to_infinity = 65520;
   const std::vector<Tensor>& tensors = model.weights.tensors;
   std::vector<std::size_t> places;
   std::vector<Expression> values;
@@ -57,8 +54,7 @@ void add_statistics(const Model& model, const Monitor& monitor, ValuesSeen& seen
   std::vector<std::string> beyond;
   for (std::size_t k = 0; k < all.size(); ++k) {
     seen.of_tensors[places[k]] = members_text(statistics_json(all[k], values[k].dtype));
-    if (is_floating(values[k].dtype) && std::max(-all[k].min, all[k].max) >= rounds_to_infinity)
-      beyond.push_back(tensors[places[k]].name);
+    if (is_floating(values[k].dtype) && !fits_f16(all[k])) beyond.push_back(tensors[places[k]].name);
   }
   const bool is_known = !beyond.empty() || places.size() == tensors.size();
   seen.of_model = {{"fits_f16", is_known ? Json(beyond.empty()) : Json()}, {"beyond_f16", beyond}};
@@ -140,6 +136,12 @@ std::vector<std::size_t> places_to_show(const std::vector<Tensor>& tensors,
 }
 
 }  // namespace
+
+bool fits_f16(const Statistics& found) {
+  // Halfway from F16's largest value, 65504, to the next that it would have.
+  constexpr double rounds_to_infinity = 65520;
+  return std::max(-found.min, found.max) < rounds_to_infinity;
+}
 
 bool gives_numbers(DType dtype) {
   return !is_packed(dtype) || (is_decodable(dtype) && (!is_decoded_by_ggml(dtype) || has_ggml()));

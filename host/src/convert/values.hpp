@@ -3,6 +3,7 @@
 
 #include <weightport/options.hpp>
 
+#include "engine/statistics.hpp"
 #include "plan/plan.hpp"
 
 namespace weightport {
@@ -14,6 +15,9 @@ struct ValuesSeen {
 };
 
 ValuesSeen look_at_values(const Model& model, const InspectOptions& options);
+
+// Whether every finite value would stay finite.
+bool fits_f16(const Statistics& found);
 
 // Whether as_numbers gives plain values for it, with what is installed.
 bool gives_numbers(DType dtype);

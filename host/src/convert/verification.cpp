@@ -142,14 +142,6 @@ std::vector<std::string> text_differences(const std::string& expected, const std
   return reasons;
 }
 
-bool have_same_bytes(const FilePtr& first, const FilePtr& second, const Monitor& monitor) {
-  const Tensor a = tensor_of_bytes(first);
-  const Tensor b = tensor_of_bytes(second);
-  Workers workers(0, monitor);
-  workers.begin("compare", byte_size(a));
-  return is_identical(source_of(a), source_of(b), workers);
-}
-
 void compare_side_files(const Job& job, const Plan& plan, const FileSource& output, const Monitor& monitor,
                         Differences& found) {
   const SideFiles expected = side_files_for(job, plan, output.path());
