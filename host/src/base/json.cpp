@@ -180,8 +180,8 @@ class ValueBuilder {
       if (!packer_.is_within_item()) open_.back()->push_back(packer_.take_item());
       return;
     }
-    packs_items_ = event.kind == Kind::array && !packed_key_.empty() && event.key == packed_key_ &&
-                   !open_.empty() && open_.back()->is_object();
+    packs_items_ =
+        event.kind == Kind::array && !packed_key_.empty() && event.key == packed_key_ && is_in_record();
     switch (event.kind) {
       case Kind::object: open_.push_back(&(slot_for(event) = Json::object())); break;
       case Kind::array: open_.push_back(&(slot_for(event) = Json::array())); break;
@@ -194,6 +194,11 @@ class ValueBuilder {
   }
 
  private:
+  // Deeper objects may be anyone's, such as a model's configuration.
+  bool is_in_record() const {
+    return (open_.size() == 1 || (open_.size() == 3 && open_[1]->is_array())) && open_.back()->is_object();
+  }
+
   Json& slot_for(const JsonEvent& event) {
     if (open_.empty()) return *root_;
     Json& container = *open_.back();

@@ -19,8 +19,8 @@ using Json = nlohmann::json;
 inline constexpr int deepest_json = 200;
 
 // Throws `kind` with `what` (a file's name, say) and the place of the fault. A key that stands twice in
-// one object is a fault, since either value may be the one that was meant. The items of any list under
-// `packed_key` are kept as binary values that hold msgpack, which takes a fraction of the memory.
+// one object is a fault, since either value may be the one that was meant. If the root, or an object in a
+// list of the root's, has a list `packed_key`, its items are kept as msgpack, in a fraction of the memory.
 Json parse_json(std::string_view text, std::string_view what, Failure kind, std::string_view packed_key = {});
 
 // Reads and parses a file of up to 256 MB.

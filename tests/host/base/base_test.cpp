@@ -69,6 +69,15 @@ TEST(Json, PackedItemsUnpackToWhatTheLibraryParses) {
       Refuses(Failure::damaged, "'a'", "twice"));
 }
 
+TEST(Json, OnlyTheListsOfTheRootAndOfItsListsItemsArePacked) {
+  const std::string own = R"({"list": [1], "inner": {"list": [2]}, "more": [{"list": [3]}]})";
+  const Json read = parse_json(R"({"parts": [{"list": [4], "own": )" + own + R"(}], "own": )" + own + "}",
+                               "f", Failure::damaged, "list");
+  EXPECT_TRUE(read["parts"][0]["list"][0].is_binary());
+  EXPECT_EQ(read["parts"][0]["own"], Json::parse(own));
+  EXPECT_EQ(read["own"], Json::parse(own));
+}
+
 TEST(TensorSpec, CopiesShareTheirPartsUntilOneIsEdited) {
   const TensorSpec first{"weight", DType::f32, {2, 3}};
   TensorSpec second = first;
