@@ -191,7 +191,8 @@ TokenIds place_added_tokens(Reading& reading) {
   const std::vector<Named> named = named_tokens(reading, ids);
   for (const auto& [role, text] : named) {
     if (without_rows.contains(text)) continue;
-    const size_t id = ids.contains(text) ? ids.at(text) : next_id++;
+    const std::optional<size_t> known = ids.find(text);
+    const size_t id = known ? *known : next_id++;
     const auto [added, is_new] = reading.added.try_emplace(id, AddedToken{.text = text});
     if (id >= reading.rows) {
       without_rows.insert(text);
@@ -200,7 +201,7 @@ TokenIds place_added_tokens(Reading& reading) {
     Token& token = tokenizer.tokens[id];
     added->second.special |= is_new || !role.empty() || !reading.frame;
     if (token.type != TokenType::unknown) put_added(added->second, token);
-    ids.emplace(token.text, id);
+    ids.add(id);
     // The model's own unknown token is the one that it gives.
     if (!role.empty() && (role != "unk" || !tokenizer.special.contains(role))) tokenizer.special[role] = id;
   }

@@ -12,10 +12,7 @@ namespace {
 
 constexpr size_t no_token = most_tokens;
 
-size_t id_or_none(const TokenIds& ids, std::string_view text) {
-  const auto found = ids.find(text);
-  return found == ids.end() ? no_token : found->second;
-}
+size_t id_or_none(const TokenIds& ids, std::string_view text) { return ids.find(text).value_or(no_token); }
 
 struct Merge {
   std::pair<size_t, size_t> parts;

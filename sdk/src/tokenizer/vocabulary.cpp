@@ -1,18 +1,51 @@
 #include "tokenizer/vocabulary.hpp"
 
+#include <bit>
+
 #include "tokenizer/texts.hpp"
 
 namespace weightport::sdk::detail::tokenizing {
+namespace {
+
+uint32_t hash_of_token(std::string_view text) {
+  return static_cast<uint32_t>(std::hash<std::string_view>()(text));
+}
+
+}  // namespace
+
+TokenIds::TokenIds(const std::vector<Token>& tokens)
+    : tokens_(&tokens), slots_(std::bit_ceil(2 * tokens.size() + 1)) {}
+
+size_t TokenIds::place_of(std::string_view text, uint32_t hash) const {
+  for (size_t next = hash;; ++next) {
+    const size_t place = next & (slots_.size() - 1);
+    const Slot& slot = slots_[place];
+    if (slot.id == vacant || (slot.hash == hash && (*tokens_)[slot.id].text == text)) return place;
+  }
+}
+
+size_t TokenIds::add(size_t id) {
+  const std::string_view text = (*tokens_)[id].text;
+  const uint32_t hash = hash_of_token(text);
+  Slot& slot = slots_[place_of(text, hash)];
+  if (slot.id == vacant) slot = {hash, static_cast<uint32_t>(id)};
+  return slot.id;
+}
+
+std::optional<size_t> TokenIds::find(std::string_view text) const {
+  const Slot& slot = slots_[place_of(text, hash_of_token(text))];
+  return slot.id == vacant ? std::nullopt : std::optional<size_t>(slot.id);
+}
 
 TokenIds ids_of(const std::vector<Token>& tokens) {
-  TokenIds ids(tokens.size());
+  TokenIds ids(tokens);
   for (size_t id = 0; id < tokens.size(); ++id) {
     const Token& token = tokens[id];
     if (token.type == TokenType::absent) continue;
     if (token.text.size() > longest_token)
       refuse("token ", id, " has ", token.text.size(), " bytes, and the limit is ", longest_token);
-    const auto [earlier, is_new] = ids.emplace(token.text, id);
-    if (!is_new) refuse("the token ", quote(token.text), " has two ids, ", earlier->second, " and ", id);
+    if (const size_t earlier = ids.add(id); earlier != id)
+      refuse("the token ", quote(token.text), " has two ids, ", earlier, " and ", id);
   }
   return ids;
 }

@@ -4,9 +4,9 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 #include <weightport/sdk/input.hpp>
 
@@ -67,8 +67,32 @@ struct Tokenizer {
   bool strips_like_phi3 = false;
 };
 
-// Ids by text. It points into the tokens.
-using TokenIds = std::unordered_map<std::string_view, size_t>;
+// Ids by text, in a flat table: a node for each token would take most of the time that reading them does.
+class TokenIds {
+ public:
+  // At first it has none of `tokens`, which outlive it and keep their number.
+  explicit TokenIds(const std::vector<Token>& tokens);
+
+  // Gives the id that the token's text already has, or else its own.
+  size_t add(size_t id);
+
+  std::optional<size_t> find(std::string_view text) const;
+  bool contains(std::string_view text) const { return find(text).has_value(); }
+
+ private:
+  static constexpr uint32_t vacant = UINT32_MAX;
+
+  struct Slot {
+    uint32_t hash = 0;
+    uint32_t id = vacant;
+  };
+
+  // Of the slot that has the text, or where it would go.
+  size_t place_of(std::string_view text, uint32_t hash) const;
+
+  const std::vector<Token>* tokens_;
+  std::vector<Slot> slots_;
+};
 
 // Refuses a token that stands twice, on which llama.cpp aborts, and one that is too long.
 TokenIds ids_of(const std::vector<Token>& tokens);
