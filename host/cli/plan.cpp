@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include "commands.hpp"
 #include "console.hpp"
 #include "folding.hpp"
@@ -43,6 +45,8 @@ Lines needed_lines(const Json& plan) {
 
 int run(const Plan& command) {
   const Conversion conversion = conversion_of(command);
+  // Planning has freed many small blocks, among which the plan's long text would find no room.
+  malloc_trim(0);
   if (command.style.json) {
     for (const std::string& line : split(conversion.plan(), '\n')) print(line);
     return exit_success;

@@ -1,5 +1,7 @@
 #include <weightport/sdk/detail/node.hpp>
 
+#include "concat_parts.hpp"
+
 namespace weightport::sdk::detail {
 
 namespace {
@@ -44,7 +46,7 @@ void append_expression(std::string& out, const Node& node) {
   if (!has_list && !node.operands.empty()) out += R"(,"of":)";
   for (const auto& operand : node.operands) {
     if (&operand != node.operands.data()) out += ',';
-    append_expression(out, *operand);
+    append_expression(out, *as_given_to(node, operand).node());
   }
   out += has_list ? "]}" : "}";
 }

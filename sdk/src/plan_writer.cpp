@@ -1,7 +1,10 @@
 #include "plan_writer.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "config/values.hpp"
@@ -70,7 +73,7 @@ Json all_but_tensors(const Plan& plan, const std::vector<const Output*>& outputs
 
 }  // namespace
 
-std::string PlanWriter::text_of(const Plan& plan, const Input& input) {
+std::string PlanWriter::text_of(Plan plan, const Input& input) {
   std::vector<const Output*> outputs;
   for (const Output& output : plan.tensors) outputs.push_back(&output);
   std::stable_sort(outputs.begin(), outputs.end(),
@@ -82,14 +85,24 @@ std::string PlanWriter::text_of(const Plan& plan, const Input& input) {
   if (plan.config) add_config(*plan.config, plan.config->file_, plan, head);
   if (!plan.needs.empty()) return json_text(head);
 
+  const std::string dropped_entries = dropped(plan.tensors, input);
+
   // The tensors are written as text, since a tree of them would take far longer.
   std::string out = json_text(head);
   out.back() = ',';
-  for (const auto& [key, typed] : plan.typed_metadata) {
+  for (auto& [key, typed] : plan.typed_metadata) {
     out += key == plan.typed_metadata.begin()->first ? R"("typed_metadata":{)" : ",";
     out += sentence(json_string(key), R"(:{"type":)", json_string(typed.type), R"(,"value":)");
-    out.append(json_text(typed.value)) += '}';
+    // A vocabulary takes several times as much memory as its text.
+    out.append(json_text(std::exchange(typed.value, {}))) += '}';
   }
+  // Its many small blocks are free now, but a long text finds no room among them.
+  if (out.size() > 1'000'000) malloc_trim(0);
+  // A text that grows is held twice.
+  constexpr size_t room_for_a_term = 80;
+  size_t room = out.size() + dropped_entries.size();
+  for (const Output* output : outputs) room += room_for_a_term * (1 + output->second.node()->terms);
+  out.reserve(room);
   out += plan.typed_metadata.empty() ? R"("tensors":[)" : R"(},"tensors":[)";
   for (const Output* output : outputs) {
     out.append(output == outputs.front() ? "" : ",").append(R"({"name":)").append(json_string(output->first));
@@ -97,7 +110,7 @@ std::string PlanWriter::text_of(const Plan& plan, const Input& input) {
     append_expression(out, *output->second.node());
     out += '}';
   }
-  out.append(R"(],"dropped":[)").append(dropped(plan.tensors, input)) += "]}";
+  out.append(R"(],"dropped":[)").append(dropped_entries) += "]}";
   return out;
 }
 

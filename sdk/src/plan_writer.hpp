@@ -10,7 +10,7 @@ inline constexpr const char* stray_advice = ". --drop PATTERN leaves out what is
 
 struct PlanWriter {
   // The plan as JSON. Refuses an input that it neither uses nor drops.
-  static std::string text_of(const Plan& plan, const Input& input);
+  static std::string text_of(Plan plan, const Input& input);
   static std::string text_of(const Merge& merge, const Input& adapter);
 
  private:

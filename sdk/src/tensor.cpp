@@ -1,4 +1,7 @@
+#include <span>
 #include <weightport/sdk/arithmetic.hpp>
+
+#include "concat_parts.hpp"
 
 namespace weightport::sdk {
 
@@ -34,10 +37,30 @@ void check_joinable(const Tensor& first, const Tensor& next, size_t axis) {
   }
 }
 
-}  // namespace
-}  // namespace detail
+bool only_adds_leading_axis(const Node& node) {
+  return node.op == "reshape" && !node.shape.empty() && node.shape.front() == 1 &&
+         std::ranges::equal(std::span(node.shape).subspan(1), node.operands.front()->shape);
+}
 
-namespace detail {
+bool lacks_leading_axis(const Node& node, const Node& operand) {
+  return node.op == "concat" && operand.shape.size() < node.shape.size();
+}
+
+}  // namespace
+
+Tensor as_given_to(const Node& node, const std::shared_ptr<const Node>& operand) {
+  return lacks_leading_axis(node, *operand) ? as_stack_of_one(Tensor(operand)) : Tensor(operand);
+}
+
+int64_t length_in(const Node& concat, const Node& operand) {
+  return lacks_leading_axis(concat, operand) ? 1 : operand.shape[concat.axis];
+}
+
+Tensor as_stack_of_one(const Tensor& tensor) {
+  Shape shape = tensor.shape();
+  shape.insert(shape.begin(), 1);
+  return reshape(tensor, shape);
+}
 
 Tensor source(std::string name, std::string dtype, Shape shape) {
   Node node;
@@ -85,9 +108,10 @@ Tensor slice(const Tensor& tensor, size_t axis, int64_t start, int64_t stop) {
     int64_t offset = 0;
     for (const auto& part : inner.operands) {
       const int64_t from = std::max<int64_t>(start - offset, 0);
-      const int64_t to = std::min(stop - offset, part->shape[axis]);
-      if (from < to) overlaps.push_back(slice(Tensor(part), axis, from, to));
-      offset += part->shape[axis];
+      const int64_t length = detail::length_in(inner, *part);
+      const int64_t to = std::min(stop - offset, length);
+      if (from < to) overlaps.push_back(slice(detail::as_given_to(inner, part), axis, from, to));
+      offset += length;
     }
     return concat(overlaps, axis);
   }
@@ -116,6 +140,11 @@ Tensor concat(const std::vector<Tensor>& tensors, size_t axis) {
   }
   if (node.operands.size() == 1) return Tensor(node.operands.front());
   node.shape[axis] = length;
+  for (auto& part : node.operands) {
+    if (axis != 0 || !detail::only_adds_leading_axis(*part)) continue;
+    part = std::shared_ptr(part->operands.front());
+    ++node.terms;  // it is written with its reshape
+  }
   return Tensor(std::move(node));
 }
 

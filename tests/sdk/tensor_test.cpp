@@ -81,6 +81,21 @@ TEST(Tensor, AnOperationAndItsInverseLeaveNoTrace) {
   }
 }
 
+TEST(Tensor, AStackIsWrittenAndCutAsTheReshapesThatItWasGiven) {
+  const Tensors tensors = sample_of({{"a", {2, 3}}, {"b", {2, 3}}, {"c", {2, 2, 3}}}).tensors;
+  const Tensor a = reshape(tensors.require("a"), {1, 2, 3});
+  const Tensor b = reshape(tensors.require("b"), {1, 2, 3});
+  const Tensor c = tensors.require("c");
+  const Tensor stack = concat({a, c, b});
+  const auto json = [](const Tensor& tensor) { return detail::expression_json(*tensor.node()); };
+  EXPECT_EQ(json(stack)["inputs"], Json::array({json(a), json(c), json(b)}));
+  EXPECT_EQ(stack.node()->terms, 6);
+  EXPECT_EQ(json(slice(stack, 0, 0, 1)), json(a));
+  EXPECT_EQ(json(slice(stack, 0, 2, 4))["inputs"], Json::array({json(slice(c, 0, 1, 2)), json(b)}));
+  EXPECT_EQ(reshape(slice(stack, 0, 3, 4), {2, 3}).node(), tensors.require("b").node());
+  EXPECT_EQ(kit::origin_of(stack, {3, 1, 2}), (kit::Origin{"b", {1, 2}}));
+}
+
 TEST(Tensor, TheShapeAndDtypeOfATemporaryOutliveIt) {
   const Shape& shape = fill("BF16", {4, 6}).shape();
   const std::string& dtype = fill("BF16", {4, 6}).dtype();

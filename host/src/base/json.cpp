@@ -221,6 +221,9 @@ class ValueBuilder {
 // `controls` counts those in a row so far.
 void check_white_space(std::string_view text, std::string_view what, std::size_t& controls) {
   constexpr std::size_t most_in_a_row = 1'000'000;
+  // No run in a short text is too long, but its last one may go on in the next.
+  const std::size_t last_quote = text.rfind('"');
+  if (controls + text.size() <= most_in_a_row && last_quote != text.npos) text.remove_prefix(last_quote);
   for (const char next : text) {
     controls = next == '"' ? 0 : controls + (static_cast<unsigned char>(next) < ' ' ? 1 : 0);
     if (controls > most_in_a_row) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "conventions/scaled_fp8.hpp"
 #include "conventions/tensor_names.hpp"
@@ -184,8 +185,9 @@ class HopPlanner {
     try {
       const Scope scope{
           .runner = [&](const std::string& /*named*/) { return runner_of(&plugin, plugin.name); }};
-      Plan plan =
-          read_with_base(planning_, plan_json(reply, "its plan", Failure::plugin), model_, inputs, scope);
+      // The text is freed before the plan is built.
+      const Json json = plan_json(std::exchange(reply, {}), "its plan", Failure::plugin);
+      Plan plan = read_with_base(planning_, json, model_, inputs, scope);
       plan.route = {.source = hop.source, .target = hop.target};
       was_extension_ = plugin_of_layout(*planning_.registry, plugin.family(), hop.target) != &plugin;
       return plan;

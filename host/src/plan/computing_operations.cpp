@@ -172,7 +172,11 @@ struct Matmul final : Operation {
 struct ScaleTiles final : Operation {
   SharedShape tile;
 
-  ScaleTiles(Fields& fields, Expression& node) : tile(fields.integers("tile")) {
+  explicit ScaleTiles(SharedShape size) : tile(std::move(size)) {}
+
+  // A model has one size of tile, so its weights share one operation.
+  static std::shared_ptr<const Operation> read(Fields& fields, Expression& node, const Scope& /*scope*/) {
+    const Shape tile = fields.integers("tile");
     require_operands(node, 2);
     std::ranges::for_each(node.operands, require_floating);
     const Shape& scales = node.operands[1].shape;
@@ -185,6 +189,9 @@ struct ScaleTiles final : Operation {
            shape_text(tile), shape_text(node.shape));
     }
     node.dtype = DType::f32;
+    thread_local std::shared_ptr<const ScaleTiles> latest;
+    if (!latest || latest->tile != tile) latest = std::make_shared<const ScaleTiles>(tile);
+    return latest;
   }
   std::string_view name() const override { return "scale_tiles"; }
   std::string arguments(const Expression& /*node*/) const override {
@@ -329,7 +336,7 @@ std::span<const OperationKind> computing_operations() {
       OperationKind{"sqrt", Operands::one, read_as<Sqrt>},
       OperationKind{"sum", Operands::one, read_as<Sum>},
       OperationKind{"matmul", Operands::list, read_as<Matmul>},
-      OperationKind{"scale_tiles", Operands::list, read_as<ScaleTiles>},
+      OperationKind{"scale_tiles", Operands::list, ScaleTiles::read},
       OperationKind{"quantize", Operands::one, read_as<Quantize>},
       OperationKind{"dequantize", Operands::one, read_as<Dequantize>},
       OperationKind{"pack_mxfp4", Operands::list, read_as<PackMxfp4>},

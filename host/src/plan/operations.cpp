@@ -180,12 +180,15 @@ struct Permute final : Operation {
 };
 
 struct Reshape final : Operation {
-  Reshape(Fields& fields, Expression& node) {
+  // The node holds its only argument, so one serves all.
+  static std::shared_ptr<const Operation> read(Fields& fields, Expression& node, const Scope& /*scope*/) {
     const Shape shape = fields.integers("shape");
     if (element_count(shape) != element_count(node.shape)) {
       fail(Failure::bad_plan, "{} cannot be reshaped to {}", shape_text(node.shape), shape_text(shape));
     }
     node.shape = shape;
+    static const auto operation = std::make_shared<const Reshape>();
+    return operation;
   }
   std::string_view name() const override { return "reshape"; }
   std::string arguments(const Expression& node) const override {
@@ -313,7 +316,7 @@ constexpr std::array operation_kinds{
     OperationKind{"slice", Operands::one, read_as<Slice>},
     OperationKind{"concat", Operands::list, read_as<Concat>},
     OperationKind{"permute", Operands::one, read_as<Permute>},
-    OperationKind{"reshape", Operands::one, read_as<Reshape>},
+    OperationKind{"reshape", Operands::one, Reshape::read},
     OperationKind{"fill", Operands::none, read_as<Fill>},
     OperationKind{"cast", Operands::one, read_as<Cast>},
     OperationKind{"resize", Operands::one, read_as<Resize>},

@@ -1,5 +1,7 @@
 #include <weightport/sdk/kit/origin.hpp>
 
+#include "concat_parts.hpp"
+
 namespace weightport::sdk {
 
 namespace detail {
@@ -27,10 +29,10 @@ std::optional<kit::Origin> trace(const Node& node, Shape index) {
   if (node.fields) return std::nullopt;
   if (node.op == "concat") {
     size_t part = 0;
-    while (index[node.axis] >= node.operands[part]->shape[node.axis]) {
-      index[node.axis] -= node.operands[part++]->shape[node.axis];
+    while (index[node.axis] >= length_in(node, *node.operands[part])) {
+      index[node.axis] -= length_in(node, *node.operands[part++]);
     }
-    return trace(*node.operands[part], std::move(index));
+    return trace(*as_given_to(node, node.operands[part]).node(), std::move(index));
   }
   const Node& operand = *node.operands.front();
   Shape inner = index;

@@ -15,15 +15,13 @@ Matching::Matching(const Table& table, Side side, const Tensors& tensors, const 
                    const Sizes& earlier)
     : table_(table), side_(side), variants_(given.variants), instances_(table.size()), sizes_(given.sizes) {
   for (const Named& named : tensors) tensors_.push_back(&named);
-  const std::vector<Hit> hits = find_hits();
-  choose_variants(hits);
-  const std::vector<std::string> strays = claim(hits);
-  check_stack_heights(hits);
-  check_names(strays);
+  check_names(place_tensors());
   fit_stack_counts();
-  std::vector<Check> early;
+  std::vector<Check> early = shape_checks();
   std::vector<Check> late;
-  for (const Check& check : shape_checks()) (has_a_last_value(*check.shape) ? late : early).push_back(check);
+  const auto is_late = [](const Check& check) { return has_a_last_value(*check.shape); };
+  std::ranges::copy_if(early, std::back_inserter(late), is_late);
+  std::erase_if(early, is_late);
   std::vector<Check> waiting = fit_shapes(std::move(early));
   waiting.insert(waiting.end(), late.begin(), late.end());
   waiting = fit_shapes(std::move(waiting));
@@ -32,6 +30,20 @@ Matching::Matching(const Table& table, Side side, const Tensors& tensors, const 
     throw UnknownSize("no tensor tells the symbols in the shape of " + quote(untold.front().tensor->name()));
   }
   fit_stack_counts();  // again, for a count of several symbols
+}
+
+std::vector<std::string> Matching::place_tensors() {
+  const std::vector<Hit> hits = find_hits();
+  choose_variants(hits);
+  std::vector<std::string> strays = claim(hits);
+  check_stack_heights(hits);
+  return strays;
+}
+
+void Matching::forget_written_instances() {
+  for (size_t i = 0; i < table_.size(); ++i) {
+    if (!table_[i].statement.never_written) instances_[i].clear();
+  }
 }
 
 std::map<std::string, int64_t> Matching::counts() const {
@@ -96,6 +108,7 @@ void Matching::find_hits_of(size_t rule, size_t member, size_t piece, std::vecto
 
 std::vector<Matching::Hit> Matching::find_hits() const {
   std::vector<Hit> hits;
+  hits.reserve(tensors_.size());
   for (const bool subtrees : {false, true}) {
     for (size_t rule = 0; rule < table_.size(); ++rule) {
       if (table_[rule].has_rest != subtrees) continue;
@@ -324,6 +337,7 @@ void Matching::check_names(const std::vector<std::string>& strays) const {
 
 std::vector<Matching::Check> Matching::shape_checks() const {
   std::vector<Check> checks;
+  checks.reserve(tensors_.size() + slices_.size());
   for (size_t i = 0; i < table_.size(); ++i) {
     for (const auto& [place, instance] : instances_[i]) {
       for (size_t member = 0; member < instance.size(); ++member) {

@@ -43,6 +43,9 @@ class Matching {
   const Sizes& sizes() const { return sizes_; }
   const std::map<Place, Instance>& instances(size_t rule) const { return instances_[rule]; }
 
+  // Frees the instances of all rules but those that are never written.
+  void forget_written_instances();
+
   // By the index's name, after those around it with their values: "n", "s=2,b".
   std::map<std::string, int64_t> counts() const;
 
@@ -87,6 +90,9 @@ class Matching {
 
   // Gives each tensor to its first active rule, and returns the names of those that have none.
   std::vector<std::string> claim(const std::vector<Hit>& hits);
+
+  // Settles the variants and claims the tensors. Returns the names of the strays.
+  std::vector<std::string> place_tensors();
 
   // False if another tensor has that place.
   bool assign(const Hit& hit, const Place& place, const Named* named);

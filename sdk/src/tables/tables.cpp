@@ -118,11 +118,13 @@ Model Tables::read(const Input& input, const Tensors& tensors, const Given& give
   }
   const Tensors& stated = tidied ? *tidied : tensors;
 
-  const detail::Matching matching(table, side, stated, given);
+  detail::Matching matching(table, side, stated, given);
   facts.sizes = matching.sizes();
   facts.counts = matching.counts();
   facts.given = {matching.variants(), given.sizes};
   facts.slices = matching.slices();
+  // The hub's tensors keep their names, and their copy takes this room.
+  if (side == detail::hub_side) matching.forget_written_instances();
   detail::Translator translator(matching, input, source == target ? &facts.set_aside : nullptr, facts.slices);
   Model model;
   model.tensors = side == detail::hub_side ? translator.normalise_hub(stated) : translator.translate(stated);

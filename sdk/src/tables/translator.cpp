@@ -1,5 +1,7 @@
 #include "tables/translator.hpp"
 
+#include "concat_parts.hpp"
+
 namespace weightport::sdk::detail {
 
 Translator::Translator(const Matching& matching, const Input& input, SetAside* set_aside, size_t slices)
@@ -24,7 +26,9 @@ Tensors Translator::translate(const Tensors& tensors) {
         refuse(quote(name), " needs ", stack.height, " tensors such as ", quote(stack.slices.front().name()),
                ", but there are ", stack.slices.size());
       }
-      add(out, name, concat(stack.slices));
+      std::vector<Tensor> parts;
+      std::ranges::transform(stack.slices, std::back_inserter(parts), as_stack_of_one);
+      add(out, name, concat(parts));
     }
   }
   if (set_aside_ != nullptr && to_ == layout_side) {
@@ -176,11 +180,9 @@ void Translator::leave_out_zeros(const Site& site, size_t index, const Tensor& p
 }
 
 void Translator::add_to_stack(const Site& site, const std::string& name, const Tensor& tensor) {
-  Shape shape = tensor.shape();
-  shape.insert(shape.begin(), 1);
   Stack& stack = stacks_[name];
   stack.height = matching_.count(site.rule, site.place, site.rule.stacking.value().index);
-  stack.slices.push_back(reshape(tensor, shape));
+  stack.slices.push_back(tensor);
 }
 
 void Translator::translate(const Site& site, const std::vector<const Named*>& found, Tensors& out) {
