@@ -74,7 +74,8 @@ Shape integers_of(Value sequence, std::string_view what) {
   return integers;
 }
 
-Tensor strided_tensor(DType dtype, Shape shape, Shape strides, StoragePtr storage, std::uint64_t offset) {
+Tensor strided_tensor(DType dtype, const Shape& shape, Shape strides, StoragePtr storage,
+                      std::uint64_t offset) {
   const bool empty = element_count(shape) == 0;
   std::int64_t row_major = 1;
   for (std::size_t axis = std::min(shape.size(), strides.size()); axis-- > 0;) {
@@ -86,20 +87,17 @@ Tensor strided_tensor(DType dtype, Shape shape, Shape strides, StoragePtr storag
     fail(Failure::damaged, "with shape {} and strides {} it ends at byte {} of a storage that has {}",
          shape_text(shape), shape_text(strides), offset + reach, storage->size());
   }
-  return {{.dtype = dtype, .shape = std::move(shape)},
-          std::move(strides),
-          std::move(storage),
-          empty ? 0 : offset};
+  return {{.dtype = dtype, .shape = shape}, strides, std::move(storage), empty ? 0 : offset};
 }
 
-Tensor dense_tensor(DType dtype, Shape shape, StoragePtr storage, Order order) {
+Tensor dense_tensor(DType dtype, const Shape& shape, StoragePtr storage, Order order) {
   if (const std::uint64_t needed = byte_size(dtype, shape); needed != storage->size()) {
     fail(Failure::damaged, "{} {} takes {} bytes, but {} were saved", name_of(dtype), shape_text(shape),
          needed, storage->size());
   }
   Shape strides = row_major_strides(order == Order::row_major ? shape : Shape(shape.rbegin(), shape.rend()));
   if (order == Order::column_major) std::ranges::reverse(strides);
-  return strided_tensor(dtype, std::move(shape), std::move(strides), std::move(storage), 0);
+  return strided_tensor(dtype, shape, std::move(strides), std::move(storage), 0);
 }
 
 }  // namespace weightport

@@ -31,11 +31,12 @@ bool is_code_of_non_numbers(std::string_view numpy_code);
 Shape integers_of(Value sequence, std::string_view what);
 
 // A nameless tensor, checked against its storage. Strides that never apply are set to row-major ones.
-Tensor strided_tensor(DType dtype, Shape shape, Shape strides, StoragePtr storage, std::uint64_t offset);
+Tensor strided_tensor(DType dtype, const Shape& shape, Shape strides, StoragePtr storage,
+                      std::uint64_t offset);
 
 enum class Order : std::uint8_t { row_major, column_major };
 
 // A nameless tensor that fills its storage exactly.
-Tensor dense_tensor(DType dtype, Shape shape, StoragePtr storage, Order order = Order::row_major);
+Tensor dense_tensor(DType dtype, const Shape& shape, StoragePtr storage, Order order = Order::row_major);
 
 }  // namespace weightport

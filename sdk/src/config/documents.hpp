@@ -41,6 +41,7 @@ bool read_timm_document(const ConfigColumn& column, Document& document);
 
 // Where a file of timm's has its labels and says how images are prepared. Older ones are flat.
 const Json& timm_pretrained(const Json& file);
+const Json& timm_pretrained(Json&& file) = delete;
 
 // Those of which no column that reads the same file has heard.
 std::vector<std::string> unknown_keys(const ConfigTable& table, const Document& document);

@@ -12,6 +12,8 @@
 namespace weightport::sdk {
 namespace {
 
+bool is_empty_text(const Json& value) { return value.is_string() && value.get<std::string>().empty(); }
+
 // clang-format off
 constexpr std::array common_timm_arguments{
     // What the tensors show, and a file may have kept from before a fine-tune.
@@ -89,7 +91,7 @@ Json detail::timm_training_run(const Input& input) {
               {"model_args", member(arguments, "model_kwargs")},
               {"global_pool", member(arguments, "gp")}};
   for (const char* key : {"mean", "std", "interpolation", "crop_pct", "crop_mode", "input_size"}) {
-    if (member(arguments, key) != "") run[key] = member(arguments, key);
+    if (!is_empty_text(member(arguments, key))) run[key] = member(arguments, key);
   }
   if (const Json& side = member(arguments, "img_size");
       member(run, "input_size").is_null() && !side.is_null())
@@ -132,7 +134,8 @@ bool detail::read_timm_document(const ConfigColumn& column, Document& document) 
     refuse(document.name, " has model_args = ", abridged(arguments), ", but an object was expected");
   }
   // With neither pooling nor a head, it gives the features that every layout's model has.
-  if (member(values, "global_pool") == "" && member(file, "num_classes") == 0) values.erase("global_pool");
+  if (is_empty_text(member(values, "global_pool")) && member(file, "num_classes") == 0)
+    values.erase("global_pool");
 
   document.values = Json::object();
   for (const auto& [key, value] : values.items()) {

@@ -27,7 +27,7 @@ struct RowFacts {
   std::vector<Fact> by{};      // by which the row's `value` and `assumed` are looked up
 };
 
-Dim read_row_size(const Json& size, const RuleReader& rules);
+Dim read_row_size(const Json& json, const RuleReader& rules);
 
 // `row` has the fields that need no model.
 RowFacts read_facts(Fields& fields, const RuleReader& rules, const ConfigRow& row);

@@ -41,7 +41,9 @@ Spelling read_spelling(Fields& layout, const std::vector<std::string>& model_typ
     for (const std::string& type : model_types) spelling.base_prefixes.push_back(type + ".");
   }
   for (const Json& pair : layout.list("read_as", longest_list)) {
-    const auto is_part = [](const Json& part) { return part.is_string() && part != ""; };
+    const auto is_part = [](const Json& part) {
+      return part.is_string() && !part.get<std::string>().empty();
+    };
     if (!pair.is_array() || pair.size() != 2 || !std::ranges::all_of(pair, is_part))
       misuse("each of 'read_as' is a part of a name and what it stands for");
     const auto& [part, with] =

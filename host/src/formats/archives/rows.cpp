@@ -76,9 +76,9 @@ Place unpack_zip(const Place& archive) {
     }
     std::string name = entry.name;
     std::ranges::replace(name, '\\', '/');  // as Windows PowerShell writes
-    if (name.ends_with('/')) {
-      members->add_folder(name);
-    } else if (entry.is_link) {
+    // A folder is known by its files. Python spells its own entry in another encoding than theirs.
+    if (name.ends_with('/')) continue;
+    if (entry.is_link) {
       members->add_symbolic_link(
           name,
           read_bytes(*zip->open(entry), 0, std::min<std::uint64_t>(entry.size, longest_member_name + 1)));

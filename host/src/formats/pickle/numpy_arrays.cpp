@@ -136,7 +136,7 @@ Tensor numpy_tensor(const Node& array, const std::string& file_name) {
   Shape shape = fields->shape ? integers_of(*fields->shape, "shape") : Shape();
   StoragePtr bytes = pickled_bytes(fields->bytes, byte_size(dtype, shape), file_name);
 
-  Tensor tensor = dense_tensor(dtype, std::move(shape), std::move(bytes), fields->order);
+  Tensor tensor = dense_tensor(dtype, shape, std::move(bytes), fields->order);
   if (description.state[1].text() == ">") tensor.storage = byte_swapped(tensor.storage, dtype);
   return fields->axes.is_none() ? tensor : permuted(tensor, integers_of(fields->axes, "order of axes"));
 }
