@@ -36,8 +36,8 @@ inline std::string table_name(bool is_sine, int64_t block) {
 // Each half is stated for one side of the grid, which keeps the plan short.
 inline Tensor rope_table(const Rope& rope, bool is_sine) {
   const int64_t half = rope.head / 2;
-  std::vector<float> values;
-  for (int64_t i = 0; i < rope.grid * half; ++i) values.push_back(rope.value(is_sine, i / half, i % half));
+  std::vector<float> values(rope.grid * half);
+  for (int64_t i = 0; i < rope.grid * half; ++i) values[i] = rope.value(is_sine, i / half, i % half);
   const Tensor side = literal(values, {rope.grid, 1, half});
   const Tensor by_row =
       multiply(side, literal(std::vector<float>(static_cast<size_t>(rope.grid), 1), {1, rope.grid, 1}));

@@ -93,6 +93,7 @@ SPECIAL_CASES = {
     ("convert", "--out-dir"): (["absent.npz", "b.npz"], {}),
     ("convert", "--inexact"): (["relu", "out.npz"], {"--target": "original"}),
     ("average", "--inexact"): (["relu", "relu", "out.npz"], {"--target": "original"}),
+    ("average", "--dequantize"): (["mlx", "mlx", "out.npz"], {}),
     ("average", "--family"): (ARGUMENTS["average"], {"--target": "original"}),
     ("average", "--source"): (ARGUMENTS["average"], {"--target": "original"}),
     ("plan", "--inexact"): (["relu"], {"--target": "original"}),
@@ -202,6 +203,10 @@ def inputs(tmp_path_factory, dinov2):
         np.savez("ported.npz", **{f"port.{name}": array.T.copy() for name, array in dinov2.items()})
         np.savez("delta.npz", **{"norm.diff": dinov2["norm.weight"]})
         np.savez("notenet.npz", **{name: np.ones(shape, "float32") for name, shape in NOTENET_SHAPES.items()})
+        Path("mlx").mkdir()
+        groups = dict.fromkeys(["fc.scales", "fc.biases"], np.ones((2, 1), "float32"))
+        np.savez("mlx/model.npz", **groups, **{"fc.weight": np.ones((2, 4), "uint32")})
+        Path("mlx/config.json").write_text('{"quantization": {"group_size": 32, "bits": 4}}')
         Path("recipes").mkdir()
         shutil.copy(NOTENET, "recipes")
         assert by_command_line("convert", ["a.npz", "converted.npz"], {})[0] is True
