@@ -32,9 +32,7 @@ void Configuration::size(const char* key, const sdk::Dim& size, const char* sett
 
 void Configuration::value(const char* key, const Json& value) {
   table.rows.push_back({.keys = {key, ""}, .value = value});
-  if (!value.is_null()) return;
-  column().constants[key] = nullptr;
-  absent_.emplace_back(key);
+  if (value.is_null()) absent_.emplace_back(key);
 }
 
 void Configuration::usual(const char* key, const Json& value) { column().exclusive[key] = value; }
@@ -95,11 +93,13 @@ void Configuration::check_rotary_axes() const {
 }
 
 sdk::Config Configuration::config() const {
+  sdk::ConfigTable whole = table;
   for (const std::string& key : absent_) {
     if (!stated(key).is_null()) sdk::refuse(key, " is stated, but the model has no tensors for it");
+    // Only now, since what an input says of a constant is not read.
+    whole.columns.front().constants[key] = nullptr;
   }
   if (!rotary_key_.empty()) check_rotary_axes();
-  sdk::ConfigTable whole = table;
   if (derives_head_size_) {
     const Json count = stated("heads");
     const int64_t heads = count.is_null() ? released_heads_ : count.get<int64_t>();
