@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness import Bench, print_head
 from sparse import write_mixture_of_experts
@@ -84,5 +84,5 @@ def commands(bench: Bench) -> None:
         source = bench.folder / "mixture"
         count = write_mixture_of_experts(source, shards=160, tokens=tokens)
         name = f"`plan`, DeepSeek-V3 to GGUF, sparse: {count:,} tensors, {tokens:,} tokens"
-        bench.alone(name, "plan", source, "--target=gguf")
+        replace(bench, earlier=None).alone(name, "plan", source, "--target=gguf")  # Release 1 has no GGUF.
         shutil.rmtree(source)
