@@ -1,6 +1,16 @@
 # An installation can be moved: bin/, lib/ and lib/weightport/ find each other by relative paths.
 include(CMakePackageConfigHelpers)
 
+# INSTALL_RPATH_USE_LINK_PATH passes over libraries inside the project, where ./dev puts them.
+set(folders_inside "")
+foreach(library IN ITEMS "${Deflate_LIBRARY}" "${Zstd_LIBRARY}" "${LibTorch_CPU_LIBRARY}")
+  cmake_path(IS_PREFIX CMAKE_SOURCE_DIR "${library}" is_inside)
+  if(is_inside)
+    cmake_path(GET library PARENT_PATH folder)
+    list(APPEND folders_inside "${folder}")
+  endif()
+endforeach()
+
 # weightport_install(TARGET DESTINATION [install(TARGETS) arguments]): does nothing for a part left out.
 function(weightport_install target destination)
   if(NOT TARGET ${target})
@@ -9,7 +19,9 @@ function(weightport_install target destination)
   file(RELATIVE_PATH way_to_lib "/${destination}" /lib)
   # Libraries from outside the system's folders, such as a conda environment's, are used where they are.
   set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${way_to_lib}")
+  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${way_to_lib}" ${folders_inside})
+  # CMake would pad a build's own search path with empty entries, which mean the working directory.
+  set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS ${target} ${ARGN} DESTINATION ${destination})
 endfunction()
 

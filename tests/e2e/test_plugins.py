@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from program import contents, listing, wait_for
+from program import Program, contents, listing, wait_for
 from samples import dinov2, holds, random_tensors, save
 
 
@@ -64,6 +64,15 @@ def test_the_order_of_places(weightport, toy):
 def test_the_working_directory_is_never_searched(weightport, toy):
     toy("good", ".")
     assert listed(weightport.with_env(WEIGHTPORT_PLUGIN_PATH=":"), "good") == []
+
+
+def test_no_library_comes_from_the_working_directory(weightport):
+    for name in ("libz.so.1", "libstdc++.so.6", "libc.so.6"):
+        Path(name).write_text("came with a model")
+    assert "left" in weightport("inspect", "toy.safetensors")
+    for helper in ("weightport-compute", "weightport-fetch"):
+        done = Program(weightport.path.parents[1] / "lib/weightport" / helper).run()
+        assert "shared libraries" not in done.stderr
 
 
 def test_a_folder_of_plugins_that_is_not_there(weightport):
