@@ -61,9 +61,13 @@ HWY_INLINE void copy_square(const std::byte* from, const std::int64_t* from_rows
 constexpr std::size_t cache_line = 64;
 
 // Whether the rows of the destination start on cache lines, and lie further apart than a core's cache holds.
-// Fetching each line only to overwrite it would then take most of the time.
+// On Intel's processors, fetching each line only to overwrite it would then take most of the time. AMD's
+// shared cache is fast enough that passing it by is a loss.
 inline bool should_bypass_cache(const std::byte* to, std::span<const std::int64_t> to_rows,
                                 std::size_t size) {
+#if HWY_ARCH_X86
+  if (!__builtin_cpu_is("intel")) return false;
+#endif
   constexpr std::size_t cached_bytes = 1 << 20;
   std::size_t offsets = reinterpret_cast<std::uintptr_t>(to);
   for (const std::int64_t row : to_rows) offsets |= row * size;
