@@ -95,14 +95,7 @@ bool has_non_zero(DType dtype, std::span<const std::byte> values) {
 }
 
 bool has_non_finite(DType dtype, std::span<const std::byte> values) {
-  if (!is_floating(dtype) && dtype != DType::c64) return false;
-  return with_type(dtype, [&]<class Type>(Type) {
-    using Bits = typename Type::Bits;
-    unsigned found = 0;
-    for (std::size_t i = 0; i < values.size() / sizeof(Bits); ++i)
-      found |= non_finite<Type>(load<Bits>(values.data(), i));
-    return found != 0;
-  });
+  return (is_floating(dtype) || dtype == DType::c64) && !best_kernels().all_finite(dtype, values);
 }
 
 }  // namespace weightport

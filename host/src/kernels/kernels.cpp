@@ -41,7 +41,8 @@ HWY_BEFORE_NAMESPACE();
 namespace weightport::HWY_NAMESPACE {
 
 constexpr Kernels kernels{
-    HWY_STR(HWY_NAMESPACE), widen, narrow, transpose, sum_hashes, combine, multiply, encode, encode_affine};
+    HWY_STR(HWY_NAMESPACE), widen, narrow, all_finite, transpose, sum_hashes, combine, multiply, encode,
+    encode_affine};
 
 }  // namespace weightport::HWY_NAMESPACE
 

@@ -68,6 +68,7 @@ struct Kernels {
   // From any floating-point type to F32, and from that to F64, F16 or BF16. Whether every result is finite.
   bool (*widen)(DType from, const std::byte* in, std::byte* out, std::size_t count);
   bool (*narrow)(DType to, const std::byte* in, std::byte* out, std::size_t count);
+  bool (*all_finite)(DType dtype, std::span<const std::byte> values);
 
   void (*transpose)(std::size_t element_size, const std::byte* from, std::byte* to,
                     const Transposition& rows);

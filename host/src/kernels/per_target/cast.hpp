@@ -65,4 +65,17 @@ inline bool narrow(DType to, const std::byte* in, std::byte* out, std::size_t co
   return float_types::with_wide_type(to, []<class To>(To) { return &cast_each<F32, To>; })(in, out, count);
 }
 
+template <class Type>
+[[gnu::flatten]] bool each_is_finite(std::span<const std::byte> values) {
+  using Bits = typename Type::Bits;
+  unsigned found = 0;
+  for (std::size_t i = 0; i < values.size() / sizeof(Bits); ++i)
+    found |= float_types::non_finite<Type>(float_types::load<Bits>(values.data(), i));
+  return found == 0;
+}
+
+inline bool all_finite(DType dtype, std::span<const std::byte> values) {
+  return float_types::with_type(dtype, []<class Type>(Type) { return &each_is_finite<Type>; })(values);
+}
+
 }  // namespace weightport::HWY_NAMESPACE
