@@ -33,11 +33,19 @@ class NameEditor {
   };
 
   NameEditor(const Model& model, const Selection& edits)
-      : edits_(edits),
-        folder_(model.selection.path.empty() ? "" : model.selection.path + "/"),
+      : folder_(model.selection.path.empty() ? "" : model.selection.path + "/"),
         prefix_(model.selection.prefix),
         wrapper_(training_prefix(model.weights.tensors)),
-        has_parts_(model.weights.parts > 0) {}
+        has_parts_(model.weights.parts > 0) {
+    for (const std::string& rule : edits.rename) {
+      auto [from, to] = sides_of(rule);
+      if (from.starts_with(folder_)) {
+        from.remove_prefix(folder_.size());
+        if (to.starts_with(folder_)) to.remove_prefix(folder_.size());
+      }
+      rules_.push_back({&rule, from, to});
+    }
+  }
 
   bool drops(const std::string& pattern, const std::string& name) const {
     const std::string plain = name.substr(lead_of(name));
@@ -50,32 +58,32 @@ class NameEditor {
 
   // By the first rule that matches, so that two names can be swapped.
   Renamed renamed(const std::string& name) const {
-    for (const std::string& rule : edits_.rename) {
-      auto [from, to] = sides_of(rule);
-      if (from.starts_with(folder_)) {
-        from.remove_prefix(folder_.size());
-        if (to.starts_with(folder_)) to.remove_prefix(folder_.size());
-      }
+    for (const auto& [rule, from, to] : rules_) {
       for (const std::size_t lead : {has_parts_ ? lead_of(name) : 0, lead_of(name)}) {
         if (const auto rest = with_start_replaced(from, to, std::string_view(name).substr(lead)))
-          return {name.substr(0, lead) + *rest, &rule};
+          return {name.substr(0, lead) + *rest, rule};
       }
     }
     return {name};
   }
 
  private:
+  struct Rule {
+    const std::string* text;
+    std::string_view from, to;  // within the model's own folder
+  };
+
   // The length of a model-parallel part's "part.K.", or of the training wrappers that every name has.
   std::size_t lead_of(const std::string& name) const {
     if (has_parts_) return name.find('.', name.find('.') + 1) + 1;
     return name.starts_with(wrapper_) ? wrapper_.size() : 0;
   }
 
-  const Selection& edits_;
   std::string folder_;
   std::string prefix_;
   std::string wrapper_;
   bool has_parts_;
+  std::vector<Rule> rules_;
 };
 
 struct IdleEdits {

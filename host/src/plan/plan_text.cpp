@@ -77,14 +77,15 @@ Json all_but_tensors(const Plan& plan) {
   return json;
 }
 
-std::string source_fields(const Plan& plan, const Tensor& tensor) {
+std::string source_fields(const Plan& plan, std::span<const std::pair<std::string, const Model*>> merged,
+                          const Tensor& tensor) {
   if (holds(*plan.model, tensor)) {
     std::string fields = R"("name": )";
     put_json_string(fields, std::string_view(tensor.name).substr(plan.input.removed_prefix.size()));
     return fields;
   }
   std::string input = "base";
-  for (const auto& [name, model] : merged_inputs(plan)) {
+  for (const auto& [name, model] : merged) {
     if (holds(*model, tensor)) input = name;
   }
   return text_of(R"("input": "{}", "name": {})", input, json_text(*tensor.name));
@@ -98,7 +99,8 @@ void add_tensors(const Plan& plan, const std::string& prefix, bool with_values, 
   for (const Expression& value : plan.values)
     for_each_node(value, [&](const Expression&) { room += room_for_a_node; });
   text.reserve(room);
-  const auto source = [&](const Tensor& tensor) { text += source_fields(plan, tensor); };
+  const auto merged = merged_inputs(plan);
+  const auto source = [&](const Tensor& tensor) { text += source_fields(plan, merged, tensor); };
   for (std::size_t i = 0; i < plan.tensors.size(); ++i) {
     const TensorSpec& tensor = plan.tensors[i];
     text.append(text.back() == '[' ? "\n" : ",\n").append(R"(    {"name": )");
