@@ -9,7 +9,7 @@ namespace {
 constexpr int at_highest_id = 2;
 constexpr int64_t openai_vocabulary = 49'408;
 
-void tidy(const Input& /*input*/, const std::string& layout, Json& values) {
+void tidy(const Input& input, const std::string& layout, Json& values) {
   if (layout != open_clip) return tidy_transformers(values);
   if (!has_towers(values)) return;
   Json& model_cfg = values["model_cfg"];
@@ -17,7 +17,7 @@ void tidy(const Input& /*input*/, const std::string& layout, Json& values) {
   read_own_tower(model_cfg, vision, {{"width", 768}, {"head_width", 64}, {"patch_size", 16}});
   Json& images = model_cfg["vision_cfg"];
   images["heads"] = static_cast<int64_t>(size_in(images, "width") / size_in(images, "head_width"));
-  for (const char* key : {"image_size", "patch_size"}) read_square(images, key);
+  square_sides(input, layout, images);
   Json& texts = model_cfg["text_cfg"];
   const Json end = member(texts, "eos_id");
   const bool pools_at_end = member(texts, "pool_type") == "eos" && end.is_number() && end != at_highest_id;

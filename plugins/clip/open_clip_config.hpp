@@ -49,11 +49,6 @@ inline double mlp_ratio(int64_t width, int64_t mlp_width) {
   }
 }
 
-inline void read_square(Json& cfg, const char* key) {
-  const Json size = member(cfg, key);
-  if (size.is_array() && size.size() == 2 && size[0] == size[1]) cfg[key] = size[0];
-}
-
 // Whether there are two towers to tidy. Any other file is passed over, or contradicts the tensors.
 inline bool has_towers(const Json& values) {
   const Json& cfg = member(values, "model_cfg");

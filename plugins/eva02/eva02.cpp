@@ -58,12 +58,6 @@ Fingerprint as_timm(const Input& input) {
   return input.contains("head.weight") ? marks.variant("classifier") : marks;
 }
 
-void tidy(const Input& input, const std::string& layout, Json& values) {
-  square_sides(input, layout, values);
-  const Json sides = member(values, "ref_feat_shape");
-  if (sides.is_array() && sides.size() == 2 && sides[0] == sides[1]) values["ref_feat_shape"] = sides[0];
-}
-
 // Only timm has a configuration. It or the user must tell what the other layouts' rope tables show.
 ConfigTable config_table(const Input& input, const Model& model) {
   const auto sizes = [](int width) {
@@ -99,7 +93,7 @@ ConfigTable config_table(const Input& input, const Model& model) {
                 .assumed = is_released ? Json(width / 64) : Json(),
                 .reason = is_released ? "every release has heads of size 64"
                                       : "the number of attention heads; no release has this width"}},
-      .tidy = tidy};
+      .tidy = square_sides};
   if (input.source() == "timm") {
     table.rows.push_back({.keys = {"ref_feat_shape", "ref_feat_shape", "ref_feat_shape"},
                           .is_count = true,

@@ -6,11 +6,13 @@
 namespace siglip {
 namespace {
 
-void tidy(const Input& /*input*/, const std::string& layout, Json& values) {
+void tidy(const Input& input, const std::string& layout, Json& values) {
   if (layout != open_clip) return tidy_transformers(values);
   if (!has_towers(values)) return;
   read_text_tower(values["model_cfg"]);
-  read_timm_tower(values["model_cfg"]["vision_cfg"]);
+  Json& images = values["model_cfg"]["vision_cfg"];
+  read_timm_tower(images);
+  square_sides(input, layout, images);
 }
 
 void spell(Json& model_cfg, const Model& model, Plan& plan) {

@@ -64,7 +64,6 @@ inline void read_timm_tower(Json& cfg) {
     cfg[key] = argument.is_null() ? member(architecture, key) : argument;
   }
   if (!image_size.is_null()) cfg["image_size"] = image_size;
-  for (const char* key : {"image_size", "patch_size"}) read_square(cfg, key);
   if (cfg["hidden_act"] == "gelu_tanh") cfg["hidden_act"] = tanh_gelu;
   if (!cfg["width"].is_null() && !cfg["mlp_ratio"].is_null()) cfg["mlp_width"] = mlp_width_in(cfg);
   // The tensors show the first. The rest are left as keys that no row knows.

@@ -70,7 +70,7 @@ ConfigKey timm_activation() {
 }
 
 void square_sides(const Input& /*input*/, const std::string& /*layout*/, Json& values) {
-  for (const char* key : {"image_size", "img_size", "patch_size", "window_size"}) {
+  for (const char* key : {"image_size", "img_size", "patch_size", "window_size", "ref_feat_shape"}) {
     const Json sides = member(values, key);
     if (sides.is_array() && sides.size() == 2 && sides[0] == sides[1]) values[key] = sides[0];
   }
