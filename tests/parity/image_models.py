@@ -7,6 +7,14 @@ from parity import from_pretrained, load, need, randomised, read_json, torch
 timm, torchvision, transformers = need("timm"), need("torchvision"), need("transformers")
 
 SIZES = {"img_size": 12, "patch_size": 4, "embed_dim": 24, "depth": 2, "num_heads": 3}
+# The same, in transformers' words.
+CONFIG = {
+    "image_size": 12,
+    "patch_size": 4,
+    "hidden_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+}
 
 
 def saved_by_timm(folder, architecture, config=None, **arguments):

@@ -3,20 +3,13 @@
 import argparse
 
 import pytest
-from image_models import SIZES, built, opened, result, saved_by_timm, timm, transformers
+from image_models import CONFIG, SIZES, built, opened, result, saved_by_timm, timm, transformers
 from parity import assert_same_tensors, load, need, randomised, read_json, save, settings, torch
 
 VIT, BEIT = "vit_tiny_patch16_224", "beit_base_patch16_224"
 RESNET = {"layers": [1, 1, 1, 1], "channels": [4, 8, 12, 16]}
 CONVNEXT = {"depths": [1, 1, 1, 1], "dims": [8, 12, 16, 24]}
 SWIN = {"img_size": 32, "embed_dim": 8, "depths": [2, 2], "num_heads": [1, 2], "window_size": 4}
-CONFIG = {
-    "image_size": 12,
-    "patch_size": 4,
-    "hidden_size": 24,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 3,
-}
 BEST, TO_TRANSFORMERS = "model_best.pth.tar", ("--target", "transformers")
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from image_models import SIZES, built, opened, result, saved_by_timm, timm, torchvision, transformers
+from image_models import CONFIG, SIZES, built, opened, result, saved_by_timm, timm, torchvision, transformers
 from parity import (
     assert_same_tensors,
     change_json,
@@ -19,14 +19,6 @@ from parity import (
     without,
 )
 
-CONFIG = {
-    "image_size": 12,
-    "patch_size": 4,
-    "hidden_size": 24,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 3,
-    "intermediate_size": 41,
-}
 VIT, DEIT, BEIT = "vit_tiny_patch16_224", "deit_tiny_distilled_patch16_224", "beit_base_patch16_224"
 
 with_and_without_a_head = pytest.mark.parametrize("classes", [5, 0], ids=["head", "headless"])
@@ -39,7 +31,7 @@ def image():
 
 def saved_by_transformers(folder, name, **changes):
     model_class = getattr(transformers, name)
-    model = randomised(model_class(model_class.config_class(**CONFIG | changes)))
+    model = randomised(model_class(model_class.config_class(**CONFIG | {"intermediate_size": 41} | changes)))
     model.save_pretrained(folder)
     return model
 

@@ -74,8 +74,7 @@ bool has_ggml() { return false; }
 void require_ggml() {
   fail(Failure::helper,
        "decoding GGUF's block types needs ggml, and this weightport was built without it. The archive and "
-       "the wheel "
-       "have it, and so has a build by the conda route");
+       "the wheel have it, and so has a build by the conda route");
 }
 
 void ggml_decode(DType /*dtype*/, const std::byte* /*blocks*/, std::span<float> /*out*/) { require_ggml(); }

@@ -90,8 +90,7 @@ void refuse_narrowed_vectors(const Plan& plan) {
     if (tensor.shape.size() != 1 || tensor.dtype == DType::f32 || !is_cast(plan.values[i])) continue;
     fail(Failure::misfit,
          "llama.cpp cannot run a model whose {} is {}. Leave out the cast, give --target gguf if a family "
-         "knows "
-         "the model, or give --inexact",
+         "knows the model, or give --inexact",
          quote(tensor.name), name_of(tensor.dtype));
   }
 }

@@ -275,8 +275,8 @@ class Site {
   std::size_t slot_;
   std::map<std::string_view, Column> columns_;
   std::set<std::int64_t> values_;
-  std::map<std::string, std::int64_t>
-      following_;  // the step of each number that counts along, by what precedes it
+  // The step of each number that counts along, by what precedes it.
+  std::map<std::string, std::int64_t> following_;
   std::int64_t start_ = INT64_MAX;
 };
 
